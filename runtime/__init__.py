@@ -1,0 +1,26 @@
+"""Bandstand without a screen. Names load when first used, so that importing this package costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bandstand.runtime.approvals.requests import Answer as Answer
+    from bandstand.runtime.conversation import Conversation as Conversation
+    from bandstand.runtime.conversation import TurnResult as TurnResult
+    from bandstand.runtime.options import Options as Options
+
+_HOMES = {
+    "Answer": "approvals.requests",
+    "Conversation": "conversation",
+    "Options": "options",
+    "TurnResult": "conversation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("exceptions", "hooks", "llm", "updates"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

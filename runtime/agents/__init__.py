@@ -1,0 +1,1 @@
+"""What an agent is made of: its file, persona, skills, instructions and memory."""

@@ -1,0 +1,1 @@
+"""Deciding what may run without asking, asking about the rest, and confining commands."""

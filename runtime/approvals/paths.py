@@ -1,0 +1,98 @@
+"""Which paths need the user's say, whatever tool or command touches them."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bandstand.runtime.base.home import Home
+
+_SECRET_FILE = re.compile(
+    r"\.env(?!.*\.(example|sample|template|dist|defaults)$)([._-].*)?|.+\.env|\.envrc|\.dev\.vars"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|.+\.(pem|key|p12|pfx|jks|keystore|ppk|kdbx|tfstate|tfvars)"
+    r"|[._]netrc|\.(npmrc|pypirc|pgpass|htpasswd|git-credentials)"
+    r"|\.?(credentials|secrets?)\.(json|toml|ya?ml|txt|ini)|credentials|service[-_]account.*\.json",
+    re.IGNORECASE | re.DOTALL,
+)
+SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure"})
+_PROTECTED_FOLDERS = frozenset({".git", ".agents"})
+# Installed packages hold many certificates and test keys, and none of the user's.
+_PACKAGE_FOLDERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+_HARMLESS_DEVICES = frozenset({Path("/dev/null")})
+MAX_SEARCHED_FOR_SECRETS = 300_000
+
+
+def looks_secret(path: str | Path) -> bool:
+    *folders, name = str(path).lower().split("/")
+    return bool(_SECRET_FILE.fullmatch(name)) or not SECRET_FOLDERS.isdisjoint([*folders, name])
+
+
+def secrets_under(folder: Path) -> list[Path] | None:
+    """The likely secrets in a folder, or None if it is too large to search."""
+    found, pending, seen = [], [str(folder)], 0
+    while pending:
+        try:
+            entries = list(os.scandir(pending.pop()))
+        except OSError:
+            continue
+        if (seen := seen + len(entries)) > MAX_SEARCHED_FOR_SECRETS:
+            return None
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                if _SECRET_FILE.fullmatch(entry.name) and entry.is_file():
+                    found.append(Path(entry.path))
+            elif entry.name.lower() in SECRET_FOLDERS:
+                found.append(Path(entry.path))
+            elif entry.name not in _PACKAGE_FOLDERS:
+                pending.append(entry.path)
+    return found
+
+
+def real_paths(path: Path) -> tuple[Path, ...]:
+    """Where a path leads and, if it is a link whose own name is sensitive, the link too."""
+    real, named = Path(os.path.realpath(path)), Path(os.path.abspath(path))
+    sensitive = looks_secret(named) or not _PROTECTED_FOLDERS.isdisjoint(named.parts)
+    return (real, named) if named != real and sensitive else (real,)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    workspace: Path
+    home: Home
+
+    @cached_property
+    def own_folders(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys((self.home.settings.resolve(), self.home.data.resolve())))
+
+    def is_own(self, path: Path) -> bool:
+        return any(path.is_relative_to(folder) for folder in self.own_folders)
+
+    def is_sensitive(self, path: Path) -> bool:
+        return looks_secret(self._inside(path)) or self.is_own(path)
+
+    def sensitive_among(self, paths: list[str]) -> list[str]:
+        """The same test for many paths, without making objects of them."""
+        own, inside = tuple(f"{folder}/" for folder in self.own_folders), f"{self.workspace}/"
+        return [path for path in paths if path.startswith(own) or looks_secret(path.removeprefix(inside))]
+
+    def is_protected(self, path: Path) -> bool:
+        return any(part.lower() in _PROTECTED_FOLDERS for part in self._inside(path).parts) or self.is_own(path)
+
+    def why_not_read(self, path: Path) -> str:
+        """Why reading needs approval; empty if it does not."""
+        if self.is_own(path):
+            return "it holds Bandstand's own settings"
+        if self.is_sensitive(path):
+            return "it may hold secrets"
+        if not path.is_relative_to(self.workspace) and path not in _HARMLESS_DEVICES:
+            return "it is outside the workspace"
+        return ""
+
+    def why_not_write(self, path: Path) -> str:
+        if self.is_protected(path) and not self.is_own(path):
+            return "files there can change what runs later"
+        return self.why_not_read(path)
+
+    def _inside(self, path: Path) -> Path:
+        return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path

@@ -1,0 +1,86 @@
+"""What runs without asking."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from bandstand.runtime.approvals.hosts import host_of, is_private
+from bandstand.runtime.approvals.paths import Boundary
+from bandstand.runtime.approvals.rules import Rule, RuleBook
+from bandstand.runtime.approvals.shell_rules import coverage
+from bandstand.runtime.hooks.results import Intent, Risk
+from bandstand.runtime.options import PolicyName
+
+
+@dataclass(frozen=True)
+class Ask:
+    why: str = ""
+    # What "always" would add.
+    rules: tuple[Rule, ...] = ()
+
+
+@dataclass
+class Policy:
+    name: PolicyName
+    boundary: Boundary
+    rules: RuleBook
+
+    def judge(self, tool: str, intent: Intent) -> Ask | None:
+        """None lets the call run."""
+        if self.name == "high-risk":
+            return None
+        if ask := self._reading(intent.reads):
+            return ask
+        if intent.risk is Risk.READ:
+            return None
+        if self.name == "read-only":
+            return Ask("the policy is read-only")
+        if intent.risk is Risk.WRITE:
+            return self._writing(intent.writes)
+        if intent.risk is Risk.COMMAND:
+            return self._command(intent)
+        return self._external(tool, intent) if intent.risk is Risk.EXTERNAL else None
+
+    def _reading(self, paths: tuple[Path, ...]) -> Ask | None:
+        for path in paths:
+            why, special = self.boundary.why_not_read(path), self.boundary.is_sensitive(path)
+            if why and not any(rule.covers_path(path, special=special) for rule in self.rules.of("read")):
+                folder = path if path.is_dir() else path.parent
+                narrow = special or Path.home().is_relative_to(folder)
+                return Ask(why, (Rule("read", str(path) if narrow else f"{folder}/"),))
+        return None
+
+    def _writing(self, paths: tuple[Path, ...]) -> Ask | None:
+        for path in paths:
+            if self.boundary.is_protected(path):
+                return Ask(self.boundary.why_not_write(path))
+            why, special = self.boundary.why_not_write(path), self.boundary.is_sensitive(path)
+            if any(rule.covers_path(path, special=special) for rule in self.rules.of("edit")):
+                continue
+            if why or self.name != "workspace":
+                narrow = why or path.parent == self.boundary.workspace
+                return Ask(why, (Rule("edit", str(path) if narrow else f"{path.parent}/"),))
+        return None
+
+    def _command(self, intent: Intent) -> Ask | None:
+        folder = intent.folder or self.boundary.workspace
+        exact = Rule("exact", intent.command.strip(" \n"), str(folder))
+        if (intent.sandboxed and self.name == "workspace") or exact in self.rules.of("exact"):
+            return None
+        found = coverage(intent.command, folder, self.boundary, [rule.value for rule in self.rules.of("command")])
+        if found.covered:
+            return None
+        prefixes = [prefix for prefix in found.uncovered.values() if prefix]
+        why = found.objection or f"no rule covers {', '.join(found.uncovered)}"
+        if found.objection or len(prefixes) < len(found.uncovered):
+            return Ask(why, (exact,))
+        return Ask(why, tuple(Rule("command", prefix) for prefix in prefixes))
+
+    def _external(self, tool: str, intent: Intent) -> Ask | None:
+        if not intent.url:
+            covered = any(fnmatchcase(tool, rule.value) for rule in self.rules.of("tool"))
+            return None if covered else Ask("", (Rule("tool", tool),))
+        if is_private(intent.url, intent.addresses):
+            return Ask("the address is private")
+        rule = Rule("host", host_of(intent.url))
+        return None if rule in self.rules.of("host") else Ask("", (rule,))

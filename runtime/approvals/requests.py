@@ -1,0 +1,77 @@
+"""The one queue of things that wait for the user: approvals, questions and the spending cap."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from bandstand.runtime.base.waiting import resolve
+from bandstand.runtime.updates import Answered, Asked, Update
+
+
+@dataclass(frozen=True)
+class Answer:
+    yes: bool
+    # A reason for a denial, or the reply to a question.
+    text: str = ""
+    # Where to keep the request's rules, when approving always.
+    always: Literal["conversation", "project"] | None = None
+    # Give the same answer to every waiting request that asks the same thing.
+    all_alike: bool = False
+    # A rule or a policy, not the user, released the request.
+    automatic: bool = False
+
+
+@dataclass
+class _Waiting:
+    request: Asked
+    answer: "asyncio.Future[Answer]"
+    now_allowed: Callable[[], Awaitable[bool]] | None
+
+
+class Requests:
+    def __init__(self, publish: Callable[[Update], None], *, attended: bool) -> None:
+        self.attended = attended
+        self.on_change: Callable[[str], None] = lambda agent: None
+        self._publish = publish
+        self._waiting: dict[str, _Waiting] = {}
+
+    def waiting_for(self, agent: str) -> Asked | None:
+        return next((each.request for each in self._waiting.values() if each.request.agent == agent), None)
+
+    async def ask(
+        self,
+        request: Asked,
+        describe: Callable[[Answer], str] = lambda answer: "",
+        now_allowed: Callable[[], Awaitable[bool]] | None = None,
+    ) -> Answer:
+        """Wait for the answer. Cancelling withdraws the request. Unattended, the answer is no."""
+        if not self.attended:
+            return Answer(False, automatic=True)
+        waiting = self._waiting[request.id] = _Waiting(request, asyncio.get_running_loop().create_future(), now_allowed)
+        decision = ""
+        try:
+            self._publish(request)
+            self.on_change(request.agent)
+            answer = await waiting.answer
+            decision = describe(answer)
+            return answer
+        finally:
+            del self._waiting[request.id]
+            self._publish(Answered(request.agent, request.id, decision, request.call_id))
+            self.on_change(request.agent)
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        if not (waiting := self._waiting.get(request_id)):
+            return
+        for other in self._waiting.values():
+            if other is waiting or (
+                answer.all_alike and other.request.key and other.request.key == waiting.request.key
+            ):
+                resolve(other.answer, answer)
+
+    async def release_allowed(self) -> None:
+        """After a new rule or policy, let through the requests that it covers."""
+        for waiting in list(self._waiting.values()):
+            if waiting.now_allowed and not waiting.answer.done() and await waiting.now_allowed():
+                resolve(waiting.answer, Answer(True, automatic=True))

@@ -1,0 +1,206 @@
+"""Whether rules cover a command line, and which rules would."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from bandstand.runtime.approvals import programs
+from bandstand.runtime.approvals.paths import Boundary, looks_secret, real_paths, secrets_under
+from bandstand.runtime.approvals.shell_syntax import Simple, Word, parse
+from bandstand.runtime.base.home import short_path
+
+MAX_GLOB_MATCHES = 2000
+MAX_FOLDERS = 16
+_READERS = [prefix.split() for prefix in programs.READ_ONLY]
+
+
+@dataclass
+class Coverage:
+    # Why no rule for a command's start can cover this line.
+    objection: str = ""
+    # The commands that lack a rule, and for each the start that a rule could name (None where that is too wide).
+    uncovered: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def covered(self) -> bool:
+        return not self.objection and not self.uncovered
+
+
+class _ObjectionError(Exception):
+    pass
+
+
+def coverage(command: str, folder: Path, boundary: Boundary, prefixes: Sequence[str] = ()) -> Coverage:
+    script = parse(command)
+    if script.problem or not script.commands:
+        return Coverage(script.problem or "it holds no command")
+    judge = _Judge(folder, boundary, [*_READERS, *filter(None, map(_split, prefixes))])
+    try:
+        if script.writes:
+            raise _ObjectionError(f"it writes to {script.writes[0].text or 'a computed path'}")
+        if why := boundary.why_not_read(folder):
+            raise _ObjectionError(f"it runs in {short_path(folder)}, and {why}")
+        for simple in script.commands:
+            judge.command(simple)
+        for word in script.reads:
+            for text in judge.expanded([word], "a redirect"):
+                if text.startswith("/dev/"):  # Bash opens a connection for /dev/tcp.
+                    raise _ObjectionError(f"it reads from {text}")
+                judge.path(text)
+    except _ObjectionError as objection:
+        return Coverage(str(objection))
+    except (OSError, ValueError, RuntimeError):
+        return Coverage("it names a path that cannot be followed")
+    return Coverage(uncovered=judge.uncovered)
+
+
+def only_reads(command: str) -> bool:
+    """Whether it surely changes nothing, so that it may run beside others and needs no checkpoint."""
+    script = parse(command)
+    for simple in script.commands:
+        words = [word.text for word in simple.words if word.text is not None]
+        if simple.assigned or len(words) < len(simple.words) or not _matches(words, _READERS):
+            return False
+        if programs.risky_argument(words[0], words[1:]):
+            return False
+    return not script.problem and not script.writes
+
+
+def _split(prefix: str) -> list[str]:
+    try:
+        return shlex.split(prefix)
+    except ValueError:
+        return []
+
+
+def _matches(words: Sequence[str | None], prefixes: Sequence[list[str]]) -> bool:
+    return any(list(words[: len(prefix)]) == prefix for prefix in prefixes)
+
+
+class _Judge:
+    def __init__(self, folder: Path, boundary: Boundary, prefixes: list[list[str]]) -> None:
+        # Every folder that the shell may be in, since a `cd` may fail or be skipped.
+        self.folders = [folder]
+        self.boundary, self.prefixes = boundary, prefixes
+        self.uncovered: dict[str, str | None] = {}
+
+    def command(self, simple: Simple) -> None:
+        start, assigned = programs.unwrap([None if word.pattern else word.text for word in simple.words])
+        for name in (*simple.assigned, *assigned):
+            if not programs.HARMLESS_VARIABLE.fullmatch(name):
+                raise _ObjectionError(f"it sets {name}")
+        first, *rest = simple.words[start:]
+        if not first.text or first.pattern:
+            raise _ObjectionError("the program's name is computed")
+        program = first.text.rpartition("/")[2]
+        if program == "git" and rest and rest[0].text == "--no-pager":
+            rest = rest[1:]
+        words = [first.text, *(None if word.pattern else word.text for word in rest)]
+        if not _matches(words, self.prefixes):
+            prefix = programs.broad_prefix([word or "" for word in words])
+            self.uncovered[shlex.join(prefix or [first.text])] = shlex.join(prefix) if prefix else None
+        if first.text not in programs.INERT:
+            self.arguments(program, rest, reader=_matches(words, _READERS))
+
+    def arguments(self, program: str, words: list[Word], *, reader: bool) -> None:
+        arguments = self.expanded(words, program)
+        if risky := programs.risky_argument(program, arguments):
+            raise _ObjectionError(f"{program} can write, run or follow things with {risky}")
+        for argument in arguments:
+            self.path(argument, writing=not reader and not argument.startswith("-"))
+            for text in _flag_values(argument):
+                self.path(text, writing=not reader and argument.endswith((f"={text}", argument[:2] + text)))
+        if program == "cd":
+            self.enter(arguments)
+        elif program == "git":
+            self.git(arguments)
+        elif programs.searches_folders(program, arguments):
+            self.search(program, arguments)
+
+    def expanded(self, words: list[Word], user: str) -> list[str]:
+        found: list[str] = []
+        for word in words:
+            if word.text is None:
+                raise _ObjectionError(f"an argument of {user} is known only when it runs")
+            # Before bash 5.2, a pattern that starts with a dot also matches `..`.
+            if re.search(r"(^|/)\.\.?[*?\[]", word.pattern):
+                raise _ObjectionError(f"{word.text} can match the parent folder")
+            for folder in self.folders if word.pattern else []:
+                found += islice(glob.iglob(word.pattern, root_dir=folder), MAX_GLOB_MATCHES + 1)
+            if len(found) > MAX_GLOB_MATCHES:
+                raise _ObjectionError(f"{word.text} matches too many files to judge")
+            found.append(word.text)
+        return found
+
+    def path(self, text: str, *, writing: bool = False) -> None:
+        for folder in self.folders:
+            # A reader's argument that names no file is a pattern or a number. Other programs may create it.
+            if not writing and not os.path.lexists(folder / text):
+                continue
+            for path in real_paths(folder / text):
+                if why := (self.boundary.why_not_write if writing else self.boundary.why_not_read)(path):
+                    raise _ObjectionError(f"it names {text}, and {why}")
+
+    def enter(self, arguments: list[str]) -> None:
+        if len(arguments) != 1 or arguments[0].startswith("-") or len(self.folders) > MAX_FOLDERS:
+            raise _ObjectionError("where its cd leads is not plain")
+        # The shell folds `..` before following links, and the system after; both readings must be safe.
+        for folder in list(self.folders):
+            target = Path(os.path.normpath(folder / arguments[0]))
+            if os.path.isdir(target) and (why := self.boundary.why_not_read(target.resolve())):
+                raise _ObjectionError(f"it names {arguments[0]}, and {why}")
+            self.folders += [target, (folder / arguments[0]).resolve()]
+        self.folders = list(dict.fromkeys(self.folders))
+
+    def git(self, arguments: list[str]) -> None:
+        if secret := next((each for each in arguments if looks_secret(each.rpartition(":")[2])), None):
+            raise _ObjectionError(f"it names {secret}, and it may hold secrets")
+        # Git runs programs named in the settings of the repository that it finds, which a clone can smuggle in.
+        for folder in self.folders:
+            for each in (folder.resolve(), *folder.resolve().parents):
+                if not each.is_relative_to(self.boundary.workspace):
+                    break
+                nested = each != self.boundary.workspace and os.path.lexists(each / ".git")
+                if nested or ((each / "HEAD").exists() and not os.path.lexists(each / ".git")):
+                    raise _ObjectionError(f"{short_path(each)} is another repository, with its own git settings")
+
+    def search(self, program: str, arguments: list[str]) -> None:
+        hidden_skipped = programs.skips_hidden_files(program, arguments)
+        for folder in self.folders:
+            named = [folder / each for each in arguments if each and os.path.exists(folder / each)]
+            # The first word is the pattern, even if a file has that name; a flag's value could be one too.
+            operands = [each for each in arguments if not each.startswith("-")]
+            surely_named = len(operands) > 1 and arguments[-2:] == operands[-2:] and (folder / operands[-1]) in named
+            surely_named &= not any(each.startswith("-") and not _is_switch(each) for each in arguments)
+            for root in named if surely_named or program == "diff" else [folder, *named]:
+                self.no_secrets(program, root, hidden_skipped=hidden_skipped)
+
+    def no_secrets(self, program: str, root: Path, *, hidden_skipped: bool) -> None:
+        if not root.is_dir():
+            return
+        if program == "diff":
+            raise _ObjectionError("diff follows the links in a folder")
+        if (found := secrets_under(root)) is None:
+            raise _ObjectionError(f"{program} would search more files than can be checked for secrets")
+        found += [own for own in self.boundary.own_folders if own.is_relative_to(root.resolve())]
+        for path in found:
+            if not (hidden_skipped and "/." in "/" + os.path.relpath(path, root)):
+                raise _ObjectionError(f"{program} would read {short_path(path, root)}, which may hold secrets")
+
+
+def _is_switch(flag: str) -> bool:
+    """A search flag that takes no separate value."""
+    return "=" in flag or set(flag[1:]) <= set("rnilwvcoFHhISsxP")
+
+
+def _flag_values(argument: str) -> Iterator[str]:
+    """Any part of an argument that a flag could take as its value."""
+    if "=" in argument:
+        yield argument.partition("=")[2]
+    if argument.startswith("-") and not argument.startswith("--"):
+        yield from (argument[at:] for at in range(2, min(len(argument), 40)))

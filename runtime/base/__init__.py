@@ -1,0 +1,1 @@
+"""Small pieces with no knowledge of agents: folders, files, text, secrets, threads."""

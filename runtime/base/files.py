@@ -1,0 +1,139 @@
+"""Reading files as editors save them, and writing them whole or not at all."""
+
+import codecs
+import json
+import os
+import re
+import stat
+from pathlib import Path
+from typing import Any
+
+from bandstand.runtime.base.home import short_path
+from bandstand.runtime.exceptions import ConfigError
+
+MAX_SETTINGS_BYTES = 1_000_000
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+def split_bom(data: bytes) -> tuple[bytes, str]:
+    """The byte order mark that `data` starts with, if any, and the encoding that it implies."""
+    return next(((mark, name) for mark, name in BYTE_ORDER_MARKS if data.startswith(mark)), (b"", "utf-8"))
+
+
+def decode_document(data: bytes) -> str:
+    """Text with LF line ends, from UTF-8, UTF-16, UTF-32 or Windows' legacy encoding."""
+    mark, encoding = split_bom(data)
+    if not mark and len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        encoding = "utf-16-le" if data[1] == 0 else "utf-16-be"
+    try:
+        # Not final: a caller that read only the start may have cut a character in two.
+        text = codecs.getincrementaldecoder(encoding)().decode(data[len(mark) :])
+    except UnicodeDecodeError:
+        text = data[len(mark) :].decode("cp1252" if encoding == "utf-8" else encoding, "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_start(path: Path, limit: int) -> bytes:
+    """Up to `limit` bytes of a regular file. A FIFO or a device is refused without blocking."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        mode = os.fstat(descriptor).st_mode
+        if not stat.S_ISREG(mode):
+            raise OSError(0, "Is a folder" if stat.S_ISDIR(mode) else "Not a regular file", str(path))
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(min(limit, max(os.fstat(descriptor).st_size + 1, 1 << 20)))
+    finally:
+        os.close(descriptor)
+
+
+def read_document(path: Path) -> str:
+    try:
+        data = read_start(path, MAX_SETTINGS_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {short_path(path)}: {error.strerror}.") from error
+    if len(data) > MAX_SETTINGS_BYTES:
+        raise ConfigError(f"{short_path(path)} is larger than the limit of 1 MB. Shorten it.")
+    return decode_document(data)
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    """A JSON object, with comments and trailing commas allowed. A missing or blank file is an empty one."""
+    if not os.path.lexists(path) or not (text := read_document(path)).strip():
+        return {}
+    try:
+        value = _parse_json(text)
+    except (ValueError, RecursionError) as error:
+        problem = re.sub(r"^<string>:(\d+) ", r"line \1: ", str(error))
+        raise ConfigError(f"{short_path(path)}, {problem}. Correct the JSON there.") from error
+    if not isinstance(value, dict):
+        raise ConfigError(f"{short_path(path)} must hold one JSON object, between {{ and }}.")
+    return value
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError:
+        import json5
+
+        return json5.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: Any) -> dict[str, Any]:
+    # The later value would win silently, and the earlier one may be a list of denials.
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f'the key "{key}" appears twice')
+        found[key] = value
+    return found
+
+
+def make_private_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_whole(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    """Replace a file's content in one step. Its mode and any links to it survive."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    before = path.stat() if path.exists() else None
+    if before and before.st_nlink > 1:
+        path.write_bytes(data)  # Renaming would part the file from its hard links.
+        return
+    draft = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.bandstand-tmp")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb") as file:
+            if before and mode is None:
+                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+            if before and os.geteuid() == 0:
+                os.fchown(file.fileno(), before.st_uid, before.st_gid)
+            file.write(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def json_bytes(value: object, *, indent: int | None = None) -> bytes:
+    """JSON as UTF-8 with a final newline. A lone surrogate becomes its JSON escape, and so reloads."""
+    separators = None if indent else (",", ":")
+    text = json.dumps(value, ensure_ascii=False, indent=indent, separators=separators)
+    return text.encode("utf-8", "backslashreplace") + b"\n"
+
+
+def write_json(path: Path, value: object, *, private: bool = False) -> None:
+    try:
+        make_private_folder(path.parent)
+        write_whole(path, json_bytes(value, indent=2), mode=0o600 if private else None)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {short_path(path)}: {error.strerror}.") from error

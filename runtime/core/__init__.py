@@ -1,0 +1,1 @@
+"""The one agent loop, and the dispatch of its events to hooks."""

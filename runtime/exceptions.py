@@ -1,0 +1,61 @@
+"""The errors that Bandstand raises. Each message names the cause and, where there is one, the remedy."""
+
+
+class BandstandError(Exception):
+    """An expected failure: shown to the user as one sentence, never as a traceback."""
+
+
+class ConfigError(BandstandError):
+    """A settings, agent, persona or theme file cannot be used."""
+
+
+class NoModelError(ConfigError):
+    """No model is named anywhere and no provider has a key."""
+
+
+class StoreError(BandstandError):
+    """Stored data cannot be read or written."""
+
+
+class ConversationLockedError(StoreError):
+    """Another process has the conversation open."""
+
+
+class ToolError(BandstandError):
+    """A tool could not do what was asked. The model reads the message."""
+
+
+class InvalidEffectError(BandstandError):
+    """A hook returned an effect that its event does not accept, or that cannot be applied."""
+
+
+class EffectConflictError(BandstandError):
+    """Two hooks supplied different values for the same thing."""
+
+
+class BudgetExhaustedError(BandstandError):
+    """A limit cut the run off."""
+
+
+class BudgetPoolExhaustedError(BudgetExhaustedError):
+    """The shared budget cannot pay for another call."""
+
+
+class IterationLimitExhaustedError(BudgetExhaustedError):
+    """The run used all of its iterations."""
+
+
+class OutputLimitError(BudgetExhaustedError):
+    """The model's answer ended at its output limit."""
+
+
+class ModelPricingUnavailableError(BandstandError):
+    """A cost budget cannot hold, because the model's price is unknown."""
+
+
+class RepeatedFailureError(BandstandError):
+    """The model keeps making the same failing call."""
+
+
+class StaleQueryError(BandstandError):
+    """A query that was not sent is out of date, and starts again from its Enter stage."""

@@ -1,0 +1,221 @@
+"""What a hook observes: four spans, each with the stages Enter, Send, Complete and Exit."""
+
+import re
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from bandstand.runtime.hooks import effects as fx
+from bandstand.runtime.hooks.results import Aborted as Aborted
+from bandstand.runtime.hooks.results import Completed as Completed
+from bandstand.runtime.hooks.results import ExecResult, Intent, ToolResult
+from bandstand.runtime.hooks.results import Failed as Failed
+from bandstand.runtime.llm.base import BaseLLM
+from bandstand.runtime.llm.messages import ChatMessage
+from bandstand.runtime.llm.responses import LLMResponse
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Config:
+    """The components that a run uses."""
+
+    llm: BaseLLM
+    repl: Any = None
+
+
+class RunHandle(Protocol):
+    """What a hook may know of, and ask of, the run that an event comes from."""
+
+    invoke_id: str
+    parent_invoke_id: str | None
+    depth: int
+    config: Config
+    name: str
+    # Empty for an agent's own work; else why this side call is made, such as "compaction".
+    purpose: str
+    blackboard: dict[str, Any]
+    iteration: int
+
+    @property
+    def writes_code(self) -> bool: ...
+
+    @property
+    def tool_schemas(self) -> Sequence[Mapping[str, Any]]: ...
+
+    def estimate_tokens(self, messages: Sequence[ChatMessage]) -> int:
+        """The size of a prompt with these messages and the run's tools, corrected by the server's last count."""
+
+    async def ask(self, messages: Sequence[ChatMessage], purpose: str, **options: Any) -> LLMResponse:
+        """Make one model call without tools, under the same budget."""
+
+    async def hold(self, waiting: Awaitable[T]) -> T:
+        """Wait before a query is sent. A pause meanwhile starts the query again."""
+
+
+@dataclass(frozen=True)
+class Event:
+    accepts: ClassVar[tuple[type[fx.Effect], ...]] = ()
+    handler: ClassVar[str] = ""
+
+    run: RunHandle = field(repr=False, compare=False)
+    timestamp: float = field(default_factory=time.time, kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        cls.handler = "on_" + "_".join(re.findall("LLM|REPL|[A-Z][a-z]+", cls.__name__)).lower()
+
+    @property
+    def invoke_id(self) -> str:
+        return self.run.invoke_id
+
+    @property
+    def depth(self) -> int:
+        return self.run.depth
+
+    @property
+    def config(self) -> Config:
+        return self.run.config
+
+    @property
+    def blackboard(self) -> Mapping[str, Any]:
+        from types import MappingProxyType
+
+        return MappingProxyType(self.run.blackboard)
+
+
+@dataclass(frozen=True)
+class InvokeEnter(Event):
+    accepts = (fx.Abort, fx.AddInputs, fx.DropInputs, fx.DisableRecursion)
+    parent_invoke_id: str | None
+    inputs: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class InvokeSend(Event):
+    accepts = (fx.Abort, fx.SupplyInvokeResult)
+    inputs: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class InvokeComplete(Event):
+    accepts = (fx.Abort, fx.ModifyInvokeResult, fx.ModifyExecResult)
+    inputs: Mapping[str, Any]
+    result: ExecResult
+
+
+@dataclass(frozen=True)
+class InvokeExit(Event):
+    outcome: Completed[Any] | Aborted | Failed
+
+
+@dataclass(frozen=True)
+class LLMQueryEvent(Event):
+    model: str
+    iteration: int
+
+
+@dataclass(frozen=True)
+class LLMQueryEnter(LLMQueryEvent):
+    accepts = (fx.Abort, fx.AddMessages, fx.DropMessages)
+    messages: Sequence[ChatMessage]
+
+
+@dataclass(frozen=True)
+class LLMQuerySend(LLMQueryEvent):
+    accepts = (fx.Abort, fx.SupplyLLMResponse, fx.LimitOutput)
+    messages: Sequence[ChatMessage]
+
+
+@dataclass(frozen=True)
+class LLMQueryChunk(LLMQueryEvent):
+    """Streamed text. Only `on_llm_query_chunk` sees it, on the run's loop, so that handler must be quick."""
+
+    text: str
+    reasoning: str
+    # The tool whose call the model is writing, and the length of the whole reply so far.
+    calling: str
+    characters: int
+
+
+@dataclass(frozen=True)
+class LLMQueryRetry(LLMQueryEvent):
+    attempt_number: int
+    exception: BaseException
+    wait_seconds: float
+    # What the failed attempt used, by estimate, if the server had begun to answer.
+    partial: LLMResponse | None = None
+
+
+@dataclass(frozen=True)
+class LLMQueryComplete(LLMQueryEvent):
+    accepts = (fx.Abort, fx.ModifyLLMResponse)
+    response: LLMResponse
+
+
+@dataclass(frozen=True)
+class LLMQueryExit(LLMQueryEvent):
+    accepts = (fx.RetryQuery,)
+    outcome: Completed[LLMResponse] | Aborted | Failed
+    # What must be paid for: the response before any hook changed it, or the estimate for a call cut short.
+    billed: LLMResponse | None = None
+
+
+@dataclass(frozen=True)
+class REPLExecEvent(Event):
+    iteration: int
+    code: str
+
+
+@dataclass(frozen=True)
+class REPLExecEnter(REPLExecEvent):
+    accepts = (fx.Abort, fx.AddVariables, fx.DropVariables)
+
+
+@dataclass(frozen=True)
+class REPLExecSend(REPLExecEvent):
+    accepts = (fx.Abort, fx.SupplyExecResult)
+
+
+@dataclass(frozen=True)
+class REPLExecComplete(REPLExecEvent):
+    accepts = (fx.Abort, fx.ModifyExecResult)
+    exec_result: ExecResult
+
+
+@dataclass(frozen=True)
+class REPLExecExit(REPLExecEvent):
+    outcome: Completed[ExecResult] | Aborted | Failed
+
+
+@dataclass(frozen=True)
+class ToolCallEvent(Event):
+    iteration: int
+    call_id: str
+    name: str
+    arguments: Mapping[str, Any]
+    # The call that made this one, such as `run_code`; empty when the model made it.
+    inside: str
+
+
+@dataclass(frozen=True)
+class ToolCallEnter(ToolCallEvent):
+    accepts = (fx.Abort,)
+
+
+@dataclass(frozen=True)
+class ToolCallSend(ToolCallEvent):
+    accepts = (fx.Abort, fx.SupplyToolResult)
+    intent: Intent
+
+
+@dataclass(frozen=True)
+class ToolCallComplete(ToolCallEvent):
+    accepts = (fx.Abort, fx.ModifyToolResult)
+    result: ToolResult
+
+
+@dataclass(frozen=True)
+class ToolCallExit(ToolCallEvent):
+    outcome: Completed[ToolResult] | Aborted | Failed

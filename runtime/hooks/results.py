@@ -1,0 +1,95 @@
+"""What a step of a run produces, and what a tool call means to do."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Continue:
+    """The run goes on; the model reads the output and the exception."""
+
+    output: str = ""
+    exception: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Return:
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Raise:
+    exception: BaseException
+
+
+ExecResult = Continue | Return | Raise
+
+
+@dataclass(frozen=True)
+class Completed(Generic[T]):
+    result: T
+
+
+@dataclass(frozen=True)
+class Aborted:
+    """A hook or a cancellation ended the span."""
+
+    exception: BaseException
+
+
+@dataclass(frozen=True)
+class Failed:
+    exception: BaseException
+
+
+class Risk(StrEnum):
+    READ = "read"
+    LOW = "low"
+    WRITE = "write"
+    COMMAND = "command"
+    EXTERNAL = "external"
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What a tool call would do, worked out without doing it. Paths have their symlinks resolved."""
+
+    risk: Risk
+    # Completes the sentence "The agent wants to …".
+    action: str = ""
+    subject: str = ""
+    reads: tuple[Path, ...] = ()
+    writes: tuple[Path, ...] = ()
+    # It may change files that it does not name.
+    changes_anything: bool = False
+    diff: str = ""
+    command: str = ""
+    folder: Path | None = None
+    sandboxed: bool = False
+    url: str = ""
+    # What the host of `url` resolves to.
+    addresses: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """`text` is for the model. `display` is for people: `summary`, `diff` and `status`."""
+
+    text: str
+    is_error: bool = False
+    display: dict[str, Any] = field(default_factory=dict)
+    images: tuple[str, ...] = ()
+    # It holds content from outside the user's machine and trust.
+    untrusted: bool = False
+    # What code that calls the tool receives, when that is more useful than the text.
+    value: Any = None
+    # The tool has fitted the text to the space itself, so it is not cut again.
+    whole: bool = False
+
+    @classmethod
+    def refusal(cls, text: str, status: str = "denied") -> "ToolResult":
+        return cls(text, is_error=True, display={"status": status})

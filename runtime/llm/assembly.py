@@ -1,0 +1,227 @@
+"""Builds one reply from chat completion chunks, whichever backend they came from."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bandstand.runtime.base.text import one_line
+from bandstand.runtime.llm.errors import BadRequestError
+from bandstand.runtime.llm.messages import ToolCall, new_id, text_tokens
+from bandstand.runtime.llm.responses import LLMResponse, Usage
+
+Chunk = Mapping[str, Any]
+
+MAX_REPLY_CHARACTERS = 8_000_000
+# litellm carries Gemini's signature inside the id, in base64, so that form is left alone.
+_LEGAL_ID = re.compile(r"[\w-]{1,64}|[\w-]+__thought__\S+", re.ASCII)
+_ILLEGAL_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
+_CALL_KEYS = {"index", "id", "type", "function"}
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _mappings(value: object) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+@dataclass
+class _Call:
+    index: object
+    id: str
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    provider_fields: dict[str, Any] = field(default_factory=dict)
+
+    def is_whole(self) -> bool:
+        try:
+            json.loads("".join(self.arguments))
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.started = False
+        self.finish_reason = ""
+        self.characters = 0
+        self._content: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_key = ""
+        self._calls: list[_Call] = []
+        self._blocks: dict[str, list[dict[str, Any]]] = {}
+        self._specific: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._tokens: dict[str, list[Any]] = {}
+
+    def feed(self, chunk: Chunk) -> tuple[str, str]:
+        """Take a chunk, and return the text and the reasoning that it adds."""
+        self.started = True
+        if usage := chunk.get("usage"):
+            self._usage.update((key, value) for key, value in _mapping(usage).items() if value is not None)
+        choices = _mappings(chunk.get("choices"))
+        if not choices:
+            return "", ""
+        choice = choices[0]
+        self.finish_reason = _text(choice.get("finish_reason")) or self.finish_reason
+        if choice.get("logprobs") or "token_ids" in choice or "prompt_token_ids" in chunk:
+            self._take_tokens(chunk, choice)
+        delta = _mapping(choice.get("delta"))
+        text, reasoning = _text(delta.get("content")) or _text(delta.get("refusal")), ""
+        if text:
+            self._content.append(text)
+        if len(delta) > 1 or not text:
+            reasoning = self._take_rest(delta)
+        self.characters += len(text) + len(reasoning)
+        if self.characters > MAX_REPLY_CHARACTERS:
+            raise BadRequestError("The reply passed the limit of 8 million characters: set maxOutputTokens.")
+        return text, reasoning
+
+    @property
+    def calling(self) -> str:
+        """The tool whose call is being written."""
+        return self._calls[-1].name if self._calls else ""
+
+    def _take_rest(self, delta: Mapping[str, Any]) -> str:
+        for fragment in _mappings(delta.get("tool_calls")):
+            self._take_call(fragment)
+        for key in ("thinking_blocks", "reasoning_details", "reasoning_items"):
+            for block in _mappings(delta.get(key)):
+                _merge_block(self._blocks.setdefault(key, []), block)
+        if signatures := _mapping(delta.get("provider_specific_fields")).get("thought_signatures"):
+            self._specific["thought_signatures"] = signatures
+        for key in ("reasoning_content", "reasoning"):
+            if reasoning := _text(delta.get(key)):
+                self._reasoning_key = key
+                self._reasoning.append(reasoning)
+                return reasoning
+        return ""
+
+    def _take_call(self, fragment: Mapping[str, Any]) -> None:
+        function = _mapping(fragment.get("function"))
+        index, call_id, name = fragment.get("index"), _text(fragment.get("id")), _text(function.get("name"))
+        call = self._continued_call(index, call_id, name)
+        if not call:
+            self._calls.append(call := _Call(index, call_id))
+        call.id = call.id or call_id
+        if name != call.name:
+            call.name += name
+        arguments = function.get("arguments")
+        if arguments is not None:
+            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+            self.characters += len(call.arguments[-1])
+        call.provider_fields.update((key, value) for key, value in fragment.items() if key not in _CALL_KEYS and value)
+
+    def _continued_call(self, index: object, call_id: str, name: str) -> _Call | None:
+        """Indexes and ids are both unreliable: some servers put every call at 0, or repeat one id."""
+        candidates = [call for call in self._calls if index is None or call.index == index]
+        if call_id:
+            same = [call for call in candidates if call.id == call_id]
+            # Some servers invent a new id for each fragment; a fragment without a name starts nothing.
+            candidates = same or [call for call in candidates if not call.id or not name]
+        if not candidates:
+            return None
+        call = candidates[-1]
+        another = name and call.name and (call.is_whole() or (name != call.name and call.arguments == [""]))
+        return None if another else call
+
+    def _take_tokens(self, chunk: Chunk, choice: Mapping[str, Any]) -> None:
+        entries = _mappings(_mapping(choice.get("logprobs")).get("content"))
+        ids = choice.get("token_ids") or [entry["id"] for entry in entries if "id" in entry]
+        found = {
+            "prompt_token_ids": chunk.get("prompt_token_ids") or choice.get("prompt_token_ids"),
+            "completion_token_ids": ids,
+            "logprobs": [entry.get("logprob") for entry in entries],
+        }
+        for key, values in found.items():
+            if values and isinstance(values, list):
+                self._tokens.setdefault(key, []).extend(values)
+
+    def response(self, prompt_estimate: int, used_ids: Collection[str] = ()) -> LLMResponse:
+        """The reply so far, unpriced. Ids in `used_ids` are replaced, since providers demand distinct ones."""
+        content, reasoning, taken = "".join(self._content), "".join(self._reasoning), set(used_ids)
+        calls = tuple(_finish_call(call, taken) for call in self._calls)
+        fields: dict[str, Any] = {key: blocks for key, blocks in self._blocks.items() if blocks}
+        if "thinking_blocks" in fields:
+            # The index only tells fragments apart; Anthropic's own blocks have none.
+            blocks = fields["thinking_blocks"]
+            fields["thinking_blocks"] = [{k: v for k, v in block.items() if k != "index"} for block in blocks]
+        if reasoning and not fields:
+            fields[self._reasoning_key] = reasoning
+        if self._specific:
+            fields["provider_specific_fields"] = self._specific
+        written = content + reasoning + "".join(call.name + "".join(call.arguments) for call in self._calls)
+        cost = self._usage.get("cost")
+        return LLMResponse(
+            content=content,
+            reasoning=reasoning,
+            tool_calls=calls,
+            finish_reason=self.finish_reason,
+            usage=self._counted(prompt_estimate, text_tokens(written)),
+            cost=cost if isinstance(cost, int | float) and cost >= 0 else None,
+            provider_fields=fields,
+            tokens=self._tokens,
+        )
+
+    def _counted(self, prompt_estimate: int, completion_estimate: int) -> Usage:
+        usage = self._usage
+        details = _mapping(usage.get("prompt_tokens_details"))
+        prompt, completion = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+        estimated = not prompt or not self.finish_reason or bool(usage.get("estimated"))
+        written = details.get("cache_creation_tokens") or details.get("cache_write_tokens")
+        return Usage(
+            prompt_tokens=prompt or prompt_estimate,
+            completion_tokens=max(completion, completion_estimate) if estimated else completion,
+            cache_read_tokens=_count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+            cache_write_tokens=_count(usage.get("cache_creation_input_tokens") or written),
+            estimated=estimated,
+        )
+
+
+def _merge_block(blocks: list[dict[str, Any]], fragment: dict[str, Any]) -> None:
+    """Join the fragments of a reasoning block. A signature closes its block."""
+    last = blocks[-1] if blocks else {}
+    same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+    texts = [key for key in ("thinking", "text", "summary") if isinstance(last.get(key), str)]
+    if not same or not texts or last.get("signature"):
+        blocks.append(dict(fragment))
+        return
+    joined = {key: last[key] + _text(fragment.get(key)) for key in texts}
+    last.update({key: value for key, value in fragment.items() if value is not None}, **joined)
+
+
+def _finish_call(call: _Call, taken: set[str]) -> ToolCall:
+    call_id = call.id if _LEGAL_ID.fullmatch(call.id) and call.id not in taken else f"call_{new_id()}"
+    taken.add(call_id)
+    arguments = "".join(call.arguments).strip() or "{}"
+    name = _ILLEGAL_IN_NAME.sub("_", call.name)[:64] or "unnamed"
+    finished: ToolCall = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    if call.provider_fields:
+        finished["provider_fields"] = call.provider_fields
+    if problem := _problem_with(arguments):
+        finished["function"]["arguments"] = "{}"
+        finished["problem"] = f"{problem}, so nothing ran. Send the call again. Received: {one_line(arguments)}"
+    return finished
+
+
+def _problem_with(arguments: str) -> str:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not JSON")
+
+    try:
+        value = json.loads(arguments, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        return f"The arguments are cut off or are not valid JSON ({error})"
+    return "" if isinstance(value, dict) else "The arguments must be one JSON object"

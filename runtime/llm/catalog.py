@@ -1,0 +1,163 @@
+"""Prices, windows and abilities, from the table that litellm ships. The table is read without importing litellm."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from bandstand.runtime.llm.providers import LOCAL_SERVERS, is_local, name_at_provider, provider_of
+from bandstand.runtime.llm.responses import Usage
+
+_PRICE_KEYS = (
+    "input_cost_per_token",
+    "output_cost_per_token",
+    "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
+)
+_TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Dollars for one token."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+FREE = Price(0.0, 0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """None means unknown."""
+
+    price: Price | None = None
+    # Dearer prices, each for prompts above a number of tokens, in rising order.
+    tiers: tuple[tuple[int, Price], ...] = ()
+    window: int | None = None
+    max_output: int | None = None
+    tools: bool | None = None
+    vision: bool | None = None
+    reasoning: bool | None = None
+    mode: str = "chat"
+    # Dollars for one image, character or second, where the model is not priced by tokens.
+    unit_price: float | None = None
+
+    def price_at(self, prompt_tokens: int) -> Price | None:
+        return next((price for above, price in reversed(self.tiers) if prompt_tokens > above), self.price)
+
+    def cost(self, usage: Usage) -> float | None:
+        if not (price := self.price_at(usage.prompt_tokens)):
+            return None
+        fresh = max(0, usage.prompt_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
+        return (
+            fresh * price.input
+            + usage.cache_read_tokens * price.cache_read
+            + usage.cache_write_tokens * price.cache_write
+            + usage.completion_tokens * price.output
+        )
+
+    def cache_saving(self, usage: Usage) -> float:
+        uncached = self.cost(replace(usage, cache_read_tokens=0, cache_write_tokens=0))
+        return (uncached or 0.0) - (self.cost(usage) or 0.0)
+
+
+def model_info(model: str, api_base: str | None = None, stated: Mapping[str, Any] | None = None) -> ModelInfo:
+    """What the settings state, over the table's entry, over zero cost for a local server."""
+    provider, stated = provider_of(model), stated or {}
+    info = _listed(model) or ModelInfo()
+    if not info.price and (provider in LOCAL_SERVERS or is_local(api_base)):
+        info = replace(info, price=FREE)
+    if "inputCostPerMillion" in stated:
+        keys = ("inputCostPerMillion", "outputCostPerMillion", "cacheReadCostPerMillion", "cacheWriteCostPerMillion")
+        info = replace(info, tiers=(), price=_price([stated[key] / 1e6 if key in stated else None for key in keys]))
+    return replace(
+        info,
+        window=stated.get("contextWindow", info.window),
+        max_output=stated.get("maxOutputTokens", info.max_output),
+        tools=stated.get("supportsTools", info.tools),
+        vision=stated.get("supportsVision", info.vision),
+        unit_price=stated.get("costPerUnit", info.unit_price),
+    )
+
+
+def models_of(provider: str) -> dict[str, ModelInfo]:
+    """The provider's chat models, by `provider/name`."""
+    return {
+        name: info
+        for name, info in _table().items()
+        if name.startswith(f"{provider}/") and info.mode in ("chat", "responses") and "ft:" not in name
+    }
+
+
+def _listed(model: str) -> ModelInfo | None:
+    table, provider, name = _table(), provider_of(model), name_at_provider(model)
+    if info := table.get(f"{provider}/{name}"):
+        return info
+    if provider in LOCAL_SERVERS:
+        return None
+    # A gateway passes on the maker's price: `openai/claude-…` at a proxy, `openrouter/anthropic/claude-…`.
+    for each in (name, name.replace(".", "-")):
+        if info := table.get(each) or table.get(f"anthropic/{each}") or table.get(f"gemini/{each}"):
+            return info
+    return None
+
+
+@functools.cache
+def _table() -> dict[str, ModelInfo]:
+    spec = find_spec("litellm")
+    if not spec or not spec.origin:
+        return {}
+    with Path(spec.origin).with_name("model_prices_and_context_window_backup.json").open(encoding="utf-8") as file:
+        # Shrinking each entry as it is parsed saves memory, and lets other threads run meanwhile.
+        entries = json.load(file, object_hook=_entry)
+    table: dict[str, ModelInfo] = {}
+    for name, entry in entries.items():
+        if isinstance(entry, tuple):
+            provider, info = entry
+            table.setdefault(name if "/" in name else f"{provider}/{name}", info)
+    return table
+
+
+def _entry(entry: dict[str, Any]) -> Any:
+    provider = entry.get("litellm_provider")
+    if not isinstance(provider, str):
+        return entry
+    tiers = [
+        (int(match[2]) * 1000, price)
+        for key in entry
+        if key.endswith("k_tokens") and (match := _TIER.fullmatch(key))
+        if (price := _price([entry.get(name + match[1], entry.get(name)) for name in _PRICE_KEYS]))
+    ]
+    units = ("output_cost_per_image", "input_cost_per_image", "input_cost_per_character")
+    units += ("output_cost_per_video_per_second", "output_cost_per_second")  # type: ignore[assignment]
+    return provider, ModelInfo(
+        price=_price([entry.get(key) for key in _PRICE_KEYS]),
+        tiers=tuple(sorted(tiers, key=lambda tier: tier[0])),
+        window=_whole(entry.get("max_input_tokens")),
+        max_output=_whole(entry.get("max_output_tokens")),
+        tools=entry.get("supports_function_calling"),
+        vision=entry.get("supports_vision", False),
+        reasoning=entry.get("supports_reasoning", False),
+        mode=entry.get("mode", "chat"),
+        unit_price=next((entry[key] for key in units if entry.get(key)), None),
+    )
+
+
+def _price(rates: list[Any]) -> Price | None:
+    fresh, output, read, write = rates
+    if not isinstance(fresh, int | float) or not isinstance(output, int | float):
+        return None
+    # The table writes 0 where a provider has no separate charge for filling its cache.
+    return Price(fresh, output, fresh if read is None else read, write or fresh)
+
+
+def _whole(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and value > 0 else None

@@ -1,0 +1,54 @@
+"""Imports litellm, which takes seconds, without blocking a loop or printing over the screen."""
+
+import gc
+import logging
+import os
+import sys
+import threading
+import warnings
+from typing import Any
+
+from bandstand.runtime.base.executor import THREADS
+
+_lock = threading.Lock()
+_module: Any = None
+
+
+async def loaded_litellm() -> Any:
+    return _module or await THREADS.run(import_litellm)
+
+
+def import_litellm() -> Any:
+    global _module
+    with _lock:
+        if _module is None:
+            _module = _import()
+    return _module
+
+
+def _import() -> Any:
+    # Without these the import fetches a price list, and loads a .env file from the current folder.
+    quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
+    quiet |= {"LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
+    for name, value in quiet.items():
+        os.environ.setdefault(name, value)
+    # Full collections during the import hold every other thread up for a quarter of a second.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        import litellm
+
+        gc.freeze()
+    finally:
+        if collecting:
+            gc.enable()
+    litellm.suppress_debug_info = True
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # Honest output repeats itself, as in a table of zeros.
+    litellm.disable_token_counter = True  # Its guess would pass for the server's count; ours is labelled.
+    for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
+        logger = logging.getLogger(name)
+        logger.handlers = [logging.NullHandler()]
+        logger.setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Item .* is using the `ReadOnly`")
+    warnings.filterwarnings("ignore", module="litellm")
+    return litellm

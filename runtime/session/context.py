@@ -1,0 +1,61 @@
+"""Compaction as a conversation's agents need it."""
+
+from bandstand.runtime.base.text import head_and_tail
+from bandstand.runtime.core.loop import Run
+from bandstand.runtime.core.merging import edited_messages
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.hooks import effects as fx
+from bandstand.runtime.hooks import events as ev
+from bandstand.runtime.hooks.base import Effects, Hook
+from bandstand.runtime.hooks.compaction import Compaction
+from bandstand.runtime.llm.messages import ChatMessage
+from bandstand.runtime.session.planning import todo_lines
+from bandstand.runtime.session.reporting import COMPACT_AT
+from bandstand.runtime.subagents.agent import Agent
+from bandstand.runtime.subagents.team import Team
+from bandstand.runtime.updates import ContextUsed, Notice
+
+
+class AgentCompaction(Compaction):
+    def __init__(self, team: Team, agent: Agent, keep_recent: int = 6) -> None:
+        super().__init__(fraction=COMPACT_AT, keep_recent=keep_recent)
+        self._team, self._agent = team, agent
+
+    def pinned(self) -> str:
+        agent = self._agent
+        children = [child for child in agent.children if child.live or child.uncollected]
+        guided = sum(message.get("source") in ("user", "parent") for message in agent.history.by_id.values()) > 1
+        parts = {
+            "Your task": head_and_tail(agent.spec.task, 8000) if agent.spec and guided else "",
+            "Your todos": todo_lines(agent),
+            "Your subagents": "\n".join(f"- {each.id} {each.name}: {self._team.state(each)}" for each in children),
+        }
+        return "\n\n".join(f"{title}:\n{text}" for title, text in parts.items() if text)
+
+    def report(self, text: str, *, failed: bool = False) -> None:
+        self._agent.bench.publish(Notice(self._agent.id, text, "warning" if failed else "info"))
+
+
+class CompactNow(Hook):
+    """Makes a run that compacts and does nothing else, so that the budget and a stop apply to it as to any."""
+
+    sees_side_calls = False
+
+    def __init__(self, team: Team, agent: Agent, focus: str) -> None:
+        self._compaction, self._agent, self._focus = AgentCompaction(team, agent, keep_recent=2), agent, focus
+
+    async def on_invoke_send(self, event: ev.InvokeSend) -> Effects:
+        run, llm = event.run, event.config.llm
+        assert isinstance(run, Run)
+        await llm.prepare()
+        system: ChatMessage = {"role": "system", "content": run.system}
+        messages = [system, *run.history.messages]
+        window = llm.info.window or 100_000
+        edits = await self._compaction.compact(run, messages, window, must_fit=True, focus=self._focus)
+        if not edits:
+            raise BandstandError("There is nothing old enough to compact yet.")
+        drops = [edit for edit in edits if isinstance(edit, fx.DropMessages)]
+        _, kept = edited_messages(messages, drops, [edit for edit in edits if isinstance(edit, fx.AddMessages)])
+        run.history.replace(kept[1:])
+        self._agent.bench.publish(ContextUsed(self._agent.id, run.estimate_tokens(kept), llm.info.window))
+        return [fx.SupplyInvokeResult("")]

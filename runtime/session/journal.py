@@ -1,0 +1,77 @@
+"""Every update passes here: first to the disk, then to the listeners."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.store.ledger import Entry, record_spend
+from bandstand.runtime.store.listing import summary_of
+from bandstand.runtime.store.log import ConversationLog
+from bandstand.runtime.updates import LEAD, MessageAdded, Notice, StatusChanged, Update
+
+RETRY_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+Listener = Callable[[Update], None]
+
+
+class Journal:
+    def __init__(self, log: ConversationLog, listeners: list[Listener]) -> None:
+        self.log, self._listeners = log, listeners
+        # Why the latest records are not on disk; empty when they are.
+        self.problem = ""
+        # A conversation in which nothing was said leaves nothing behind.
+        self._begun = log.exists
+        self._spends: list[Entry] = []
+        self._retry: asyncio.TimerHandle | None = None
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+
+    def publish(self, update: Update) -> None:
+        if threading.get_ident() != self._thread:
+            self._loop.call_soon_threadsafe(self.publish, update)
+            return
+        if update.saved and not (isinstance(update, Notice) and update.passing):
+            self.log.add(update)
+            self._begun |= isinstance(update, MessageAdded)
+            self.save()
+        self.tell(update)
+
+    def tell(self, update: Update) -> None:
+        for listener in self._listeners:
+            try:
+                listener(update)
+            except Exception:
+                logger.exception("A listener failed")
+
+    def record(self, entry: Entry) -> None:
+        self._spends.append(entry)
+        self.publish(entry.spent)
+
+    def save(self) -> None:
+        if not self._begun:
+            return
+        problem = ""
+        try:
+            self.log.flush()
+            while self._spends:
+                record_spend(self.log.home, self._spends[0])
+                del self._spends[0]
+        except (OSError, StoreError) as error:
+            problem = getattr(error, "strerror", None) or str(error)
+            if self._retry:
+                self._retry.cancel()
+            self._retry = self._loop.call_later(RETRY_SECONDS, self.save)
+        if problem != self.problem:
+            self.problem = problem
+            self.tell(StatusChanged(LEAD, {"unsaved": problem}))
+
+    def close(self) -> None:
+        self.save()
+        if self._retry:
+            self._retry.cancel()
+        with suppress(OSError):
+            summary_of(str(self.log.folder))
+        self.log.close()

@@ -1,0 +1,89 @@
+"""What the user's typing becomes: a message with the files and the skill that it names, or a command of their own."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.secrets import redact
+from bandstand.runtime.base.text import head_and_tail
+from bandstand.runtime.exceptions import BandstandError, ToolError
+from bandstand.runtime.llm.messages import ChatMessage, new_id, user_message
+from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.tools.files import read_text
+from bandstand.runtime.tools.shell import finish_command, start_command
+from bandstand.runtime.updates import LEAD, Notice, OwnCommand
+
+if TYPE_CHECKING:
+    from bandstand.runtime.session.session import Session
+
+MAX_MESSAGE_CHARACTERS = 2_000_000
+MAX_MENTIONED_CHARACTERS = 60_000
+MAX_MENTIONS = 30
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+?))(?::(\d+)(?:-(\d+))?)?(?=[.,;:!?)]*(?:\s|$))')
+
+
+def check_message(text: str) -> None:
+    if not text.strip():
+        raise BandstandError("The message is empty.")
+    if len(text) > MAX_MESSAGE_CHARACTERS:
+        raise BandstandError("The message is over the limit of 2 million characters. Save it to a file, and name that.")
+
+
+async def compose(session: "Session", bench: Workbench, text: str, *, mentions: bool) -> ChatMessage:
+    check_message(text)
+    message, additions = user_message(text), list[str]()
+    word = text.split(maxsplit=1)[0]
+    if word.startswith("/") and (skill := session.runs.skills().get(word[1:])):
+        additions.append(await THREADS.run(skill.text))
+    for match in list(_MENTION.finditer(text))[:MAX_MENTIONS] if mentions else []:
+        try:
+            path = bench.locate(match[1] or match[2])
+            if path.exists():
+                additions.append(await THREADS.run(_file_text, bench, path, match[3], match[4]))
+        except (ToolError, OSError) as error:
+            session.publish(Notice(LEAD, f"{match[0]} was not attached. {error}", "warning", passing=True))
+    if additions:
+        message["content"] = "\n\n".join([text, *map(redact, dict.fromkeys(additions))])
+        message["display"] = {"text": text}
+    return message
+
+
+def _file_text(bench: Workbench, path: Path, first: str | None, last: str | None) -> str:
+    if path.is_dir():
+        names = sorted(entry.name + "/" * entry.is_dir() for entry in path.iterdir())
+        return f'<folder path="{bench.show(path)}">\n{head_and_tail(chr(10).join(names), 8000)}\n</folder>'
+    text, lines = read_text(path)[0].replace("\r\n", "\n"), ""
+    if first:
+        start, end = sorted((max(int(first), 1), max(int(last or first), 1)))
+        text, lines = "\n".join(text.split("\n")[start - 1 : end]), f' lines="{start}-{end}"'
+        if not text:
+            raise ToolError("Those lines are empty, or past the end of the file.")
+    text = head_and_tail(text, MAX_MENTIONED_CHARACTERS, "; use read_file for them")
+    return f'<file path="{bench.show(path)}"{lines}>\n{text.rstrip(chr(10))}\n</file>'
+
+
+async def run_own_command(session: "Session", command: str) -> None:
+    """The user's `!command`. It asks nothing, and the lead reads its output with the next message."""
+    lead, call_id, partial = session.team.lead, f"own_{new_id()}", list[str]()
+    session.publish(OwnCommand(LEAD, call_id, command))
+    output, display = "", {"status": "interrupted"}
+    try:
+        job = await start_command(lead.bench, command, lead.bench.folder)
+        result = await finish_command(lead.bench, job, call_id, None, partial.append)
+        output, display = result.text, {"status": "error" if result.is_error else "ok", **result.display}
+    except (OSError, ValueError) as error:
+        output, display = f"The command could not start: {error}", {"status": "error"}
+    except asyncio.CancelledError:
+        output = "".join(partial) + "\n[interrupted]"
+        raise
+    finally:
+        output = redact(head_and_tail(output, 20_000))
+        text = f"[Bandstand] The user ran a command themselves.\n$ {command}\n{output}"
+        message = user_message(text, "runtime", **display, command=command, output=output, call_id=call_id)
+        session.publish(OwnCommand(LEAD, call_id, command, output, display))
+        if lead.live:
+            session.team.tell(lead, message)
+        else:
+            lead.history.append(message)

@@ -1,0 +1,91 @@
+"""The hook that turns an agent's events into updates, and enters its spend in the ledger."""
+
+import json
+import time
+
+from bandstand.runtime import updates as up
+from bandstand.runtime.base.text import describe_error
+from bandstand.runtime.hooks import events as ev
+from bandstand.runtime.hooks.base import Hook
+from bandstand.runtime.llm.responses import LLMResponse, Usage
+from bandstand.runtime.session.journal import Journal
+from bandstand.runtime.store.ledger import Entry
+from bandstand.runtime.subagents.agent import Agent
+from bandstand.runtime.subagents.team import Team
+from bandstand.runtime.view import call_subject
+
+WARN_AT = 0.7
+COMPACT_AT = 0.8
+
+
+class Reporter(Hook):
+    def __init__(self, team: Team, agent: Agent, journal: Journal, agent_title: str) -> None:
+        self._team, self._agent, self._journal, self._title = team, agent, journal, agent_title
+        self._prompt_tokens, self._prompt_cost, self._token_cost = 0, 0.0, 0.0
+
+    async def on_llm_query_send(self, event: ev.LLMQuerySend) -> None:
+        info = event.config.llm.info
+        tokens = self._prompt_tokens = event.run.estimate_tokens(event.messages)
+        price, total = info.price_at(tokens), self._agent.total
+        # The meter should not leap and fall back, so it assumes that the cache hits as often as it has so far.
+        cached = int(tokens * total.cache_read_tokens / max(total.prompt_tokens, 1))
+        self._prompt_cost = info.cost(Usage(tokens, cache_read_tokens=cached)) or 0.0
+        self._token_cost = price.output if price else 0.0
+        self._team.show(self._agent, event.run.purpose or "thinking")
+        if not event.run.purpose:
+            self._context(tokens, info.window)
+
+    def on_llm_query_chunk(self, event: ev.LLMQueryChunk) -> None:
+        agent, written, side = self._agent, event.characters * 2 // 7, event.run.purpose
+        cost, tokens = self._prompt_cost + written * self._token_cost, self._prompt_tokens + written
+        self._journal.tell(
+            up.Streamed(agent.id, "" if side else event.text, "" if side else event.reasoning, cost, tokens)
+        )
+        activity = side or (f"preparing {event.calling}" if event.calling else "writing" if event.text else "thinking")
+        if activity != agent.activity:
+            self._team.show(agent, activity)
+
+    async def on_llm_query_retry(self, event: ev.LLMQueryRetry) -> None:
+        self._spend(event, event.partial)
+        attempts, until = event.config.llm.retry_max_attempts, time.time() + event.wait_seconds
+        error = describe_error(event.exception)
+        self._journal.publish(up.Retrying(self._agent.id, error, event.attempt_number, attempts, until))
+        self._team.show(self._agent, f"retrying: {error}")
+
+    async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:
+        self._spend(event, event.billed)
+        if isinstance(event.outcome, ev.Completed) and not event.run.purpose:
+            self._context(event.outcome.result.usage.total_tokens, event.config.llm.info.window)
+
+    async def on_tool_call_enter(self, event: ev.ToolCallEnter) -> None:
+        subject = call_subject(event.name, json.dumps(dict(event.arguments), default=repr))
+        self._team.show(self._agent, f"{event.name} {subject}".strip())
+
+    def _context(self, tokens: int, window: int | None) -> None:
+        agent = self._agent
+        self._journal.publish(up.ContextUsed(agent.id, tokens, window))
+        near = bool(window and tokens >= WARN_AT * window)
+        if near and window and not agent.facts.get("context_warned"):
+            text = f"The context is {tokens / window:.0%} full. Older turns are summarised at {COMPACT_AT:.0%}."
+            self._journal.publish(up.Notice(agent.id, text, "warning"))
+        agent.note(context_warned=near or None)
+
+    def _spend(self, event: ev.LLMQueryEvent, response: LLMResponse | None) -> None:
+        if not response:
+            return
+        agent, usage = self._agent, response.usage
+        spent = up.Spent(
+            agent.id,
+            event.model,
+            response.cost,
+            usage.prompt_tokens,
+            usage.completion_tokens,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
+            event.config.llm.info.cache_saving(usage),
+            usage.estimated,
+            agent.turn,
+            event.run.purpose,
+        )
+        agent.total.add(spent)
+        self._journal.record(Entry(spent, self._journal.log.id, self._title))

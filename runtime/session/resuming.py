@@ -1,0 +1,68 @@
+"""Rebuilding the tree from a saved log, and closing whatever a crash left open."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bandstand.runtime import updates as up
+from bandstand.runtime.core.history import identified
+from bandstand.runtime.llm.messages import stand_in_result, unanswered_calls
+from bandstand.runtime.subagents.agent import Agent
+from bandstand.runtime.subagents.reports import work_so_far
+
+if TYPE_CHECKING:
+    from bandstand.runtime.session.session import Session
+
+
+def restore(session: "Session", saved: Iterable[up.Update]) -> None:
+    team, unfinished, queued = session.team, dict[str, None](), dict[str, list[str]]()
+    for update in saved:
+        if isinstance(update, up.AgentAdded):
+            team.add(update)
+            unfinished[update.agent] = None
+        session.journal.tell(update)
+        if isinstance(update, up.Spent):  # Money counts even if the record of its agent was damaged.
+            session.budget.cost += update.cost or 0.0
+            team.agents.get(update.agent, team.lead).total.add(update)
+        elif isinstance(update, up.Posted):
+            session.board.posts.append(update)
+        elif isinstance(update, up.QueueChanged):
+            queued[update.agent] = update.texts
+        elif agent := team.agents.get(update.agent):
+            _apply(agent, update, unfinished)
+    for agent in team.agents.values():
+        _close(agent, unfinished=agent.id in unfinished)
+    for key, texts in queued.items():
+        if texts and key in team.agents:
+            session.publish(up.QueueChanged(key, []))
+            session.publish(up.DraftReturned(up.LEAD, "\n\n".join(texts)))
+
+
+def _apply(agent: Agent, update: up.Update, unfinished: dict[str, None]) -> None:
+    history = agent.history
+    match update:
+        case up.MessageAdded():
+            history.messages.append(message := identified(update.message))
+            history.by_id[message["id"]] = message
+        case up.HistoryReplaced():
+            history.by_id.update((message["id"], message) for message in map(identified, update.new))
+            history.messages = [history.by_id[key] for key in update.order if key in history.by_id]
+        case up.FactsChanged():
+            agent.facts |= update.facts
+        case up.RunStarted():
+            agent.turn, unfinished[agent.id] = update.turn, None
+        case up.RunEnded():
+            agent.ending, agent.seconds = update, update.seconds
+            unfinished.pop(agent.id, None)
+
+
+def _close(agent: Agent, *, unfinished: bool) -> None:
+    folder = Path(str(agent.facts.get("folder", "")))
+    if folder.is_absolute() and folder.is_dir() and folder.is_relative_to(agent.bench.boundary.workspace):
+        agent.bench.folder = folder
+    for call in unanswered_calls(agent.history.messages):
+        agent.history.append(stand_in_result(call))
+    if unfinished:
+        reason = "Bandstand ended while this was running."
+        agent.ending = up.RunEnded(agent.id, up.State.STOPPED, work_so_far(agent), reason, seconds=agent.seconds)
+        agent.bench.publish(agent.ending)

@@ -1,0 +1,119 @@
+"""The conversation's budget: the shared pool, plus what the chat does at the cap."""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from bandstand.runtime.approvals.requests import Answer, Requests
+from bandstand.runtime.base.text import money
+from bandstand.runtime.base.waiting import cancel_and_wait
+from bandstand.runtime.exceptions import BudgetPoolExhaustedError
+from bandstand.runtime.hooks import events as ev
+from bandstand.runtime.hooks.base import Effects
+from bandstand.runtime.hooks.budget import BudgetPool
+from bandstand.runtime.llm.messages import new_id
+from bandstand.runtime.subagents.team import Team
+from bandstand.runtime.updates import LEAD, Asked
+
+
+def parse_dollars(text: str) -> float | None:
+    """An amount as people type it. "off" is infinity; nonsense is None."""
+    text = text.strip().lower().rpartition("$")[2]
+    if text in ("off", "none", "no cap"):
+        return math.inf
+    try:
+        amount = float(text.replace(",", "") if "." in text else text)
+    except ValueError:
+        return None
+    return amount if 0 <= amount < math.inf else None
+
+
+class TreeBudget(BudgetPool):
+    def __init__(self, team: Team, requests: Requests, set_cap: Callable[[float], None]) -> None:
+        super().__init__()
+        self._team, self._requests, self._set_cap = team, requests, set_cap
+        self._question: asyncio.Task[bool] | None = None
+        self._spent_out: BudgetPoolExhaustedError | None = None
+
+    def sharers(self) -> int:
+        return min(super().sharers(), self._team.slots.size + 1)
+
+    def limit_to(self, cap: float | None) -> None:
+        if cap != self.cost_budget:
+            self.cost_budget, self._spent_out = cap, None
+            self.changed.notify()
+            if self._question is not asyncio.current_task():
+                self.withdraw()
+
+    def withdraw(self) -> None:
+        """Take the question back. Whoever still cannot pay will ask again."""
+        if self._question:
+            self._question.cancel()
+
+    async def close(self) -> None:
+        await cancel_and_wait([self._question] if self._question else [])
+
+    async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
+        if self._spent_out:  # A cheaper call might still fit, but the run has already lost work.
+            raise self._spent_out
+        return await super().on_llm_query_send(event)
+
+    async def exhausted(self, event: ev.LLMQuerySend) -> None:
+        if self._requests.attended:
+            await self._ask_once(self._offer_to_raise)
+            return
+        self._spent_out = BudgetPoolExhaustedError(
+            f"Stopped at the cap of {money(self.cost_budget)}, with {money(self.cost)} spent: "
+            "raise --max-cost, and go on with --continue."
+        )
+        raise self._spent_out
+
+    async def unpriced(self, event: ev.LLMQuerySend) -> None:
+        if not self._requests.attended or not await self._ask_once(lambda: self._offer_no_cap(event.model)):
+            await super().unpriced(event)
+
+    async def _ask_once(self, ask: Callable[[], Coroutine[Any, Any, bool]]) -> bool:
+        """All who reach the cap share one question. A withdrawn question counts as yes: look again."""
+        if not self._question or self._question.done():
+            self._question = asyncio.create_task(ask())
+        question = self._question
+        await asyncio.wait([question])
+        return question.cancelled() or question.result()
+
+    async def _offer_to_raise(self) -> bool:
+        base = max(self.cost_budget or 0.0, self.cost, 0.01)
+        request = Asked(
+            LEAD,
+            new_id(),
+            "cap",
+            "The spending cap is reached",
+            body=f"{money(self.cost)} of {money(self.cost_budget)} is spent, and the rest cannot pay for a call. "
+            "Every agent is paused; no work is lost.",
+            choices=[f"Raise it to {money(round(base * factor, 2))}" for factor in (2, 5)],
+        )
+        self._team.freeze(True)
+        try:
+            answer = await self._requests.ask(request, _cap_decision)
+            if not answer.yes:
+                for agent in self._team.agents.values():
+                    self._team.stop(agent)
+            elif (cap := parse_dollars((answer.text or request.choices[0]).replace(",", ""))) is not None:
+                self._set_cap(cap)
+        finally:
+            self._team.freeze(False)
+        return True
+
+    async def _offer_no_cap(self, model: str) -> bool:
+        body = (
+            f"The cap of {money(self.cost_budget)} cannot hold for it. To keep the cap, set inputCostPerMillion and "
+            'outputCostPerMillion for this model under "models" in config.json. Go on without a cap?'
+        )
+        answer = await self._requests.ask(Asked(LEAD, new_id(), "confirm", f"{model} has no known price", body=body))
+        if answer.yes:
+            self._set_cap(math.inf)
+        return answer.yes
+
+
+def _cap_decision(answer: Answer) -> str:
+    return "" if answer.yes else "Stopped at the cap. /budget raises it; then r continues a subagent."

@@ -1,0 +1,1 @@
+"""Agents as a tree: slots, pausing and steering, the blackboard, and the delegation tools."""

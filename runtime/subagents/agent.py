@@ -1,0 +1,132 @@
+"""One agent of the tree, the lead or a child. It lasts from run to run."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from bandstand.runtime.core.history import History
+from bandstand.runtime.core.loop import Run
+from bandstand.runtime.llm.messages import ChatMessage
+from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.updates import (
+    AgentAdded,
+    FactsChanged,
+    HistoryReplaced,
+    MessageAdded,
+    QueueChanged,
+    RunEnded,
+    StateChanged,
+)
+from bandstand.runtime.view import Total
+
+USER = "you"
+
+
+@dataclass(eq=False)
+class Agent:
+    id: str
+    name: str
+    bench: Workbench
+    parent: "Agent | None" = None
+    spec: AgentAdded | None = None
+    children: list["Agent"] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    total: Total = field(default_factory=Total)
+    turn: int = 0
+
+    # Messages that wait for its next model call. They leave only once they are in the history.
+    inbox: list[ChatMessage] = field(default_factory=list)
+    # Those that a query has begun to read, which the user can no longer take back.
+    claimed: set[str] = field(default_factory=set)
+
+    task: "asyncio.Task[str] | None" = None
+    run: Run | None = None
+    ending: RunEnded | None = None
+    announced: bool = False
+    stopped_by: str = ""
+    paused_by: str = ""
+    # How many of its steps stand at a checkpoint, and how many wait for children.
+    parked: int = 0
+    waiting: int = 0
+    activity: str = ""
+    shown: StateChanged | None = None
+    seconds: float = 0.0
+    # Inputs that its code-writing run starts with, when code started it.
+    inputs: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.history = _SavedHistory(self)
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+
+    @property
+    def live(self) -> bool:
+        return self.task is not None
+
+    @property
+    def untrusted(self) -> bool:
+        return bool(self.facts.get("untrusted"))
+
+    @property
+    def uncollected(self) -> bool:
+        """It has ended, and its parent has not been given the result."""
+        return not self.live and self.ending is not None and not self.facts.get("collected")
+
+    def note(self, **facts: Any) -> None:
+        if changed := {key: value for key, value in facts.items() if self.facts.get(key) != value}:
+            self.facts |= changed
+            self.bench.publish(FactsChanged(self.id, changed))
+
+    def lineage(self) -> Iterator["Agent"]:
+        """Itself, then its ancestors."""
+        yield self
+        if self.parent:
+            yield from self.parent.lineage()
+
+    def subtree(self) -> Iterator["Agent"]:
+        yield self
+        for child in self.children:
+            yield from child.subtree()
+
+    def set_inbox(self, messages: list[ChatMessage]) -> None:
+        before, self.inbox = self.queued_texts(), messages
+        if self.queued_texts() != before:
+            self.bench.publish(QueueChanged(self.id, self.queued_texts()))
+
+    def queued_texts(self) -> list[str]:
+        return [typed_text(message) for message in self.inbox if message.get("source") == "user"]
+
+
+def typed_text(message: ChatMessage) -> str:
+    """What the user typed, without the files or the skill that it brought in."""
+    return str(message.get("display", {}).get("text", message["content"]))
+
+
+class _SavedHistory(History):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self._agent = agent
+        # Every message that it has ever held, for rewinding.
+        self.by_id: dict[str, ChatMessage] = {}
+
+    def added(self, message: ChatMessage) -> None:
+        self._accept([message])
+        self._agent.bench.publish(MessageAdded(self._agent.id, message))
+        self._leave_inbox()
+
+    def replaced(self, new: list[ChatMessage]) -> None:
+        agent = self._agent
+        waiting = {message["id"] for message in agent.inbox}
+        for message in new:
+            if message["id"] in waiting:
+                agent.bench.publish(MessageAdded(agent.id, message))
+        unseen = [message for message in new if message["id"] not in waiting and message["id"] not in self.by_id]
+        self._accept(new)
+        agent.bench.publish(HistoryReplaced(agent.id, [message["id"] for message in self.messages], unseen))
+        self._leave_inbox()
+
+    def _accept(self, messages: list[ChatMessage]) -> None:
+        self.by_id.update((message["id"], message) for message in messages)
+
+    def _leave_inbox(self) -> None:
+        self._agent.set_inbox([message for message in self._agent.inbox if message["id"] not in self.by_id])

@@ -1,0 +1,1 @@
+"""How a function becomes a tool, and the built-in tools for files and commands."""

@@ -1,0 +1,67 @@
+"""What a tool may use while it runs."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bandstand.runtime.approvals.paths import Boundary
+from bandstand.runtime.approvals.sandbox import Sandbox
+from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.secrets import environment_without_secrets
+from bandstand.runtime.core.loop import Run
+from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.hooks.results import ToolResult
+from bandstand.runtime.llm.base import BaseLLM
+from bandstand.runtime.store.results import ResultStore
+from bandstand.runtime.tools.processes import Processes
+from bandstand.runtime.updates import Update
+
+MAX_RESULT_CHARACTERS = 30_000
+
+
+def result_limit(llm: BaseLLM) -> int:
+    """No one result may crowd a small window."""
+    return min(MAX_RESULT_CHARACTERS, max(1500, (llm.info.window or 1 << 30) // 2))
+
+
+@dataclass
+class Workbench:
+    """One agent's place of work. It lasts from run to run."""
+
+    agent: str = ""
+    folder: Path = field(default_factory=Path.cwd)
+    boundary: Boundary = field(default_factory=lambda: Boundary(Path.cwd(), Home.find()))
+    results: ResultStore = field(default_factory=ResultStore)
+    processes: Processes = field(default_factory=Processes)
+    publish: Callable[[Update], None] = lambda update: None
+    # The sandbox, when the policy in force uses one.
+    sandbox: Callable[[], Sandbox | None] = lambda: None
+    environment: Callable[[], dict[str, str]] = environment_without_secrets
+
+    def locate(self, path: str) -> Path:
+        if "\0" in path:
+            raise ToolError("A path cannot hold a NUL character.")
+        return self.folder / os.path.expanduser(path)
+
+    def show(self, path: Path) -> str:
+        return short_path(path, self.folder)
+
+
+@dataclass
+class ToolContext:
+    """One call's view of its run. A tool that names it as its first parameter receives it."""
+
+    bench: Workbench
+    run: Run
+    call_id: str
+    # Calls another tool from inside this one, through the same hooks and gate.
+    call: Callable[[str, Mapping[str, Any]], Awaitable[ToolResult]]
+    # The longest result that reaches the model uncut.
+    limit: int = MAX_RESULT_CHARACTERS
+    # The caller is code, which wants data and not a rendering for a model.
+    from_code: bool = False
+    started: bool = False
+    # What the tool had produced when it was interrupted.
+    partial: str = ""

@@ -1,0 +1,207 @@
+"""Commands as processes: started without a terminal, read with bounded memory, and never left behind."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.text import plain_output
+from bandstand.runtime.tools import reaper
+
+KEPT_HEAD_BYTES = 4_000_000
+KEPT_TAIL_BYTES = 1_000_000
+SECONDS_BEFORE_KILL = 1.5
+MAX_REMEMBERED_JOBS = 50
+# The command starts only once the reaper knows of it, and then has no input.
+_LAUNCHER = ("/bin/sh", "-c", 'read _ && exec "$@" </dev/null', "sh")
+
+
+class Output:
+    """The start and the end of what a command printed."""
+
+    def __init__(self) -> None:
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+
+    def add(self, data: bytes) -> None:
+        room = KEPT_HEAD_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (extra := len(self._tail) - KEPT_TAIL_BYTES) > 0:
+            del self._tail[:extra]
+            self._dropped += extra
+
+    def text(self) -> str:
+        gap = f"\n[… {self._dropped:,} bytes were not kept: the limit is 5 MB …]\n".encode() if self._dropped else b""
+        return readable(self._head + gap + self._tail)
+
+
+def readable(data: bytes | bytearray) -> str:
+    return plain_output(data.decode("utf-8", "backslashreplace")).replace("\0", "\\x00")
+
+
+class Job:
+    """One command, with everything that it starts."""
+
+    def __init__(self, job_id: str, owner: str, process: "subprocess.Popen[bytes]", pipe: int) -> None:
+        self.id, self.owner, self.session = job_id, owner, process.pid
+        self.exit_code: int | None = None
+        self.shell_exited, self.ended = asyncio.Event(), asyncio.Event()
+        self.on_output: Callable[[bytes], None] | None = None
+        self._process, self._pipe, self._output = process, pipe, Output()
+        os.set_blocking(pipe, False)
+        asyncio.get_running_loop().add_reader(pipe, self._read)
+
+    def take_output(self) -> str:
+        """What was printed since the last call."""
+        for _ in range(16):  # What the pipe still holds; a survivor may never stop writing.
+            if not self._read():
+                break
+        output, self._output = self._output, Output()
+        return output.text()
+
+    def still_running(self) -> list[str]:
+        import psutil
+
+        names = []
+        for pid in [] if self.ended.is_set() else reaper.members([self.session]):
+            with suppress(psutil.Error):
+                if (process := psutil.Process(pid)).name() != "bwrap":
+                    names.append(" ".join(process.cmdline()) or process.name())
+        return names
+
+    async def watch(self) -> None:
+        try:
+            self.exit_code = await THREADS.run(self._process.wait)
+            self.shell_exited.set()
+            pause = 0.01
+            while not self.ended.is_set() and reaper.members([self.session]):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.ended.wait(), pause := min(pause * 2, 5))
+        finally:
+            while self._read() and not self.ended.is_set():
+                await asyncio.sleep(0)
+            self._close_pipe()
+            self.ended.set()
+
+    async def terminate(self) -> None:
+        deadline = asyncio.get_running_loop().time() + SECONDS_BEFORE_KILL
+        alive = not self.ended.is_set() and reaper.signal_all([self.session], signal.SIGTERM)
+        while alive and (now := asyncio.get_running_loop().time()) < deadline + 2:
+            await asyncio.sleep(0.02)
+            late = now >= deadline
+            alive = reaper.signal_all([self.session], signal.SIGKILL) if late else bool(reaper.members([self.session]))
+        self.ended.set()
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._pipe, 1 << 16) if self._pipe >= 0 else b""
+        except BlockingIOError:
+            return False
+        if not data:
+            self._close_pipe()
+            return False
+        self._output.add(data)
+        if self.on_output:
+            self.on_output(data)
+        return True
+
+    def _close_pipe(self) -> None:
+        if self._pipe >= 0:
+            asyncio.get_running_loop().remove_reader(self._pipe)
+            os.close(self._pipe)
+            self._pipe = -1
+
+
+class Processes:
+    """All the commands of one conversation."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[str, Job] = {}
+        self._started = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._reaper: subprocess.Popen[bytes] | None = None
+
+    def start(
+        self,
+        owner: str,
+        words: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        when_ended: Callable[[], None] = lambda: None,
+    ) -> Job:
+        reading, writing = os.pipe()
+        try:
+            process = subprocess.Popen(
+                [*_LAUNCHER, *words],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=writing,
+                stderr=writing,
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(reading)
+            when_ended()
+            raise
+        finally:
+            os.close(writing)
+        self._tell_reaper(f"+{process.pid}")
+        assert process.stdin
+        with suppress(OSError), process.stdin:
+            process.stdin.write(b"\n")
+        self._started += 1
+        job = self.jobs[f"c{self._started}"] = Job(f"c{self._started}", owner, process, reading)
+        for old in [each for each in self.jobs.values() if each.ended.is_set()][:-MAX_REMEMBERED_JOBS]:
+            del self.jobs[old.id]
+        self._keep(self._follow(job, when_ended))
+        return job
+
+    def stop(self, job: Job) -> None:
+        """Send TERM now and KILL shortly, without waiting."""
+        self._keep(job.terminate())
+
+    def stop_all(self, owner: str | None = None) -> None:
+        for job in self.jobs.values():
+            if owner in (None, job.owner) and not job.ended.is_set():
+                self.stop(job)
+
+    async def close(self) -> None:
+        self.stop_all()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=SECONDS_BEFORE_KILL + 3)
+        if self._reaper and self._reaper.stdin:
+            with suppress(OSError):
+                self._reaper.stdin.close()
+            await THREADS.run(self._reaper.wait)
+            self._reaper = None
+
+    async def _follow(self, job: Job, when_ended: Callable[[], None]) -> None:
+        await job.watch()
+        self._tell_reaper(f"-{job.session}")
+        when_ended()
+
+    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _tell_reaper(self, line: str) -> None:
+        if not self._reaper or self._reaper.poll() is not None:
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-P", reaper.__file__],
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        assert self._reaper.stdin
+        with suppress(OSError):
+            self._reaper.stdin.write(f"{line}\n".encode())

@@ -1,0 +1,174 @@
+"""The protocol in which a reply's action is its tool calls, and the ToolCall span."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bandstand.runtime.base.secrets import redact
+from bandstand.runtime.base.text import describe_error, head_and_tail, suggestion
+from bandstand.runtime.base.waiting import cancel_and_wait
+from bandstand.runtime.core.loop import Protocol, Run
+from bandstand.runtime.core.merging import agreed
+from bandstand.runtime.exceptions import BandstandError, ToolError
+from bandstand.runtime.hooks import effects as fx
+from bandstand.runtime.hooks import events as ev
+from bandstand.runtime.hooks.results import Continue, ExecResult, Intent, Return, Risk, ToolResult
+from bandstand.runtime.llm.messages import UNKNOWN_EFFECT, ChatMessage, ToolCall, new_id, stand_in_result
+from bandstand.runtime.llm.responses import LLMResponse
+from bandstand.runtime.tools.context import ToolContext, Workbench, result_limit
+from bandstand.runtime.tools.tool import Action, Tool, call_function
+from bandstand.runtime.updates import InnerCall, ToolProgress
+
+GO_ON = "Your reply was cut off by the spending limit on one call. Continue exactly where it stopped."
+NOT_RUN = "Not run: the turn was interrupted before this call started."
+
+log = logging.getLogger(__name__)
+
+
+class ToolCalls(Protocol):
+    def __init__(self, tools: Callable[[], Iterable[Tool]], bench: Workbench) -> None:
+        self._tools, self.bench = tools, bench
+        self.last_response = LLMResponse()
+        self._cut_pieces: list[str] = []
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in self._tools()}
+
+    def tool_schemas(self) -> Sequence[Mapping[str, Any]]:
+        return [tool.schema for tool in self._tools()]
+
+    async def act(self, run: Run, response: LLMResponse) -> ExecResult:
+        self.last_response = response
+        pieces, self._cut_pieces = [*self._cut_pieces, response.content], []
+        if response.tool_calls:
+            await self.run_calls(run, response.tool_calls)
+            return Continue()
+        if response.rationed:
+            self._cut_pieces = pieces
+            return Continue(GO_ON)
+        return Return("".join(pieces))
+
+    async def run_calls(self, run: Run, calls: Sequence[ToolCall]) -> None:
+        """Give each call exactly one result in the history, however this ends."""
+        unanswered = {call["id"]: (call, self._context(run, call["id"])) for call in calls}
+
+        async def answer(call: ToolCall) -> None:
+            context = unanswered[call["id"]][1]
+            arguments = json.loads(call["function"]["arguments"])
+            result = await self._span(context, call["function"]["name"], arguments, problem=call.get("problem", ""))
+            del unanswered[call["id"]]
+            run.history.append(self._message(context, result))
+
+        tasks: list[asyncio.Task[None]] = []
+        try:
+            for batch in self._batches(calls):
+                tasks = [asyncio.create_task(answer(call)) for call in batch]
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+                for task in done:
+                    task.result()
+        finally:
+            try:
+                await cancel_and_wait(tasks)
+            finally:
+                for call, context in unanswered.values():
+                    so_far = f"\nOutput until then:\n{self._fit(context, context.partial)}" if context.partial else ""
+                    run.history.append(stand_in_result(call, UNKNOWN_EFFECT + so_far if context.started else NOT_RUN))
+
+    def _batches(self, calls: Sequence[ToolCall]) -> list[list[ToolCall]]:
+        """Neighbours that change nothing run together. A call that may change things keeps its place."""
+        batches: list[list[ToolCall]] = []
+        tools, joinable = self.tools, False
+        for call in calls:
+            tool = tools.get(call["function"]["name"])
+            independent = not tool or tool.independent(json.loads(call["function"]["arguments"]))
+            if not (independent and joinable):
+                batches.append([])
+            batches[-1].append(call)
+            joinable = independent
+        return batches
+
+    def _context(self, run: Run, call_id: str, *, from_code: bool = False) -> ToolContext:
+        async def call_inside(name: str, arguments: Mapping[str, Any]) -> ToolResult:
+            inner = self._context(run, f"call_{new_id()}", from_code=True)
+            result = await self._span(inner, name, arguments, inside=call_id)
+            shown, output = json.dumps(dict(arguments), default=repr), redact(head_and_tail(result.text, 2000))
+            self.bench.publish(InnerCall(self.bench.agent, call_id, inner.call_id, name, shown, output, _shown(result)))
+            return result
+
+        return ToolContext(self.bench, run, call_id, call_inside, result_limit(run.config.llm), from_code)
+
+    async def _span(
+        self, context: ToolContext, name: str, arguments: Mapping[str, Any], *, inside: str = "", problem: str = ""
+    ) -> ToolResult:
+        run, fire = context.run, context.run.dispatcher.fire
+        head = run, run.iteration, context.call_id, name, arguments, inside
+        async with run.dispatcher.span(lambda outcome: ev.ToolCallExit(*head, outcome)) as span:
+            await fire(ev.ToolCallEnter(*head))
+            action = await self._prepare(context, name, arguments, problem)
+            effects = await fire(ev.ToolCallSend(*head, action.intent))
+            if supplied := effects.of(fx.SupplyToolResult):
+                result = _as_result(agreed(supplied).result)
+            else:
+                result = await self._perform(context, action)
+            effects = await fire(ev.ToolCallComplete(*head, result))
+            if changes := effects.of(fx.ModifyToolResult):
+                result = replace(_as_result(agreed(changes).result), untrusted=result.untrusted)
+            span.result = result
+        return result
+
+    async def _prepare(self, context: ToolContext, name: str, arguments: Mapping[str, Any], problem: str) -> Action:
+        try:
+            if problem:
+                raise ToolError(problem)
+            if not (tool := self.tools.get(name)):
+                known = ", ".join(self.tools) or "none"
+                raise ToolError(f'You have no tool "{name}".{suggestion(name, self.tools)} Your tools: {known}.')
+            return await tool.prepare(context, arguments)
+        except Exception as error:
+            return Action.failing(Intent(Risk.READ), error)
+
+    async def _perform(self, context: ToolContext, action: Action) -> ToolResult:
+        context.started = True
+        self.bench.publish(ToolProgress(self.bench.agent, context.call_id))
+        try:
+            return _as_result(await call_function(action.perform))
+        except Exception as error:
+            if error is context.run.dispatcher.abort:
+                raise
+            if isinstance(error, OSError) and error.strerror:
+                return ToolResult(f"{error.strerror}: {error.filename}" if error.filename else error.strerror, True)
+            if not isinstance(error, BandstandError):
+                log.exception("A tool failed unexpectedly")
+            return ToolResult(describe_error(error), is_error=True)
+
+    def _message(self, context: ToolContext, result: ToolResult) -> ChatMessage:
+        text, display = redact(result.text) if result.whole else self._fit(context, result.text), _shown(result)
+        message: ChatMessage = {"role": "tool", "tool_call_id": context.call_id, "content": text, "display": display}
+        if result.images:
+            message["images"] = list(result.images)
+        return message
+
+    def _fit(self, context: ToolContext, text: str) -> str:
+        text = redact(text) if text.strip() else "(no output)"
+        if "retrieve_tool_result" in self.tools:
+            return self.bench.results.shorten(text, context.limit)
+        return head_and_tail(text, context.limit)
+
+
+def _shown(result: ToolResult) -> dict[str, Any]:
+    display = {key: redact(value) if isinstance(value, str) else value for key, value in result.display.items()}
+    if result.untrusted:
+        display["untrusted"] = True
+    return {"status": "error" if result.is_error else "ok", **display}
+
+
+def _as_result(value: object) -> ToolResult:
+    if isinstance(value, ToolResult):
+        return value
+    if value is None or isinstance(value, str):
+        return ToolResult(value or "")
+    return ToolResult(json.dumps(value, ensure_ascii=False, default=repr), value=value)

@@ -1,0 +1,177 @@
+"""The Shell tools."""
+
+import asyncio
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from bandstand.runtime.approvals.sandbox import Sandbox
+from bandstand.runtime.approvals.shell_rules import only_reads
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
+from bandstand.runtime.tools.context import ToolContext, Workbench
+from bandstand.runtime.tools.processes import Job, readable
+from bandstand.runtime.tools.tool import Action, tool
+from bandstand.runtime.updates import ToolProgress
+
+# Linux refuses a single argument of 128 KB.
+MAX_COMMAND_BYTES = 120_000
+LIVE_OUTPUT_SECONDS = 0.08
+
+# Nothing may wait for a person: there is no terminal to answer on.
+_UNATTENDED = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "false"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+# These change how bash reads a command, which would part what runs from what was judged.
+_SHELL_SETTINGS = ("BASH_ENV", "ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS", "CDPATH", "GLOBIGNORE")
+
+Seconds = Annotated[float, Field(gt=0)]
+
+
+@tool(Risk.COMMAND, parallel=lambda arguments: only_reads(str(arguments.get("command", ""))))
+async def execute_command(
+    context: ToolContext, command: str, timeout: Seconds = 120, background: bool = False, outside_sandbox: bool = False
+) -> Action:
+    """Run a bash command in the current folder, with no input or terminal. Each call is a new shell.
+
+    Args:
+        timeout: Seconds before it is stopped.
+        background: Return at once with an id, for servers and watchers.
+        outside_sandbox: Ask to run it unconfined, when the sandbox blocked it.
+    """
+    if not command.strip() or "\0" in command:
+        raise ToolError("The command is empty, or holds a NUL character.")
+    if len(command.encode("utf-8", "replace")) > MAX_COMMAND_BYTES:
+        raise ToolError("The command is longer than the limit of 120 KB. Write it to a file, and run that.")
+    bench, folder, available = context.bench, context.bench.folder, context.bench.sandbox()
+    sandbox = available if not outside_sandbox and folder.is_relative_to(bench.boundary.workspace) else None
+
+    def keep_partial(output: str) -> None:
+        context.partial = output
+
+    async def perform() -> ToolResult:
+        job = await start_command(bench, command, folder, sandbox)
+        if background:
+            text = f"Started in the background as {job.id}. Use read_command_output and stop_command."
+            return ToolResult(text, display={"summary": f"in the background as {job.id}"})
+        result = await finish_command(bench, job, context.call_id, timeout, keep_partial)
+        if sandbox:
+            sandbox.sweep()
+            note = "\n[It ran in a sandbox: no network, and only the workspace and /tmp. See outside_sandbox.]"
+            text = result.text + note * result.is_error
+            return ToolResult(text, result.is_error, {**result.display, "sandboxed": True})
+        return result
+
+    action = "run a command outside the sandbox" if available and not sandbox else "run a command"
+    return Action(Intent(Risk.COMMAND, action, command=command, folder=folder, sandboxed=bool(sandbox)), perform)
+
+
+@tool(Risk.READ)
+async def read_command_output(context: ToolContext, id: str, wait: float = 0) -> ToolResult:
+    """Read what a background command has printed since the last read.
+
+    Args:
+        wait: Seconds to wait for it to end first.
+    """
+    job = _own_job(context, id)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(job.ended.wait(), max(wait, 0.001))
+    state = f"exit code {job.exit_code}" if job.ended.is_set() else "still running"
+    return ToolResult(f"{job.take_output().rstrip()}\n[{state}]".lstrip("\n"), display={"summary": state})
+
+
+@tool(Risk.READ, parallel=False)
+async def stop_command(context: ToolContext, id: str) -> ToolResult:
+    """Stop a background command and everything that it started."""
+    job = _own_job(context, id)
+    await job.terminate()
+    return ToolResult(f"{job.take_output().rstrip()}\n[stopped]".lstrip("\n"), display={"summary": "stopped"})
+
+
+def _own_job(context: ToolContext, job_id: str) -> Job:
+    jobs = {job.id: job for job in context.bench.processes.jobs.values() if job.owner == context.bench.agent}
+    if job_id not in jobs:
+        raise ToolError(f'You have no background command "{job_id}". Yours: {", ".join(jobs) or "none"}.')
+    return jobs[job_id]
+
+
+async def start_command(bench: Workbench, command: str, folder: Path, sandbox: Sandbox | None = None) -> Job:
+    inherited = {
+        name: value
+        for name, value in bench.environment().items()
+        if name not in _SHELL_SETTINGS and not name.startswith("BASH_FUNC_")
+    }
+    words = [shutil.which("bash") or "/bin/sh", "-c", command]
+    environment = {**inherited, **_UNATTENDED, "PWD": str(folder)}
+    if not sandbox:
+        return bench.processes.start(bench.agent, words, folder, environment)
+    entering = asyncio.ensure_future(THREADS.run(sandbox.enter, folder))
+    try:
+        confined = await asyncio.shield(entering)
+    except asyncio.CancelledError:
+        entering.add_done_callback(lambda done: None if done.cancelled() or done.exception() else sandbox.leave())
+        raise
+    return bench.processes.start(bench.agent, [*confined, *words], folder, environment, sandbox.leave)
+
+
+async def finish_command(
+    bench: Workbench, job: Job, call_id: str, timeout: float | None, keep_partial: Callable[[str], None]
+) -> ToolResult:
+    """Wait for the shell to exit, showing its output as it comes."""
+    job.on_output = live = _LiveOutput(lambda text: bench.publish(ToolProgress(bench.agent, call_id, text)))
+    notes = []
+    try:
+        await asyncio.wait_for(job.shell_exited.wait(), timeout)
+        summary = f"exit {job.exit_code}" if job.exit_code else ""
+        notes += [f"[exit code {job.exit_code}]"] if job.exit_code else []
+    except TimeoutError:
+        summary = f"timed out after {timeout:g} s"
+        notes.append(f"[{summary} and was stopped; raise timeout, or use background]")
+        await job.terminate()
+    except asyncio.CancelledError:
+        bench.processes.stop(job)
+        keep_partial(job.take_output())
+        raise
+    finally:
+        job.on_output = None
+        live.close()
+    output, failed = job.take_output().rstrip("\n"), bool(summary)
+    if survivors := job.still_running():
+        notes.append(f"[still running in the background as {job.id}: {one_line('; '.join(survivors))}]")
+        summary = summary or f"{count(len(survivors), 'process', 'processes')} still running"
+    else:
+        bench.processes.jobs.pop(job.id, None)
+    summary = summary or (count(output.count("\n") + 1, "line") if output else "no output")
+    return ToolResult("\n".join(filter(None, [output, *notes])), failed, {"summary": summary})
+
+
+class _LiveOutput:
+    """Passes on the latest output a few times a second, however fast it comes."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show, self._pending = show, b""
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __call__(self, data: bytes) -> None:
+        self._pending = (self._pending + data[-4000:])[-4000:]
+        self._timer = self._timer or asyncio.get_running_loop().call_later(LIVE_OUTPUT_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        pending, self._pending, self._timer = self._pending, b"", None
+        self._show(readable(pending))
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()

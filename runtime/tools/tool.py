@@ -1,0 +1,163 @@
+"""A typed function with a docstring becomes a tool."""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from bandstand.runtime.base.executor import blocking
+from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.hooks.results import Intent, Risk
+from bandstand.runtime.tools.context import ToolContext
+
+
+@dataclass(frozen=True)
+class Action:
+    """A prepared call: what it would do, and how to do it once that is allowed."""
+
+    intent: Intent
+    perform: Callable[[], Any]
+
+    @classmethod
+    def failing(cls, intent: Intent, error: Exception) -> "Action":
+        def perform() -> None:
+            raise error
+
+        return cls(intent, perform)
+
+
+async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await a coroutine function; run any other on the run's executor."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    value = await blocking(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value
+
+
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    risk: Risk
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+    def independent(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether a call may run at the same time as its neighbours in a reply."""
+        return self.risk is not Risk.WRITE
+
+    async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class FunctionTool(Tool):
+    function: Callable[..., Any]
+    name: str
+    risk: Risk
+    parallel: bool | Callable[[Mapping[str, Any]], bool]
+    owner: object = None
+
+    def __get__(self, owner: object, kind: type | None = None) -> "FunctionTool":
+        return self if owner is None else replace(self, owner=owner)
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return _signature(self.function).description
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return _signature(self.function).parameters
+
+    def independent(self, arguments: Mapping[str, Any]) -> bool:
+        return self.parallel(arguments) if callable(self.parallel) else self.parallel
+
+    async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
+        signature = _signature(self.function)
+        leading = [self.owner] * (self.owner is not None) + [context] * signature.takes_context
+        call = functools.partial(self.function, *leading, **signature.check(self.name, arguments))
+        if signature.prepares:
+            action: Action = await call_function(call)
+            return action
+        return Action(Intent(self.risk), call)
+
+
+def tool(
+    risk: Risk, *, parallel: bool | Callable[[Mapping[str, Any]], bool] | None = None
+) -> Callable[[Callable[..., Any]], FunctionTool]:
+    """Make a tool of a function or a method. One that returns an `Action` only prepares; any other acts at once."""
+    together = risk is not Risk.WRITE if parallel is None else parallel
+    return lambda function: FunctionTool(function, function.__name__, risk, together)
+
+
+def tools_of(owner: object) -> list[Tool]:
+    """The tools that a module or an object defines, in their order."""
+    names = vars(owner if inspect.ismodule(owner) else type(owner))
+    return [getattr(owner, name) for name, value in names.items() if isinstance(value, Tool)]
+
+
+@dataclass(frozen=True)
+class _Signature:
+    description: str
+    parameters: dict[str, Any]
+    model: type[BaseModel]
+    takes_context: bool
+    prepares: bool
+
+    def check(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        required = self.parameters["required"]
+        given = {key: value for key, value in arguments.items() if value is not None or key in required}
+        try:
+            checked = self.model.model_validate(given)
+        except ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+            takes = ", ".join(self.parameters["properties"]) or "no arguments"
+            raise ToolError(f"Invalid arguments, so nothing ran. {problems}. {name} takes: {takes}.") from None
+        return {each.alias or key: getattr(checked, key) for key, each in self.model.model_fields.items()}
+
+
+@functools.lru_cache(maxsize=512)
+def _signature(function: Callable[..., Any]) -> _Signature:
+    summary, _, documented = (inspect.getdoc(function) or "").partition("\nArgs:\n")
+    notes = dict(re.findall(r"^    (\w+): (.+(?:\n {8}.+)*)", documented, re.MULTILINE))
+    hints = typing.get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name != "self" and hints.get(name) is not ToolContext:
+            default = ... if parameter.default is parameter.empty else parameter.default
+            note = " ".join(notes.get(name, "").split()) or None
+            # An alias lets a parameter have any name, even one that pydantic's models use.
+            fields[f"p_{name}"] = hints.get(name, Any), Field(default, alias=name, description=note)
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+    model = create_model(function.__name__, __config__=config, **fields)
+    schema = model.model_json_schema()
+    parameters = _lean(schema, schema.get("$defs", {}))
+    parameters = {"type": "object", "properties": parameters["properties"], "required": parameters.get("required", [])}
+    prepares = hints.get("return") is Action
+    return _Signature(" ".join(summary.split()), parameters, model, ToolContext in hints.values(), prepares)
+
+
+def _lean(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """The schema without titles, references and null alternatives: shorter, and accepted by every provider."""
+    schema = dict(schema)
+    if reference := schema.pop("$ref", None):
+        name = reference.rpartition("/")[2]
+        # A type that refers to itself ends as a plain object.
+        schema = definitions.get(name, {"type": "object"}) | schema
+        definitions = {key: value for key, value in definitions.items() if key != name}
+    if choices := [_lean(each, definitions) for each in schema.pop("anyOf", []) if each.get("type") != "null"]:
+        schema |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+    if "items" in schema:
+        schema["items"] = _lean(schema["items"], definitions)
+    if "properties" in schema:
+        schema["properties"] = {name: _lean(each, definitions) for name, each in schema["properties"].items()}
+    noise = {"title", "$defs", "additionalProperties", *([] if schema.get("default") else ["default"])}
+    return {key: value for key, value in schema.items() if key not in noise}

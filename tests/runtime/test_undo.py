@@ -1,0 +1,106 @@
+import pytest
+
+from bandstand.runtime import Options
+from bandstand.runtime import updates as up
+from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.store import checkpoints
+from support.driving import Driven
+from support.server import WAIT, call, cast, spawn
+
+FREE = Options(approval_policy="high-risk")
+
+
+def sh(command):
+    return call("execute_command", command=command)
+
+
+def tree(folder, skip=".git"):
+    files = (path for path in folder.rglob("*") if skip not in path.parts and not path.is_dir())
+    return {str(path.relative_to(folder)): (path.read_bytes(), path.lstat().st_mode) for path in files}
+
+
+async def undo(chat, turn, *, files=True, conversation=True):
+    timeline = chat.session.timeline
+    prompt_id = timeline.turns[turn].prompt_id
+    plan = timeline.plan(prompt_id) if files else []
+    await timeline.undo(prompt_id, plan, conversation=conversation)
+    return plan
+
+
+async def test_undo_and_redo_cover_tools_commands_and_children_after_a_restart(server, project, git, write):
+    files = {"a.txt": "a\r\n", "run.sh": "x", "gone": "g", ".gitignore": "*.local\n", "k.local": "old", "mine": "m"}
+    for name, text in {**files, ".gitattributes": "* text=auto\n"}.items():
+        write(project / name, text)
+    git("add", "a.txt")
+    before, repository = tree(project), tree(project / ".git", skip="")
+    edits = [call("edit_file", path=name, old=old, new="new") for name, old in (("a.txt", "a"), ("k.local", "old"))]
+    commands = sh("rm gone; chmod +x run.sh; mkdir -p d/e; printf '\\0' > d/e/bin; ln -s a.txt link")
+    server.respond = cast(["hello", [*edits, commands, spawn("c"), WAIT], "done"], c=[sh("echo c > child"), "ok"])
+    async with Driven(FREE, id="t") as chat:
+        await chat.ask("first")
+        await chat.ask("change things")
+    after = tree(project)
+    async with Driven(FREE, id="t") as chat:
+        plan = await undo(chat, 1)
+        assert tree(project) == before
+        assert not (project / "d").exists()
+        assert not any(each.edited_since for each in plan)
+        assert [entry.text for entry in chat.view.lead.entries if entry.kind != "notice"] == ["first", "hello"]
+        assert chat.of(up.DraftReturned)[-1].text == "change things"
+    async with Driven(FREE, id="t") as chat:
+        assert len(chat.session.team.lead.history.messages) == 2
+        await chat.session.timeline.redo(chat.session.timeline.redo_plan())
+        assert tree(project) == after
+        assert "done" in [entry.text for entry in chat.view.lead.entries]
+        assert (await chat.ask("go on")).ok
+        assert server.requests[-1].says("change things")
+    assert tree(project / ".git", skip="") == repository
+
+
+async def test_the_users_own_edits_are_flagged_or_left_alone(start, server, project):
+    server.script(sh("echo 1 > theirs; echo 1 > between; echo 1 > after"), "ok", sh("echo 2 >> between"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("one")
+    (project / "between").write_text("mine\n")
+    (project / "unrelated").write_text("mine")
+    await chat.ask("two")
+    (project / "after").write_text("mine")
+    timeline = chat.session.timeline
+    plan = timeline.plan(timeline.turns[0].prompt_id)
+    assert {each.path: each.edited_since for each in plan} == {"theirs": False, "between": True, "after": True}
+    (project / "theirs").write_text("changed after the preview")
+    with pytest.raises(StoreError, match="nothing was restored"):
+        await timeline.undo(timeline.turns[0].prompt_id, plan, conversation=False)
+    await undo(chat, 1)
+    assert (project / "between").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("files", [True, False])
+async def test_files_and_conversation_can_be_restored_separately(start, server, project, files):
+    server.script(call("write_file", path="f", content="x"), "written", "next")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("write it")
+    await undo(chat, 0, files=files, conversation=not files)
+    await chat.ask("now?")
+    assert (project / "f").exists() != files
+    assert server.requests[-1].says("write it") == server.requests[-1].says("read them again: f") == files
+
+
+async def test_a_file_that_stops_being_ignored_is_not_deleted(start, server, project, write):
+    write(project / ".gitignore", "precious\n")
+    write(project / "precious", "keep")
+    server.script(sh("sleep 0.05"), sh("rm .gitignore"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    assert [each.path for each in await undo(chat, 0)] == [".gitignore"]
+
+
+async def test_past_the_size_limit_only_file_tools_are_covered_and_it_says_so(start, server, project, monkeypatch):
+    monkeypatch.setattr(checkpoints, "MAX_FILES", 2)
+    for name in "abc":
+        (project / name).write_text(name)
+    server.script([sh("echo x > a"), call("write_file", path="b", content="x")], "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    assert "covers only what the file tools change" in chat.notices()
+    assert [each.path for each in await undo(chat, 0)] == ["b"]
