@@ -127,7 +127,7 @@ class Conversation:
         async def send(session: Session) -> None:
             async with self._sending:  # Attaching files takes time, and messages must keep their order.
                 agent = self._agent(to)
-                session.turns.send(agent, await compose(session, agent.bench, text, mentions=self._attended))
+                session.turns.send(agent, await compose(session, agent, text, mentions=self._attended))
 
         return self.call(send)
 

@@ -112,6 +112,7 @@ class AgentView:
     seconds: float = 0.0
     # When its clock last started; None while it stands still.
     working_since: float | None = None
+    ended_at: float = 0.0
     own_command_running: bool = False
     _open: dict[str, Entry] = field(default_factory=dict)
     _calls: dict[str, Entry] = field(default_factory=dict)
@@ -253,7 +254,7 @@ class AgentView:
         self._drop_open()
         self._set_state(end.state, end.at)
         self.streaming = self.retry = None
-        self.iteration, self.seconds = end.iterations, end.seconds
+        self.iteration, self.seconds, self.ended_at = end.iterations, end.seconds, end.at
         self.activity = one_line(end.reason or end.answer.lstrip("#*> \n"))
         if end.reason:
             level = {State.FAILED: "error", State.CUT_OFF: "warning"}.get(end.state, "info")
@@ -276,6 +277,8 @@ class ConversationView:
         self.status: dict[str, Any] = {}
         self.spends: list[up.Spent] = []
         self.total = Total()
+        # When the user last wrote to the lead.
+        self.asked_at = 0.0
         self.board: deque[up.Posted] = deque(maxlen=BOARD_SIZE)
         for update in updates:
             self.apply(update)
@@ -302,6 +305,8 @@ class ConversationView:
             case up.StatusChanged():
                 self.status |= update.status
                 self.lead.name = self.status.get("agent_name", "")
+            case up.MessageAdded(agent="lead", message={"source": "user"}):
+                self.asked_at = update.at
             case up.Posted():
                 self.board.append(update)
 

@@ -1,0 +1,1 @@
+"""Colours: the built-in themes, users' own, and the stylesheet."""

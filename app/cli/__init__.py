@@ -1,0 +1,67 @@
+"""The command line. Nothing heavy is imported until a command needs it."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from bandstand.app.cli.options import chat_options
+from bandstand.runtime.base.text import printable
+from bandstand.runtime.exceptions import BandstandError
+
+# Each command's module, function and summary. Help lists them without importing them.
+COMMANDS = {
+    "run": ("run", "Do one turn unattended, and print the answer."),
+    "agent": ("agents", "Create, edit, list, show, delete or chat with agents."),
+    "mcp": ("mcp", "Add, list or remove MCP servers."),
+    "notes": ("notes", "List, add or serve shared notes."),
+    "spend": ("spend", "Show what was spent, by day, model and agent."),
+    "doctor": ("doctor", "Show what is set up, and what is wrong."),
+    "completion": ("doctor", "Print the script for shell completion."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in (*COMMANDS, "chat"):
+            return None
+        module = import_module(f"{__name__}.{COMMANDS.get(cmd_name, ['chat'])[0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and (not args or args[0] not in (*COMMANDS, "--help", "-h", "--version")):
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BandstandError as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(
+    cls=_Commands,
+    subcommand_metavar="[PROMPT] | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@chat_options
+@click.version_option(package_name="bandstand", prog_name="bandstand")
+def bandstand(**_: object) -> None:
+    """Direct a team of AI agents from the terminal. With no command, this opens the chat in the current folder."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    bandstand(prog_name="bandstand")

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from bandstand.runtime.base.files import read_json_object, write_json
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import ConfigError
+from bandstand.runtime.llm.providers import name_at_provider, provider_of
 from bandstand.runtime.options import Reasoning
 from bandstand.runtime.settings import FORMAT_VERSION, Dollars, FileModel, Positive, Versioned, validated
 
@@ -117,3 +118,8 @@ def save_agent(path: Path, data: dict[str, Any]) -> AgentFile:
 
 def id_from_name(name: str) -> str:
     return re.sub(r"\W+", "-", name.lower()).strip("-")[:64]
+
+
+def with_model(llm: dict[str, Any], route: str) -> dict[str, Any]:
+    """The `llm` part of a file, with another model. A route is stored split."""
+    return {**llm, "provider": provider_of(route), "model": name_at_provider(route)}

@@ -23,13 +23,14 @@ class Choices:
         self.given = llm
         self.agent: AgentFile = library.agent(options.agent or library.settings.agent)
         self._made: dict[str, BaseLLM] = {}
+        self._anchor = ""
 
     def refresh(self) -> None:
         """Take up edits to the agent's file. If the file is gone, its last version holds."""
         self.agent = self.library.agents.get(self.agent.id, self.agent)
 
     def choose(self, **changes: Any) -> None:
-        options = overlaid(self.options, changes)
+        options = overlaid(self._anchored() if "model" in changes else self.options, changes)
         agent = self.library.agent(options.agent) if "agent" in changes else self.agent
         self.library.persona(options.persona or agent.config.persona)
         self.options, self.agent = options, agent
@@ -45,6 +46,12 @@ class Choices:
             "No model is set up: set a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, "
             "or name a local model with --model ollama/NAME."
         )
+
+    @property
+    def _first_model(self) -> str:
+        """The model that an address with none beside it was meant for."""
+        self._anchor = self._anchor or self.model
+        return self._anchor
 
     def _qualified(self, model: str) -> str:
         own_backend = (self.options.backend or self.library.settings.backend) not in ("auto", "direct", "litellm")
@@ -75,9 +82,22 @@ class Choices:
         if self.options.api_base and provider == provider_of(self.model):
             return self.options.api_base
         for address, beside in ((chosen.api_base, chosen.route), (settings.api_base, settings.model)):
-            if address and provider == provider_of(beside or self.model):
+            if address and provider == provider_of(beside or self._first_model):
                 return address
         return None
+
+    def address_if_chosen(self, model: str) -> str | None:
+        """Where a model would be reached, if that is not its provider's own service."""
+        trial = Choices(self.library, overlaid(self._anchored(), {"model": model}))
+        trial._anchor = self._anchor
+        return trial.api_base(model) or (default_address("openai") if provider_of(model) == "openai" else None)
+
+    def _anchored(self) -> Options:
+        """The options with their address tied to the present model, so that it cannot follow to another provider."""
+        try:
+            return replace(self.options, model=self.model, api_base=self.api_base(self.model))
+        except NoModelError:
+            return self.options
 
     def llm(self, model: str = "", *, companion: bool = False) -> BaseLLM:
         """The backend for a model, the lead's by default. It is made again only when its settings change."""

@@ -30,7 +30,7 @@ class ContextReport:
 
 def context_report(session: "Session", agent: Agent) -> ContextReport:
     parts = {title: text_tokens(text) for title, text in session.runs.prompt(agent).parts.items()}
-    tools = session.runs.tools(agent)
+    tools = session.runs.offered(agent)
     parts[f"Tools ({len(tools)})"] = text_tokens(json.dumps([tool.schema for tool in tools]))
     for message in agent.history.messages:
         title = "Summary" if "compacted" in message.get("display", {}) else _ROLES.get(message["role"], "Instructions")

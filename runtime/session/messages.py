@@ -10,6 +10,8 @@ from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import head_and_tail
 from bandstand.runtime.exceptions import BandstandError, ToolError
 from bandstand.runtime.llm.messages import ChatMessage, new_id, user_message
+from bandstand.runtime.session.feature import Attachment
+from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.tools.context import Workbench
 from bandstand.runtime.tools.files import read_text
 from bandstand.runtime.tools.shell import finish_command, start_command
@@ -31,23 +33,42 @@ def check_message(text: str) -> None:
         raise BandstandError("The message is over the limit of 2 million characters. Save it to a file, and name that.")
 
 
-async def compose(session: "Session", bench: Workbench, text: str, *, mentions: bool) -> ChatMessage:
+async def compose(session: "Session", agent: Agent, text: str, *, mentions: bool) -> ChatMessage:
     check_message(text)
-    message, additions = user_message(text), list[str]()
-    word = text.split(maxsplit=1)[0]
-    if word.startswith("/") and (skill := session.runs.skills().get(word[1:])):
-        additions.append(await THREADS.run(skill.text))
+    found = [await _expansion(session, text)] if text.startswith("/") else []
     for match in list(_MENTION.finditer(text))[:MAX_MENTIONS] if mentions else []:
         try:
-            path = bench.locate(match[1] or match[2])
-            if path.exists():
-                additions.append(await THREADS.run(_file_text, bench, path, match[3], match[4]))
-        except (ToolError, OSError) as error:
-            session.publish(Notice(LEAD, f"{match[0]} was not attached. {error}", "warning", passing=True))
-    if additions:
-        message["content"] = "\n\n".join([text, *map(redact, dict.fromkeys(additions))])
+            found.append(await _mentioned(session, agent, match))
+        except (BandstandError, OSError) as error:
+            session.publish(Notice(agent.id, f"{match[0]} was not attached. {error}", "warning", passing=True))
+    message = user_message(text)
+    if attachments := list(dict.fromkeys(filter(None, found))):
+        message["content"] = "\n\n".join([text, *(redact(each.text) for each in attachments)])
         message["display"] = {"text": text}
+    if images := [image for each in attachments for image in each.images]:
+        message["images"] = images
+    if any(each.untrusted for each in attachments):
+        agent.note(untrusted=True)
     return message
+
+
+async def _expansion(session: "Session", text: str) -> Attachment | None:
+    word, *rest = text.split(maxsplit=1)
+    if skill := session.runs.skills().get(word[1:]):
+        return Attachment(await THREADS.run(skill.text))
+    for feature in session.features:
+        if attachment := await feature.expand(word[1:], "".join(rest)):
+            return attachment
+    return None
+
+
+async def _mentioned(session: "Session", agent: Agent, match: re.Match[str]) -> Attachment | None:
+    if not (path := agent.bench.locate(match[1] or match[2])).exists():
+        return None
+    for feature in session.features:
+        if attachment := await feature.attach(agent, path):
+            return attachment
+    return Attachment(await THREADS.run(_file_text, agent.bench, path, match[3], match[4]))
 
 
 def _file_text(bench: Workbench, path: Path, first: str | None, last: str | None) -> str:

@@ -68,8 +68,10 @@ class Runs:
         """Every tool that can work in this conversation, in a fixed order."""
         session = self._session
         tools = self._built_in | {tool.name: tool for tool in tools_of(self.memory)}
+        tools |= {tool.name: tool for feature in session.features for tool in feature.tools()}
         unable = {"load_skill": not self.skills(), "ask_user_question": not session.requests.attended}
-        return {name: tools[name] for name in toolbox.BUILT_IN if name in tools and not unable.get(name)}
+        order = dict.fromkeys([*toolbox.BUILT_IN, *tools])
+        return {name: tools[name] for name in order if name in tools and not unable.get(name)}
 
     def tool_names(self, agent: Agent, existing: Collection[str] | None = None) -> list[str]:
         existing = self.working_tools() if existing is None else existing
@@ -85,6 +87,12 @@ class Runs:
     def tools(self, agent: Agent) -> list[Tool]:
         existing = self.working_tools()
         return [existing[name] for name in self.tool_names(agent, existing)]
+
+    def offered(self, agent: Agent) -> list[Tool]:
+        tools = self.tools(agent)
+        for feature in self._session.features:
+            tools = feature.offered(agent, tools)
+        return tools
 
     def prompt(self, agent: Agent) -> SystemPrompt:
         session, names = self._session, self.tool_names(agent)
@@ -102,7 +110,7 @@ class Runs:
         session = self._session
         run = agent.run = Run(
             ev.Config(session.choices.llm(agent.spec.model if agent.spec else "")),
-            ToolCalls(lambda: self.tools(agent), agent.bench),
+            ToolCalls(lambda: self.tools(agent), agent.bench, lambda: self.offered(agent)),
             [*self._hooks(agent), *extra],
             history=agent.history,
             system=str(self.prompt(agent)),
@@ -117,6 +125,8 @@ class Runs:
     async def work(self, agent: Agent) -> str:
         """One turn of one agent."""
         await self._session.team.ready(agent)  # A queued child costs nothing until its turn comes.
+        for feature in self._session.features:
+            await feature.before_run(agent)
         run = self.build(agent)
         value = await run.execute()
         assert isinstance(run.protocol, ToolCalls)

@@ -27,15 +27,22 @@ from bandstand.runtime.llm.providers import providers_with_keys
 from bandstand.runtime.options import Options, PolicyName
 from bandstand.runtime.session.checkpointing import Checkpoints
 from bandstand.runtime.session.choices import Choices, remembered, resumed
+from bandstand.runtime.session.code import Code
 from bandstand.runtime.session.extensions import load_extensions
+from bandstand.runtime.session.feature import Feature
 from bandstand.runtime.session.inspection import context_report
 from bandstand.runtime.session.journal import Journal, Listener
+from bandstand.runtime.session.mcp import Mcp
+from bandstand.runtime.session.media import Media
+from bandstand.runtime.session.notes import Notes
+from bandstand.runtime.session.reloading import Reloading
 from bandstand.runtime.session.resuming import restore
 from bandstand.runtime.session.runs import Runs
 from bandstand.runtime.session.spending import TreeBudget
 from bandstand.runtime.session.toolbox import unknown_tool_names
 from bandstand.runtime.session.turns import Turns
 from bandstand.runtime.session.undo import Timeline
+from bandstand.runtime.session.web import Web
 from bandstand.runtime.store.checkpoints import CheckpointStore
 from bandstand.runtime.store.log import ConversationLog
 from bandstand.runtime.store.results import ResultStore
@@ -89,6 +96,8 @@ class Session:
         self.budget = TreeBudget(self.team, self.requests, lambda cap: self.choose(max_cost=cap))
         self.runs: Runs = Runs(self)
         self.turns = Turns(self)
+        self.mcp = Mcp(self)
+        self.features: list[Feature] = [Web(self), Code(self), Notes(self), Media(self), self.mcp, Reloading(self)]
 
         providers_with_keys(self.home)  # Finding a key also marks it as a secret to hide.
         for update in saved:
@@ -106,6 +115,9 @@ class Session:
             hook.setup()
             stack.push(partial(_tear_down, hook))
             self.hooks.append(hook)
+        stack.callback(self.journal.close)
+        for feature in self.features:
+            await feature.start(stack)
         stack.push_async_callback(self._close)
         if self.requests.attended:
             self.background(self.warm_up())
@@ -193,15 +205,12 @@ class Session:
 
     async def _close(self) -> None:
         self.closing = True
-        try:
-            await self.team.stop_all()
-            await self.budget.close()
-            await cancel_and_wait(self._tasks)
-            await self.team.lead.bench.processes.close()
-            await self.checkpoints.settled()
-            await THREADS.run(self.sandbox.close)
-        finally:
-            self.journal.close()
+        await self.team.stop_all()
+        await self.budget.close()
+        await cancel_and_wait(self._tasks)
+        await self.team.lead.bench.processes.close()
+        await self.checkpoints.settled()
+        await THREADS.run(self.sandbox.close)
 
 
 def _tear_down(hook: Hook, kind: object, error: BaseException | None, traceback: object) -> None:

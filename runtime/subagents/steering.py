@@ -104,6 +104,10 @@ class Finishing(Hook):
         if not isinstance(event.result, Return) or self._outlived:
             return None
         agent = self._agent
+        if self._team.holder(agent) and agent.parent:  # Finishing would give its parent a turn, and so spend.
+            await self._team.ready(agent)
+            if agent.inbox:
+                return [fx.ModifyExecResult(Continue())]
         if results := await self._settle_children(result_limit(event.config.llm)):
             self._limit.max_iterations = max(self._limit.max_iterations, event.run.iteration + 2)
             return [fx.ModifyExecResult(Continue(f"{results}\nNow give your final answer."))]

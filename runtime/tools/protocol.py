@@ -29,17 +29,21 @@ log = logging.getLogger(__name__)
 
 
 class ToolCalls(Protocol):
-    def __init__(self, tools: Callable[[], Iterable[Tool]], bench: Workbench) -> None:
+    def __init__(
+        self, tools: Callable[[], Iterable[Tool]], bench: Workbench, offered: Callable[[], Iterable[Tool]] | None = None
+    ) -> None:
         self._tools, self.bench = tools, bench
+        # Those whose definitions are sent, if not all are. It may add tools that find the others.
+        self._offered = offered or tools
         self.last_response = LLMResponse()
         self._cut_pieces: list[str] = []
 
     @property
     def tools(self) -> dict[str, Tool]:
-        return {tool.name: tool for tool in self._tools()}
+        return {tool.name: tool for tool in (*self._tools(), *self._offered())}
 
     def tool_schemas(self) -> Sequence[Mapping[str, Any]]:
-        return [tool.schema for tool in self._tools()]
+        return [tool.schema for tool in self._offered()]
 
     async def act(self, run: Run, response: LLMResponse) -> ExecResult:
         self.last_response = response

@@ -1,0 +1,1 @@
+"""Turning text, Markdown, code and diffs into styled lines. Nothing here parses markup."""

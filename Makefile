@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run demo test lint bench screenshots pins clean
+
+run: $(VENV)/.run
+	@$(BIN)/bandstand $(ARGS)
+
+demo: $(VENV)/.run
+	@$(BIN)/bandstand --demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+screenshots: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m support.scenes screenshots
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bandstand needs Python 3.11 or later: make PYTHON=python3.12")'
+	@$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.run: pyproject.toml requirements/pins.txt | $(BIN)/python
+	@echo "Setting up $(VENV). This takes a minute, once."
+	@$(BIN)/python -m pip install -q --disable-pip-version-check -c requirements/pins.txt -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml requirements/pins.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -c requirements/pins.txt -e '.[dev,tracing]'
+	@touch $@ $(VENV)/.run
+
+# Needs uv.
+pins:
+	uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements/pins.txt
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .mypy_cache .ruff_cache .pytest_cache .import_linter_cache

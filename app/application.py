@@ -1,0 +1,156 @@
+"""The chat's App: it starts the runtime, opens conversations, and ends both cleanly."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from textual.message import Message
+
+from bandstand.app.bridge import Bridge, Feed, Target
+from bandstand.app.screens.chat import ChatScreen
+from bandstand.app.shell import Shell
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.text import describe_error
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.options import Options
+from bandstand.runtime.updates import LEAD, DraftReturned
+from bandstand.runtime.view import ConversationView
+
+if TYPE_CHECKING:
+    from bandstand.runtime.conversation import Conversation
+    from bandstand.runtime.session.session import Session
+
+T = TypeVar("T")
+
+
+class ChatApp(Shell, inherit_bindings=False):
+    class Updated(Message):
+        pass
+
+    def __init__(self, target: Target, *, prompt: str = "", first_command: str = "", home: Home | None = None) -> None:
+        super().__init__(home or target.home)
+        # As given on the command line, and as open now.
+        self.launched = self.target = target
+        self.feed = Feed()
+        self.bridge = Bridge(lambda: self.post_message(self.Updated()))
+        self.chat = ChatScreen(self)
+        # Why the chat could not open, to print once the terminal is restored.
+        self.failure = ""
+        self.cleanups: list[Callable[[], None]] = []
+        self._prompt, self._first_command = prompt, first_command
+
+    @property
+    def view(self) -> ConversationView:
+        return self.feed.view
+
+    def get_default_screen(self) -> ChatScreen:
+        return self.chat
+
+    def on_mount(self) -> None:
+        opening = self.bridge.open(self.target)
+        # The runtime's imports would delay the first frame.
+        self.call_after_refresh(self._start, opening)
+        with suppress(ValueError, RuntimeError):  # Only the main thread may, and a test's is not always.
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self.leave, 128 + number)
+
+    def _start(self, opening: Future[Feed]) -> None:
+        self.run_worker(self.bridge.serve, "runtime", thread=True)
+        self.spawn(self._first_conversation(opening))
+
+    async def _first_conversation(self, opening: Future[Feed]) -> None:
+        try:
+            self._adopt(await asyncio.wrap_future(opening))
+        except Exception as error:
+            self.report(error)
+            self.failure = describe_error(error)
+            self.exit(return_code=1)
+            return
+        gc.freeze()
+        gc.enable()
+        self.chat.opened()
+        if self._first_command:
+            self.chat.submit(self._first_command)
+        elif not self.view.status.get("model"):
+            self.chat.composer.set_draft(self._prompt or self.chat.composer.text)
+            self.chat.submit("/setup")
+        elif self._prompt:
+            self.chat.send(self._prompt)
+
+    async def open(self, conversation_id: str | None, target: Target | None = None) -> None:
+        """Switch to a saved conversation or, with None, a new one that keeps the present choices."""
+        if not target:
+            options = self.launched.options
+            if conversation_id is None and not self.target.llm:
+                options = await self.inside(lambda session: session.choices.options)
+            elif conversation_id:
+                options = Options(max_cost=options.max_cost)
+            policy = options.approval_policy if self.target.llm else self.view.status.get("policy")
+            target = replace(self.launched, options=replace(options, approval_policy=policy), id=conversation_id)
+        feed = await asyncio.wrap_future(self.bridge.open(target))
+        self.target = target
+        self._adopt(feed)
+
+    def _adopt(self, feed: Feed) -> None:
+        self.feed = feed
+        self.chat.view_agent(feed.view.lead)
+        self.on_chat_app_updated()
+
+    def on_chat_app_updated(self) -> None:
+        try:
+            self.chat.take(self.feed.drain())
+        except Exception as error:
+            self.report(error)
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run a dialog or other slow work without holding up the keys. Its errors show in one line."""
+
+        async def guarded() -> None:
+            try:
+                await work
+            except Exception as error:
+                self.report(error)
+
+        self.run_worker(guarded(), exit_on_error=False)
+
+    def do(self, action: "Callable[[Conversation], Future[Any]]", unsent: str = "") -> None:
+        """Act on the conversation without waiting. If that fails, `unsent` returns to the composer."""
+
+        def finished(future: Future[Any]) -> None:
+            if not future.cancelled() and (error := future.exception()):
+                self.call_later(self.report, error)
+                self.call_later(self.chat.take, [DraftReturned(LEAD, unsent)] if unsent else [])
+
+        self.bridge.do(action).add_done_callback(finished)
+
+    async def ask(self, action: "Callable[[Conversation], Future[T]]") -> T:
+        """Act on the conversation, and wait until the view shows the result."""
+        result = await asyncio.wrap_future(self.bridge.do(action))
+        self.on_chat_app_updated()
+        return result
+
+    @overload
+    async def inside(self, function: "Callable[[Session], Coroutine[Any, Any, T]]") -> T: ...
+    @overload
+    async def inside(self, function: "Callable[[Session], T]") -> T: ...
+    async def inside(self, function: "Callable[[Session], Any]") -> Any:
+        """Run a function of the session on the runtime's loop."""
+        return await self.ask(lambda conversation: conversation.call(function))
+
+    def leave(self, status: int = 0) -> None:
+        self.chat.attention.restore()
+        self.exit(return_code=status)
+
+    async def on_unmount(self) -> None:
+        # Textual waits for its thread workers, so the runtime must be told to end.
+        self.chat.closing()
+        await asyncio.to_thread(self.bridge.stop)
+        list(self.feed.drain())
+        for cleanup in self.cleanups:
+            with suppress(BandstandError, OSError):
+                cleanup()

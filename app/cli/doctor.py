@@ -1,0 +1,113 @@
+"""`bandstand doctor` and `bandstand completion`."""
+
+import asyncio
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from importlib.metadata import version
+
+import click
+from click.shell_completion import get_completion_class
+
+from bandstand.app.cli.options import current_folder
+from bandstand.app.cli.tables import echo_table
+from bandstand.runtime.agents.library import Library
+from bandstand.runtime.approvals.sandbox import why_no_sandbox
+from bandstand.runtime.base.home import Home, short_path, workspace_of
+from bandstand.runtime.base.text import count, short_number
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.llm.discovery import local_models
+from bandstand.runtime.llm.providers import is_local, providers_with_keys
+from bandstand.runtime.llm.remote import RemoteLLM
+from bandstand.runtime.options import Options
+from bandstand.runtime.session.choices import Choices
+from bandstand.runtime.session.extensions import load_extensions
+from bandstand.runtime.session.toolbox import unknown_tool_names
+from bandstand.themes.loader import Themes
+
+Finding = tuple[str, str, str]
+OK, NOTE, PROBLEM = "ok", "note", "problem"
+
+
+@click.command()
+def doctor() -> None:
+    """Show what is set up, and what is wrong. It makes no model call, and exits with 1 if there is a problem."""
+    home = Home.find()
+    findings = [(OK, "Bandstand", f"{version('bandstand')}, on Python {platform.python_version()}"), *_folders(home)]
+    try:
+        findings += _configuration(home)
+    except BandstandError as error:
+        findings.append((PROBLEM, "Settings", str(error)))
+    findings += _programs()
+    echo_table(findings)
+    sys.exit(any(level == PROBLEM for level, _, _ in findings))
+
+
+def _folders(home: Home) -> Iterator[Finding]:
+    for title, folder in (("Settings folder", home.settings), ("Data folder", home.data)):
+        existing = next(each for each in (folder, *folder.parents) if each.exists())
+        writable = existing.is_dir() and os.access(existing, os.W_OK)
+        yield (
+            (OK if writable else PROBLEM),
+            title,
+            short_path(folder) + " cannot be written: set BANDSTAND_HOME" * (not writable),
+        )
+
+
+def _configuration(home: Home) -> Iterator[Finding]:
+    library, themes = Library(home, workspace_of(current_folder())), Themes(home)
+    themes.load()
+    yield (
+        OK,
+        "Library",
+        ", ".join(
+            count(len(found), noun)
+            for noun, found in (("agent", library.agents), ("persona", library.personas), ("skill", library.skills))
+        ),
+    )
+    yield from ((PROBLEM, "File", problem) for problem in (*library.problems.values(), *themes.problems))
+    yield from ((NOTE, "Settings", warning) for warning in library.settings.unknown_keys())
+    for agent in library.agents.values():
+        yield from ((NOTE, f"Agent {agent.id}", each) for each in (*agent.unknown_keys(), *unknown_tool_names(agent)))
+    if hooks := load_extensions(library.settings, home):
+        yield OK, "Hooks", ", ".join(type(hook).__name__ for hook in hooks)
+    yield OK, "Keys", ", ".join(providers_with_keys(home)) or "none"
+    yield OK, "Local models", ", ".join(asyncio.run(local_models())) or "none running"
+    yield _model(library)
+
+
+def _model(library: Library) -> Finding:
+    try:
+        llm = Choices(library, Options()).llm()
+        if isinstance(llm, RemoteLLM):
+            llm.require_key()
+    except BandstandError as error:
+        return PROBLEM, "Model", str(error)
+    if is_local(llm.api_base) and not asyncio.run(llm.served_models()):
+        return PROBLEM, "Model", f"{llm.model}: {llm.api_base} lists no models. Start the server, or correct apiBase."
+    if not llm.info.price:
+        return NOTE, "Model", f'{llm.model} has no known price, so no cap can hold: set one under "models".'
+    return OK, "Model", llm.model + (f", with a window of {short_number(llm.info.window)}" if llm.info.window else "")
+
+
+def _programs() -> Iterator[Finding]:
+    missing = why_no_sandbox()
+    yield (
+        (NOTE, "Sandbox", f"{missing}, so commands ask under the workspace policy")
+        if missing
+        else (OK, "Sandbox", "bubblewrap works")
+    )
+    for name, without in (("git", "/undo cannot restore files"), ("rg", "grep is slower")):
+        yield (OK, name, found) if (found := shutil.which(name)) else (NOTE, name, f"not installed, so {without}")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script for shell completion. In your shell's start-up file: eval "$(bandstand completion bash)" """
+    kind = get_completion_class(shell)
+    assert kind
+    click.echo(kind(ctx.find_root().command, {}, "bandstand", "_BANDSTAND_COMPLETE").source())

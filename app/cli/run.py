@@ -1,0 +1,180 @@
+"""`bandstand run`: one turn with nobody to ask. Stdout holds the answer and nothing else."""
+
+import asyncio
+import json
+import os
+import select
+import signal
+import stat
+import sys
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from bandstand.app.cli.options import chosen, current_folder, shared_options
+from bandstand.app.logs import start_logging
+from bandstand.runtime import updates as up
+from bandstand.runtime.base.files import decode_document
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.secrets import redact
+from bandstand.runtime.base.text import describe_error, money, printable
+from bandstand.runtime.conversation import Conversation, summarise
+from bandstand.runtime.session.messages import MAX_MESSAGE_CHARACTERS
+from bandstand.runtime.view import call_subject
+
+# Some callers leave a pipe open and never write to it. With a prompt already given, it is not waited for longer.
+SILENT_INPUT_SECONDS = 3
+
+
+@dataclass
+class Outcome:
+    status: int = 1
+    answer: str = ""
+    error: str = ""
+    conversation: str | None = None
+    updates: list[up.Update] = field(default_factory=list)
+
+    def as_json(self) -> str:
+        total, calls = summarise(self.updates)
+        usage = {"promptTokens": total.prompt_tokens, "completionTokens": total.completion_tokens}
+        result = {
+            "ok": not self.status,
+            "answer": self.answer,
+            "costUSD": None if total.unpriced else round(total.cost, 8),
+            "conversationId": self.conversation,
+            "tokenUsage": {**usage, "totalTokens": total.tokens, **({"estimated": True} if total.estimated else {})},
+            "toolCalls": calls,
+        }
+        return redact(json.dumps(result | ({"error": self.error} if self.status else {})))
+
+
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                click.echo(Outcome(2, error=error.format_message()).as_json())
+            raise
+
+
+@click.command(cls=_Run)
+@click.argument("prompt", nargs=-1)
+@shared_options
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, on failure too.")
+@click.option("--events", is_flag=True, help="Print every update to stderr, as JSON Lines.")
+@click.option("--timeout", type=click.IntRange(min=1), metavar="MS", help="Stop after this many milliseconds.")
+def run(prompt: tuple[str, ...], as_json: bool, events: bool, timeout: int | None, **flags: Any) -> None:
+    """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
+
+    Calls that need approval are declined. Exit status: 0 done, 1 failed or cut off, 2 wrong usage, 130 interrupted.
+    """
+    outcome, home, report = Outcome(), Home.find(), _Report(events)
+    start_logging(home)
+    try:
+        with redirect_stdout(sys.stderr):  # A hook or a library may print.
+            text = _whole_prompt(prompt, report)
+            options, conversation_id = chosen(home, **flags)
+            conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
+            asyncio.run(_turn(conversation, text, timeout, outcome, report))
+    except click.UsageError as error:
+        outcome.status, outcome.error = 2, error.format_message()
+    except KeyboardInterrupt:
+        outcome.status, outcome.error = 130, "Interrupted."
+    except Exception as error:
+        outcome.status, outcome.error = 1, describe_error(error)
+    _finish(outcome, report, as_json=as_json)
+    sys.exit(outcome.status)
+
+
+def _whole_prompt(words: tuple[str, ...], report: "_Report") -> str:
+    piped, patient = b"", words[-1:] == ("-",)
+    prompt = " ".join(words[:-1] if patient else words)
+    if sys.stdin and not sys.stdin.isatty():
+        regular = stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+        if not prompt or patient or regular or select.select([sys.stdin], [], [], SILENT_INPUT_SECONDS)[0]:
+            piped = sys.stdin.buffer.read(4 * MAX_MESSAGE_CHARACTERS + 1)
+        else:
+            report.say(f"No input came within {SILENT_INPUT_SECONDS} s, so none is used. For a slow pipe, end with -")
+    text = "\n\n".join(filter(str.strip, [prompt, decode_document(piped)]))
+    if not text:
+        raise click.UsageError('There is no prompt. Give one, as in: bandstand run "What does this project do?"')
+    if len(text) > MAX_MESSAGE_CHARACTERS:
+        raise click.UsageError(
+            "The prompt is over the limit of 2 million characters. Name the file instead of piping it."
+        )
+    return text
+
+
+async def _turn(
+    conversation: Conversation, text: str, timeout: int | None, outcome: Outcome, report: "_Report"
+) -> None:
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    conversation.subscribe(report.warn)
+    try:
+        async with asyncio.timeout(timeout and timeout / 1000), conversation:
+            outcome.conversation = conversation.id
+            conversation.subscribe(lambda update: outcome.updates.append(update) if update.saved else None)
+            conversation.subscribe(report.event)
+            result = await conversation.ask(text)
+        outcome.status, outcome.answer, outcome.error = int(not result.ok), result.answer, result.error
+    except TimeoutError:
+        outcome.error = f"Stopped after {timeout} ms: raise --timeout, and go on with --continue."
+    except asyncio.CancelledError:
+        outcome.status, outcome.error = 130, "Interrupted."
+
+
+class _Report:
+    """What goes to stderr: events if they were asked for, else only what a person should know."""
+
+    def __init__(self, events: bool) -> None:
+        self._events = events
+        self._calls: dict[str, str] = {}
+
+    def say(self, text: str, level: str = "warning") -> None:
+        if self._events:
+            self._print(json.dumps({"type": "notice", "agent": up.LEAD, "text": text, "level": level}))
+        else:
+            self._print(printable(f"{level.capitalize()}: {text}"))
+
+    def warn(self, update: up.Update) -> None:
+        if isinstance(update, up.Notice) and update.passing and update.level != "info":
+            self.say(update.text)
+        elif isinstance(update, up.StatusChanged) and update.status.get("unsaved"):
+            self.say(f"The conversation is not being saved: {update.status['unsaved']}.")
+
+    def event(self, update: up.Update) -> None:
+        if self._events:
+            self._print(json.dumps(update.to_json(), default=repr))
+        elif isinstance(update, up.Retrying):
+            self.say(f"{update.error} Retrying in {update.until - update.at:.0f} s.")
+        elif isinstance(update, up.MessageAdded):
+            message = update.message
+            for call in message.get("tool_calls", []):
+                name = call["function"]["name"]
+                self._calls[call["id"]] = f"{name} {call_subject(name, call['function']['arguments'])}".strip()
+            if message.get("display", {}).get("status") == "denied":
+                call_text = self._calls.get(message.get("tool_call_id", ""))
+                self.say(f"Declined {call_text}: it needs approval. See --approval-policy.")
+
+    def _print(self, line: str) -> None:
+        with suppress(OSError):
+            print(redact(line), file=sys.stderr, flush=True)
+
+
+def _finish(outcome: Outcome, report: _Report, *, as_json: bool) -> None:
+    total, _ = summarise(outcome.updates)
+    if outcome.status and not as_json:
+        report.say(outcome.error + f" Cost so far: {money(total.known_cost)}." * bool(total.calls), "error")
+    answer = outcome.as_json() if as_json else redact(outcome.answer).rstrip("\n")
+    if answer:
+        try:
+            print(printable(answer) if sys.stdout.isatty() else answer, flush=True)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,135 @@
+"""Starting, finding, copying and leaving conversations."""
+
+import asyncio
+import time
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bandstand.app import desktop
+from bandstand.app.screens.dialogs import Confirm, Picker, Prompt
+from bandstand.runtime.base.files import write_whole
+from bandstand.runtime.base.home import short_path
+from bandstand.runtime.base.text import count, money, well_formed
+from bandstand.runtime.exceptions import BandstandError, ConversationLockedError
+from bandstand.runtime.export import as_markdown
+from bandstand.runtime.store.listing import Summary, delete_conversation, list_conversations
+from bandstand.runtime.store.log import ConversationLog, new_conversation_id
+from bandstand.widgets.choices import Choice
+from bandstand.widgets.drawing.blocks import code_blocks
+
+if TYPE_CHECKING:
+    from bandstand.app.application import ChatApp
+
+
+async def may_stop_work(app: "ChatApp", action: str) -> bool:
+    """Say what an action would stop, and let the user back out."""
+    live = [agent.name for agent in app.view.subagents() if not agent.state.ended]
+    if not live:
+        return True
+    names = ", ".join(live[:8]) + " and more" * (len(live) > 8)
+    text = f"This stops {count(len(live), 'subagent')}: {names}. Their transcripts are kept."
+    return bool(await app.dialog(Confirm(f"{action.capitalize()}?", text, f"stop them and {action}")))
+
+
+async def leave(app: "ChatApp", _: str) -> None:
+    if await may_stop_work(app, "quit"):
+        app.leave()
+
+
+async def new(app: "ChatApp", _: str) -> None:
+    if await may_stop_work(app, "start anew"):
+        await app.open(None)
+
+
+async def retry(app: "ChatApp", _: str) -> None:
+    await app.ask(lambda conversation: conversation.retry())
+
+
+async def rename(app: "ChatApp", title: str) -> None:
+    if chosen := title or await app.dialog(Prompt("Title", value=app.view.lead.facts.get("title", ""))):
+        await app.ask(lambda conversation: conversation.rename(chosen))
+
+
+async def fork(app: "ChatApp", _: str) -> None:
+    if await may_stop_work(app, "fork"):
+        await app.inside(lambda session: session.team.stop_all())
+        await _open_fork(app, await app.ask(lambda conversation: conversation.fork()))
+
+
+async def _open_fork(app: "ChatApp", copy_id: str) -> None:
+    await app.open(copy_id)
+    title = f"{app.view.lead.facts.get('title', '')} (fork)"
+    await app.ask(lambda conversation: conversation.rename(title))
+    app.notify("This is the fork. /resume has the original, as it was.")
+
+
+async def resume(app: "ChatApp", query: str) -> None:
+    home, here = app.launched.home, str(app.launched.folder)
+    while True:
+        found = {each.id: each for each in await asyncio.to_thread(list_conversations, home)}
+        found.pop(app.view.status.get("conversation", ""), None)
+        if not found:
+            raise BandstandError("There are no earlier conversations yet.")
+        choices = [_choice(each, here) for each in sorted(found.values(), key=lambda each: each.folder != here)]
+        picker = Picker("Resume", choices, query=query, verb="open", other="delete", preview=partial(_preview, found))
+        if not (picked := await app.dialog(picker)):
+            return
+        if not picked.other:
+            break
+        if await app.dialog(Confirm("Delete for good?", found[picked.value].title, "delete")):
+            await asyncio.to_thread(delete_conversation, home, picked.value)
+    if not await may_stop_work(app, "switch"):
+        return
+    try:
+        await app.open(picked.value)
+    except ConversationLockedError:
+        text = "Another Bandstand has it open, and only one may write to it."
+        if await app.dialog(Confirm("Open a fork of it?", text, "fork")):
+            log = ConversationLog(home, picked.value, app.launched.folder)
+            await asyncio.to_thread(log.copy_to, copy_id := new_conversation_id())
+            await _open_fork(app, copy_id)
+
+
+def _choice(summary: Summary, here: str) -> Choice:
+    elsewhere = "" if summary.folder == here else f"{summary.folder.rpartition('/')[2]}  "
+    note = f"{elsewhere}{ago(summary.updated):>8}  {money(summary.cost):>8}"
+    keywords = f"{summary.id} {summary.folder} {summary.last_prompt} {summary.last_reply}"
+    return Choice(summary.id, summary.title or summary.id, note=note, keywords=keywords)
+
+
+def _preview(found: dict[str, Summary], choice: Choice) -> str:
+    summary = found[choice.value]
+    facts = f"{short_path(Path(summary.folder))} · {count(summary.messages, 'message')} · {summary.id}"
+    return f"{facts}\n› {summary.last_prompt[:180]}\n{summary.last_reply}"
+
+
+def ago(moment: float) -> str:
+    seconds = time.time() - moment
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= size:
+            return f"{int(seconds // size)} {unit} ago"
+    return "just now"
+
+
+async def export(app: "ChatApp", name: str) -> None:
+    if not app.view.lead.entries:
+        raise BandstandError("There is nothing to export yet.")
+    stem = "".join(each if each.isalnum() else "-" for each in app.view.status["conversation"])[:60]
+    path = app.target.folder / Path(name or f"bandstand-{stem}.md").expanduser()
+    if path.exists() and not await app.dialog(Confirm("Replace the file?", short_path(path), "replace")):
+        return
+    text = as_markdown(app.view)
+    try:
+        await asyncio.to_thread(write_whole, path, well_formed(text).encode())
+    except OSError as error:
+        raise BandstandError(f"Cannot write {short_path(path)}: {error.strerror}.") from error
+    app.notify(f"Wrote {short_path(path, app.target.folder)}.")
+
+
+async def copy(app: "ChatApp", what: str) -> None:
+    replies = (entry.text for entry in reversed(app.chat.agent.entries) if entry.kind == "reply")
+    texts = (blocks[-1] for reply in replies if (blocks := code_blocks(reply))) if what else replies
+    if not (text := next(texts, None)):
+        raise BandstandError(f"There is no {'code block' if what else 'reply'} to copy yet.")
+    await desktop.copy(app, text, "the last code block" if what else "the last reply")

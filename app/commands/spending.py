@@ -1,0 +1,94 @@
+"""Where the money went, and the cap on it."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from bandstand.app.commands.documents import bars, heading, paragraph
+from bandstand.app.screens.dialogs import Pager, Prompt
+from bandstand.runtime.base.text import count, money, short_number
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.session.spending import parse_dollars
+from bandstand.runtime.updates import Spent
+from bandstand.runtime.view import ConversationView, Total
+from bandstand.widgets.agent_list import cost_text
+from bandstand.widgets.drawing.lines import Part
+
+if TYPE_CHECKING:
+    from bandstand.app.application import ChatApp
+
+MOST_PERIODS = 10
+_PERIODS = (10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
+
+
+async def budget(app: "ChatApp", amount: str) -> None:
+    now = f"{money(app.view.total.known_cost)} is spent, and the cap is {_cap(app.view)}."
+    prompt = Prompt(
+        "The cap for this conversation, in dollars", text=f"{now} It covers every agent. Write off for none."
+    )
+    if not (typed := amount or await app.dialog(prompt)):
+        return
+    if (cap := parse_dollars(typed)) is None:
+        raise BandstandError(f'"{typed}" is not an amount. Write one like 5 or 2.50, or off.')
+    await app.ask(lambda conversation: conversation.choose(max_cost=cap))
+    app.notify(f"The cap is {_cap(app.view)}.")
+
+
+def _cap(view: ConversationView) -> str:
+    return "off" if view.status.get("cap") is None else money(view.status["cap"])
+
+
+async def cost(app: "ChatApp", _: str) -> None:
+    view, total = app.view, app.view.total
+    if not view.spends:
+        raise BandstandError(f"Nothing is spent yet, and the cap is {_cap(view)}.")
+    cached = total.cache_read_tokens / max(total.prompt_tokens, 1)
+    effect = "saved" if total.cache_saving >= 0 else "has so far cost"
+    lines = [
+        f"{count(total.calls, 'call')}, with {short_number(total.prompt_tokens)} tokens in and "
+        f"{short_number(total.completion_tokens)} out.",
+        f"The cache served {cached:.0%} of the input, and {effect} {money(abs(total.cache_saving))}.",
+    ]
+    lines += ["~ marks a figure that includes an estimate, for a call that reported no usage."] * total.estimated
+    lines += ['A model has no price: set it under "models" in config.json.'] * total.unpriced
+    names = {each.id: "  " * each.depth + each.name for each in view.subagents()}
+    by_agent = _grouped(view.spends, lambda spent: names.get(spent.agent, "lead"))
+    parts = paragraph("\n".join(lines), "muted")
+    parts += _section("By agent", {name: by_agent[name] for name in ("lead", *names.values()) if name in by_agent})
+    parts += _section("By model", _grouped(view.spends, lambda spent: f"{spent.model} {spent.purpose}".strip()))
+    parts += _section(
+        "By turn", _grouped(sorted(view.spends, key=lambda spent: spent.turn), lambda spent: f"turn {spent.turn}")
+    )
+    parts += _section("Over time", _over_time(view.spends))
+    title = f"Cost {_figure(total)}" + (f" of {_cap(view)}" if view.status.get("cap") is not None else "")
+    await app.dialog(Pager(title, parts))
+
+
+def _figure(total: Total) -> str:
+    return cost_text(total.cost, unpriced=total.unpriced, estimated=total.estimated)
+
+
+def _grouped(spends: Sequence[Spent], key: Callable[[Spent], str]) -> dict[str, Total]:
+    groups: dict[str, Total] = defaultdict(Total)
+    for spent in spends:
+        groups[key(spent)].add(spent)
+    return groups
+
+
+def _over_time(spends: Sequence[Spent]) -> dict[str, Total]:
+    size = next(
+        (size for size in _PERIODS if len({spent.at // size for spent in spends}) <= MOST_PERIODS), _PERIODS[-1]
+    )
+    form = "%H:%M:%S" if size < 60 else "%b %d %H:%M" if size < 86_400 else "%b %d"
+    ordered = sorted(spends, key=lambda spent: spent.at)
+    return _grouped(ordered, lambda spent: time.strftime(form, time.localtime(math.floor(spent.at / size) * size)))
+
+
+def _section(title: str, totals: dict[str, Total]) -> list[Part]:
+    rows = [
+        (name, total.cost, _figure(total), f"{short_number(total.tokens):>5} tokens  {count(total.calls, 'call')}")
+        for name, total in totals.items()
+    ]
+    return [heading(title), *bars(rows)]

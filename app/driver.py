@@ -1,0 +1,49 @@
+"""Textual's terminal driver, mended where its input handling fails a chat."""
+
+import codecs
+import os
+import select
+from collections.abc import Iterable
+
+from textual import events
+from textual._xterm_parser import XTermParser
+from textual.drivers.linux_driver import LinuxDriver
+
+# Textual reads the first as a plain Enter, and the others as unknown keys.
+_KEYS = {
+    "\x1b\r": "alt+enter",
+    "\x1b[27;2;13~": "shift+enter",
+    "\x1b[27;3;13~": "alt+enter",
+    "\x1b[27;5;13~": "shift+enter",
+    "\x1b[27;2;9~": "shift+tab",
+}
+
+
+class _Parser(XTermParser):
+    def _sequence_to_key_events(self, sequence: str, alt: bool = False) -> Iterable[events.Key]:
+        if sequence in _KEYS:
+            return [events.Key(_KEYS[sequence], None)]
+        try:
+            keys = list(super()._sequence_to_key_events(sequence, alt))
+        except (ValueError, OverflowError):  # A sequence with an impossible number in it.
+            return [events.Key("<ignore>", sequence)]
+        return [] if len(sequence) == 1 and "\udc80" <= sequence <= "\udcff" else keys
+
+
+class ChatDriver(LinuxDriver):
+    def run_input_thread(self) -> None:
+        """As Textual's, but bytes that are not UTF-8 are dropped, and a closed terminal ends the app."""
+        parser, decoder = _Parser(), codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        while not self.exit_event.is_set():
+            if select.select([self.fileno], [], [], 0.05)[0]:
+                try:
+                    data = os.read(self.fileno, 1 << 16)
+                except OSError:
+                    data = b""
+                if not data:
+                    self._app.call_later(self._app.exit)
+                    return
+                for event in parser.feed(text) if (text := decoder.decode(data)) else ():
+                    self.process_message(event)
+            for event in parser.tick():
+                self.process_message(event)

@@ -1,0 +1,52 @@
+"""Running the chat in a terminal, and what is printed on leaving it."""
+
+import os
+import shlex
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from bandstand.runtime.base.text import count, money, printable, short_number
+
+if TYPE_CHECKING:
+    from bandstand.app.application import ChatApp
+
+
+def tune() -> None:
+    """Call before Textual is imported."""
+    # A frame is drawn only when something changed, so a high rate costs nothing and cuts the wait for each key.
+    os.environ.setdefault("TEXTUAL_FPS", "500")
+    os.environ.setdefault("ESCDELAY", "30")
+    # The runtime's thread would otherwise keep the interpreter for 5 ms each time the screen's wants it.
+    sys.setswitchinterval(0.0005)
+
+
+def run_chat(app: "ChatApp") -> int:
+    for name in ("TEXTUAL_FPS", "ESCDELAY"):  # They are ours, and not for the agents' commands.
+        os.environ.pop(name, None)
+    try:
+        app.run()
+    finally:
+        app.bridge.stop()
+    with suppress(OSError):  # The terminal may be gone.
+        if app.failure:
+            print(f"Error: {printable(app.failure)}", file=sys.stderr)
+        else:
+            print(printable(farewell(app)), end="", flush=True)
+    return app.return_code or 0
+
+
+def farewell(app: "ChatApp") -> str:
+    view = app.view
+    if app.target.llm:
+        return "That was a scripted tour: nothing was spent. Run `bandstand` to use a real model.\n"
+    if not any(entry.kind != "notice" for entry in view.lead.entries) and not view.spends:
+        return ""
+    total, children = view.total, view.subagents()
+    cost = "Cost unknown" if total.unpriced else f"Spent {'about ' * total.estimated}{money(total.cost)}"
+    stopped = sum(child.ended_at >= app.chat.left_at and child.state == "stopped" for child in children)
+    facts = [cost, f"{short_number(total.tokens)} tokens"]
+    facts += [count(len(children), "subagent") + f" ({stopped} stopped on leaving)" * bool(stopped)] if children else []
+    if problem := view.status.get("unsaved"):
+        facts.append(f"the latest messages were not saved: {problem}")
+    return f"{' · '.join(facts)}\nResume with: bandstand --conversation {shlex.quote(view.status['conversation'])}\n"

@@ -1,0 +1,340 @@
+"""The chat screen. It lays the widgets out, and routes keys and messages."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.timer import Timer
+from textual.widget import Widget
+
+from bandstand.app import desktop
+from bandstand.app.commands import run_command, run_typed
+from bandstand.app.completion import Completions
+from bandstand.app.drafts import Typed
+from bandstand.app.screens import guidance
+from bandstand.app.screens.find import FindBar
+from bandstand.runtime.base.home import short_path
+from bandstand.runtime.options import PolicyName
+from bandstand.runtime.updates import DraftReturned, RunEnded, StatusChanged, Update
+from bandstand.runtime.view import AgentView
+from bandstand.themes.palette import Palette
+from bandstand.widgets import bars
+from bandstand.widgets.agent_list import AgentList
+from bandstand.widgets.canvas import Row, bind, rule
+from bandstand.widgets.card import Card
+from bandstand.widgets.choices import ChoiceList
+from bandstand.widgets.composer import Composer
+from bandstand.widgets.drawing.lines import Line, Part, span
+from bandstand.widgets.scroller import START
+from bandstand.widgets.transcript import Transcript
+
+if TYPE_CHECKING:
+    from bandstand.app.application import ChatApp
+
+QUIT_SECONDS = 2.0
+_NEXT_POLICY: dict[str, PolicyName] = {"read-only": "low-risk", "low-risk": "workspace"}
+
+
+class ChatScreen(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = "Composer"
+    BINDING_GROUP_TITLE = "Anywhere"
+    BINDINGS = [
+        bind("chat.approve", "ctrl+y", "answer(True)", "Approve once"),
+        bind("chat.deny", "ctrl+n", "answer(False)", "Deny"),
+        bind("chat.subagents", "ctrl+t", "focus_subagents", "Go to the subagent list"),
+        bind("chat.policy", "shift+tab", "next_policy", "Next approval policy"),
+        bind("chat.unfold", "ctrl+o", "unfold", "Unfold or fold all tool output and reasoning"),
+        bind("chat.browse", "ctrl+s", "browse", "Select blocks of the transcript, to fold or copy"),
+        bind("chat.find", "ctrl+f", "find", "Find in the transcript"),
+        bind("chat.editor", "ctrl+g", "edit_draft", "Edit the draft in $EDITOR"),
+        bind("chat.page_up", "pageup", "page(-1)", "Scroll up"),
+        bind("chat.page_down", "pagedown", "page(1)", "Scroll down"),
+        bind("chat.to_start", "ctrl+home", "to_start", "Scroll to the start"),
+        bind("chat.to_end", "ctrl+l,ctrl+end", "to_end", "Scroll to the end, and follow it"),
+        bind("chat.palette", "ctrl+p", "flow('palette')", "Command palette"),
+        bind("chat.help", "f1", "command('help')", "Help"),
+        bind("chat.suspend", "ctrl+z", "app.suspend_process", "Suspend"),
+        bind(
+            "chat.cancel", "ctrl+c", "cancel", "Copy the selection, else clear the draft, else interrupt; twice quits"
+        ),
+    ]
+
+    def __init__(self, app: "ChatApp") -> None:
+        super().__init__()
+        self.owner = app
+        self.agent: AgentView = app.view.lead
+        self.left_at = float("inf")
+        self.transcript = Transcript(Part(partial(guidance.welcome, self)))
+        self.activity, self.card, self.subagents = bars.Activity(), Card(), AgentList()
+        self.completions = ChoiceList()
+        complete = Completions(lambda: app.view, lambda: self.folder, lambda: app.call_later(self.composer.suggest))
+        self.composer: Composer = Composer(self.completions, complete)
+        self.header, self.meters = Row(self._header), Row(self._meters)
+        self.marker = Row(self._marker, classes="marker")
+        self.find_bar: FindBar | None = None
+        self.typed = Typed(app.home, app.target.folder)
+        self.attention = desktop.Attention(app)
+        self._place, self._cancelled_at = "", -QUIT_SECONDS
+        self._ticker: Timer | None = None
+        self._draft_due = False
+        self._placeholder = ""
+
+    def compose(self) -> ComposeResult:
+        for hidden in (self.card, self.subagents, self.completions):
+            hidden.display = False
+        yield self.header
+        yield Horizontal(self.transcript, self.transcript.thumb, classes="reading")
+        yield from (self.activity, self.card, self.completions, Row(rule, id="above-composer"))
+        yield Horizontal(self.marker, self.composer, classes="entry")
+        yield from (Row(rule), self.subagents, self.meters)
+
+    def on_mount(self) -> None:
+        self._ticker = self.set_interval(1 / bars.FRAMES_A_SECOND, self._tick, pause=True)
+        self.view_agent(self.agent)
+
+    def opened(self) -> None:
+        """The first conversation is open, so the first frame is long past."""
+        self.composer.earlier = [*self.typed.history(), *self.composer.earlier]
+        if (draft := self.typed.draft()) and not self.composer.text and not self.owner.target.llm:
+            self.composer.set_draft(draft)
+        if self.owner.look_problems:
+            self.owner.notify(" ".join(self.owner.look_problems), severity="warning")
+
+    def closing(self) -> None:
+        self.left_at = time.time()
+        self._save_draft()
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.agent.facts.get("folder") or self.owner.target.folder)
+
+    def take(self, updates: Iterable[Update]) -> None:
+        for update in updates:
+            if isinstance(update, DraftReturned):
+                self.composer.set_draft("\n\n".join(filter(None, [update.text, self.composer.full_text])))
+            elif isinstance(update, StatusChanged) and "look_edited" in update.status:
+                self.owner.reload_look()
+            elif isinstance(update, RunEnded) and update.agent == self.agent.id:
+                self._place = ""
+        self.action_redraw()
+
+    def view_agent(self, agent: AgentView) -> None:
+        self.agent, self._place = agent, ""
+        self.action_redraw()
+
+    def action_redraw(self) -> None:
+        if not self.is_attached or self.left_at < float("inf"):
+            return
+        view, height, request = self.owner.view, self.size.height, self.card.request
+        self.activity.flash = self.owner.flash
+        self.composer.has_queue, self.composer.max_rows = bool(self.agent.queue), max(1, height // 3)
+        self.card.show(view, max(4, (height - 4) * 2 // 5 + 2))
+        # Keys meant for one request must never reach the next.
+        if self.focused is self.card and self.card.request is not request:
+            self.action_focus_composer()
+        self.subagents.show(view, self.agent, height // 3 if self.focused is self.subagents else max(2, height // 5))
+        self.activity.show(self.agent, 2 if self.card.request and height < 32 else height // 5)
+        self.transcript.show(self.agent)
+        for row in (self.header, self.meters, self.marker):
+            row.redraw()
+        if (placeholder := guidance.placeholder(self)) != self._placeholder:
+            self.composer.set_placeholder(placeholder)
+            self._placeholder = placeholder
+        self.attention.update(view)
+        if self._ticker:
+            (self._ticker.resume if any(each.working_since for each in view.agents.values()) else self._ticker.pause)()
+
+    def _tick(self) -> None:
+        self.activity.redraw()
+        self.subagents.redraw()
+
+    def _header(self, width: int, palette: Palette) -> Line:
+        if not self._place:
+            branch = desktop.branch_of(self.folder)
+            self._place = short_path(self.folder) + f" ({branch})" * bool(branch)
+        label, place = ("Scripted tour", "scratch folder") if self.owner.target.llm else ("", self._place)
+        return bars.header(self.owner.view, self.agent, place, label, width, palette)
+
+    def _meters(self, width: int, palette: Palette) -> Line:
+        return bars.meters(self.owner.view, self.agent, guidance.keys(self), width, palette)
+
+    def _marker(self, width: int, palette: Palette) -> Line:
+        ink = (
+            palette.muted
+            if self.focused is not self.composer
+            else palette.special
+            if self.agent.spec
+            else palette.accent
+        )
+        return Line([span(" › ", ink + palette.bold)])
+
+    def on_resize(self) -> None:
+        self.action_redraw()
+        self.composer.fit()
+
+    def on_shell_flashed(self) -> None:
+        self.action_redraw()
+
+    def on_screen_resume(self) -> None:
+        self.card.guard()  # A dialog was hiding it.
+        self.action_redraw()
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self.focus_on(event.widget if self.focused is None else self.focused)
+
+    def focus_on(self, widget: Widget) -> None:
+        self.set_focus(widget, scroll_visible=False)
+        if widget is not self.transcript:
+            self.transcript.end_browsing()
+        if widget is not self.card:
+            self.card.showing_rule = False
+        if self.find_bar and widget is not self.find_bar.field:
+            self.find_bar.remove()
+            self.find_bar = None
+            self.transcript.find("")
+        self.action_redraw()
+
+    def on_text_area_changed(self) -> None:
+        if not self._draft_due:
+            self._draft_due = True
+            self.set_timer(0.5, self._save_draft)
+
+    def _save_draft(self) -> None:
+        self._draft_due = False
+        if not self.owner.target.llm:
+            self.typed.save_draft(self.composer.full_text)
+
+    def on_composer_submitted(self, event: Composer.Submitted) -> None:
+        self.composer.earlier = [*(text for text in self.composer.earlier if text != event.text), event.text]
+        self.typed.remember(event.text)
+        self._save_draft()
+        self.submit(event.text)
+
+    def submit(self, text: str) -> None:
+        run_typed(self.owner, text)
+
+    def send(self, text: str, to: AgentView | None = None) -> None:
+        agent_id = (to or self.agent).id
+        self.transcript.go_to(None)
+        self.owner.do(lambda conversation: conversation.send(text, agent_id), unsent=text)
+
+    def on_card_decided(self, decided: Card.Decided) -> None:
+        from bandstand.runtime.approvals.requests import Answer
+
+        answer = Answer(decided.yes, decided.text, decided.always, decided.all_alike)
+        self.owner.do(lambda conversation: conversation.answer(decided.request.id, answer))
+        self.action_redraw()
+
+    def on_transcript_copy(self, event: Transcript.Copy) -> None:
+        self.owner.spawn(desktop.copy(self.owner, event.text, event.what))
+
+    def on_transcript_open_links(self, event: Transcript.OpenLinks) -> None:
+        self.action_flow("open_link", "\n".join(event.urls))
+
+    async def on_choice_list_picked(self) -> None:
+        await self.composer.action_tab()
+
+    def action_command(self, name: str) -> None:
+        self.submit(f"/{name}")
+
+    def action_flow(self, name: str, argument: str = "") -> None:
+        run_command(self.owner, f"flows:{name}", argument)
+
+    def action_order(self, verb: str, agent_id: str) -> None:
+        from bandstand.app.commands.team import order
+
+        order(self.owner, verb, self.owner.view.agents[agent_id])
+
+    def action_focus_composer(self) -> None:
+        self.focus_on(self.composer)
+
+    def action_focus_card(self) -> None:
+        if self.card.request:
+            self.focus_on(self.card)
+
+    def action_focus_subagents(self) -> None:
+        if self.owner.view.lead.children:
+            self.subagents.enter(self.owner.view)
+            self.focus_on(self.subagents)
+
+    def action_browse(self) -> None:
+        if self.agent.entries:
+            self.focus_on(self.transcript)
+            self.transcript.begin_browsing()
+
+    async def action_find(self) -> None:
+        if not self.find_bar:
+            await self.mount(bar := FindBar(self.transcript), before="#above-composer")
+            self.find_bar = bar
+            self.focus_on(bar.field)
+
+    def action_escape(self) -> None:
+        if self.transcript.selected:
+            self.transcript.clear_selected()
+        elif self.agent.spec:
+            self.view_agent(self.owner.view.lead)
+        else:
+            self.owner.do(lambda conversation: conversation.interrupt())
+
+    def action_take_back(self) -> None:
+        agent_id = self.agent.id
+        self.owner.do(lambda conversation: conversation.take_back(agent_id))
+
+    def action_answer(self, yes: bool) -> None:
+        if yes and self.focused is self.composer and self.composer.just_cut:
+            self.composer.action_yank()
+        else:
+            self.card.action_decide(yes)
+
+    def action_open_asker(self) -> None:
+        if self.card.request:
+            self.view_agent(self.owner.view.agents.get(self.card.request.agent, self.owner.view.lead))
+
+    def action_next_policy(self) -> None:
+        if self.focused is self.card:
+            self.action_focus_composer()
+            return
+        status = self.owner.view.status
+        status["policy"] = policy = _NEXT_POLICY.get(status.get("policy", ""), "read-only")
+        self.owner.do(lambda conversation: conversation.set_policy(policy))
+        self.owner.notify(f"{policy}: {guidance.POLICIES[policy]}")
+
+    def action_unfold(self) -> None:
+        self.transcript.toggle_everything()
+
+    def action_page(self, pages: int) -> None:
+        self.transcript.scroll_pages(pages)
+
+    def action_to_start(self) -> None:
+        self.transcript.go_to(START)
+
+    def action_to_end(self) -> None:
+        self.transcript.go_to(None)
+
+    def action_edit_draft(self) -> None:
+        self.composer.set_draft(desktop.edit_externally(self.owner, self.composer.full_text))
+        self.action_focus_composer()
+
+    def action_cancel(self) -> None:
+        app = self.owner
+        if selected := self.transcript.selected_text() or self.composer.selected_text:
+            self.transcript.clear_selected()
+            app.spawn(desktop.copy(app, selected, "the selection"))
+        elif self.composer.text:
+            self.composer.earlier.append(self.composer.full_text)
+            self.composer.set_text("")
+        elif time.monotonic() - self._cancelled_at < QUIT_SECONDS:
+            app.leave()
+        else:
+            self._cancelled_at = time.monotonic()
+            app.do(lambda conversation: conversation.interrupt())
+            app.notify(
+                f"Press {app.key_for('chat.cancel')} again to quit{guidance.what_stops(app.view)}.",
+                timeout=QUIT_SECONDS,
+            )

@@ -1,0 +1,65 @@
+"""Finding text in the transcript."""
+
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from bandstand.themes.palette import Palette
+from bandstand.widgets.canvas import Row, bind
+from bandstand.widgets.drawing.lines import Line, span, spread
+from bandstand.widgets.editor import Editor
+from bandstand.widgets.transcript import MAX_MATCHES, Transcript
+
+
+class FindField(Editor):
+    BINDING_GROUP_TITLE = "Find"
+    BINDINGS = [
+        bind("find.previous", "enter,up", "step(-1)", "The match before"),
+        bind("find.next", "down,shift+enter", "step(1)", "The match after"),
+        bind("find.close", "escape", "screen.focus_composer", "Close"),
+    ]
+
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__(placeholder="Find in this transcript")
+        self._transcript, self._number, self._query = transcript, 0, ""
+        self.counter = Row(self._count, id="find-count")
+
+    def on_text_area_changed(self) -> None:
+        self._search()
+
+    def _search(self) -> None:
+        if self.text != self._query:
+            self._query = self.text
+            self._transcript.find(self.text)
+            self._number = len(self._transcript.matches) - 1
+            self._go()
+
+    def action_step(self, distance: int) -> None:
+        self._search()
+        self._number += distance
+        self._go()
+
+    def _go(self) -> None:
+        if matches := self._transcript.matches:
+            self._number %= len(matches)
+            self._transcript.go_to_match(self._number)
+        self.counter.redraw()
+
+    def _count(self, width: int, palette: Palette) -> Line:
+        total = len(self._transcript.matches)
+        text = (
+            f"{self._number + 1} of {total}{'+' * (total >= MAX_MATCHES)}" if total else "no matches" * bool(self.text)
+        )
+        return spread([], [span(text, palette.muted)], width)
+
+
+class FindBar(Widget):
+    DEFAULT_CSS = "FindBar { height: 1; layout: horizontal; } #find-label { width: 7; } #find-count { width: 18; }"
+
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self.field = FindField(transcript)
+
+    def compose(self) -> ComposeResult:
+        yield Row(lambda width, palette: Line([span(" find", palette.accent)]), id="find-label")
+        yield self.field
+        yield self.field.counter

@@ -1,0 +1,5 @@
+from bandstand.runtime.session.feature import Feature
+
+
+class Web(Feature):
+    pass

@@ -1,0 +1,80 @@
+"""A theme is a name for each colour that the screen uses."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Colours:
+    name: str
+    dark: bool
+    background: str
+    # Behind the user's messages, code and dialogs.
+    surface: str
+    text: str
+    muted: str
+    # Rules and empty meters; never text.
+    line: str
+    accent: str
+    success: str
+    warning: str
+    error: str
+    special: str
+    # Backgrounds.
+    selection: str
+    added: str
+    removed: str
+    # Code.
+    keyword: str
+    string: str
+    number: str
+    function: str
+    type: str
+
+    @property
+    def uses_terminal_colours(self) -> bool:
+        return self.background == "default"
+
+
+def _theme(name: str, dark: bool, colours: str) -> Colours:
+    return Colours(name, dark, **dict(pair.split("=") for pair in colours.split()))
+
+
+BUILT_IN = {
+    theme.name: theme
+    for theme in (
+        _theme(
+            "dusk",
+            True,
+            """background=#14161b surface=#1d2028 text=#d9dce3 muted=#959cab line=#343946
+            accent=#82b4f0 success=#8fcb8f warning=#e8b968 error=#f28b8b special=#bfa3f2
+            selection=#2b3850 added=#18291f removed=#321c20
+            keyword=#c3a2f0 string=#9fcf9a number=#e8ad7d function=#82b4f0 type=#79cbc8""",
+        ),
+        _theme(
+            "daylight",
+            False,
+            """background=#fbfaf7 surface=#f0eee8 text=#25282e muted=#5b606b line=#d3d0c7
+            accent=#1d5bb0 success=#24692f warning=#855400 error=#b3252b special=#7040b5
+            selection=#d8e4f7 added=#e1f2df removed=#fbe4e2
+            keyword=#7a36b0 string=#24692f number=#964709 function=#1d5bb0 type=#0b6668""",
+        ),
+        _theme(
+            "contrast",
+            True,
+            """background=#000000 surface=#171717 text=#ffffff muted=#cfcfcf line=#8a8a8a
+            accent=#7fd0ff success=#6dff8f warning=#ffe24d error=#ff9c9c special=#e5b3ff
+            selection=#10386b added=#002b0e removed=#3a0006
+            keyword=#e5b3ff string=#6dff8f number=#ffc27a function=#7fd0ff type=#6ffff0""",
+        ),
+        _theme(
+            "terminal",
+            True,
+            """background=default surface=default text=default muted=default line=default
+            accent=blue success=green warning=yellow error=red special=magenta
+            selection=default added=default removed=default
+            keyword=magenta string=green number=yellow function=blue type=cyan""",
+        ),
+    )
+}
+DEFAULT_THEME = "dusk"
+NO_COLOUR = Colours("no-colour", True, *["default"] * 18)

@@ -1,0 +1,151 @@
+"""The single lines around the transcript: the header, what the agent is doing, and the meters."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.segment import Segment
+
+from bandstand.runtime.base.text import count, money, one_line, short_number
+from bandstand.runtime.updates import State
+from bandstand.runtime.view import AgentView, ConversationView
+from bandstand.themes.palette import Palette
+from bandstand.widgets.agent_list import clock, cost_text, state_style
+from bandstand.widgets.canvas import Canvas
+from bandstand.widgets.drawing.lines import (
+    Line,
+    clip,
+    hanging,
+    hints,
+    joined,
+    meter,
+    span,
+    spans,
+    spread,
+    width_of,
+    wrap,
+)
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
+FRAMES_A_SECOND = 8
+_POLICY_COLOURS = {"read-only": "accent", "workspace": "warning", "high-risk": "error"}
+_TODO_MARKS = {"done": ("✓", "success"), "in_progress": ("▸", "accent"), "pending": ("○", "muted")}
+
+
+def header(view: ConversationView, agent: AgentView, place: str, label: str, width: int, palette: Palette) -> Line:
+    status = view.status
+    if agent.spec:
+        left = [span("lead › ", palette.muted), span(agent.name, palette.bold)]
+        left += [span(f"  {agent.state}", state_style(agent.state, palette))]
+        facts = [agent.spec.persona, agent.spec.model]
+    else:
+        left = [span(view.lead.facts.get("title") or "Bandstand", palette.bold)]
+        model = " ".join(filter(None, [status.get("model"), status.get("reasoning") and f"({status['reasoning']})"]))
+        facts = [status.get("agent_name") or status.get("persona", ""), model, place]
+    left = [span(f"{label}  ", palette.warning + palette.bold), *left] if label else left
+    shown = [fact for fact in facts if fact]
+    while len(shown) > 1 and len(" · ".join(shown)) > width - min(width_of(left), width // 3) - 4:
+        shown.pop(0 if len(shown) > 2 else -1)
+    return spread(left, clip([span(" · ".join(shown), palette.muted)], width * 2 // 3), width)
+
+
+def meters(
+    view: ConversationView, agent: AgentView, keys: Sequence[tuple[str, str]], width: int, palette: Palette
+) -> Line:
+    status, total, wide = view.status, view.total, width >= 100
+    policy = status.get("policy", "")
+    groups = [[span(policy, getattr(palette, _POLICY_COLOURS.get(policy, "muted")))] if policy else []]
+    if status.get("unsaved"):
+        groups.append([span(f"not saved: {status['unsaved']}", palette.error + palette.bold)])
+    if status.get("no_sandbox"):
+        groups.append([span(f"commands ask: {one_line(status['no_sandbox'], 40)}", palette.warning)])
+    if (used := agent.context) and used.window:
+        share = used.tokens / used.window
+        bar = [*meter(share, 5, palette.warning if share >= 0.7 else palette.accent, palette), Segment(" ")]
+        groups.append([span("context ", palette.muted), *(bar if wide else []), span(f"{share:.0%}", palette.muted)])
+    elif used:
+        groups.append([span(f"context {short_number(used.tokens)}", palette.muted)])
+    cost = cost_text(view.cost, unpriced=total.unpriced, estimated=total.estimated)
+    spend = [span(f"cost {cost}" if total.unpriced else cost)]
+    if (cap := status.get("cap")) is not None:
+        share = view.cost / cap if cap else 1.0
+        spend += [span(f" of {money(cap)}", palette.muted)]
+        spend += [Segment(" "), *meter(share, 5, palette.warning if share >= 0.8 else palette.accent, palette)] * wide
+    states = Counter(each.state for each in view.agents.values() if each.spec)
+    working = sum(states[state] for state in (State.RUNNING, State.WAITING, State.NEEDS_YOU, State.PAUSING))
+    groups += [spend, [span(f"{working} working", palette.muted)] if working and wide else []]
+    left = joined(groups, Segment(" · ", palette.muted))
+    return spread(left, hints(keys, palette, width - width_of(left) - 5), width)
+
+
+class Activity(Canvas):
+    """Above the composer: the todos, the queue, and what the agent is doing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._agent, self._max_rows = AgentView(""), 1
+        # A passing message, shown in place of the activity.
+        self.flash: tuple[str, str] | None = None
+
+    def show(self, agent: AgentView, max_rows: int) -> None:
+        self._agent, self._max_rows = agent, max(1, max_rows)
+        self.set_rows(len(self.draw(self.screen.size.width, 0)))
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        palette, doing = self.palette, [self._doing(width)]
+        if self.flash:
+            text, severity = self.flash
+            style = {"error": palette.error, "warning": palette.warning}.get(severity, palette.accent)
+            doing = hanging(wrap(spans(text, style), width - 4)[:3], Segment("   "))
+        queue = self._queue(width)[-max(1, self._max_rows - 2) :]
+        above = [*self._todos(width, self._max_rows - len(doing) - len(queue) - 1), *doing, *queue]
+        return [Line(), *above] if len(above) > 1 or (self._max_rows > 2 and not self._agent.state.ended) else above
+
+    def _doing(self, width: int) -> Line:
+        agent, palette, now = self._agent, self.palette, self.host.now()
+        if agent.state.ended or agent.state is State.NEEDS_YOU:
+            return Line()
+        still = agent.state in (State.PAUSED, State.QUEUED)
+        mark = "‖" if still else SPINNER[int(now * FRAMES_A_SECOND) % len(SPINNER)]
+        words = "waiting for subagents" if agent.state is State.WAITING else agent.activity or "starting"
+        words = f"{agent.state} {words}" if agent.state in (State.PAUSED, State.PAUSING) else words
+        left = [
+            span(f"{mark} ", state_style(agent.state, palette)),
+            span("queued" if agent.state is State.QUEUED else words, palette.muted),
+        ]
+        if retry := agent.retry:
+            wait = f"in {max(0, math.ceil(retry.until - now))} s (attempt {retry.attempt + 1} of {retry.attempts})"
+            left[1:] = [span(f"Retrying {wait}. ", palette.warning), span(retry.error, palette.muted)]
+        right = [span(clock(agent.elapsed(now)), palette.muted)]
+        right += (
+            []
+            if agent.spec
+            else [Segment("   "), *hints([(self.host.key_for("composer.escape"), "interrupt")], palette)]
+        )
+        return spread(left, right, width)
+
+    def _queue(self, width: int) -> list[Line]:
+        palette, queue = self.palette, self._agent.queue
+        lines = [spread([span("  queued  ", palette.special), span(one_line(text))], [], width) for text in queue[:-1]]
+        edit = hints([(self.host.key_for("composer.up"), "edit")], palette)
+        return lines + [
+            spread([span("  queued  ", palette.special), span(one_line(text))], edit, width) for text in queue[-1:]
+        ]
+
+    def _todos(self, width: int, room: int) -> list[Line]:
+        palette, todos = self.palette, self._agent.facts.get("todos") or []
+        first_open = next((at for at, todo in enumerate(todos) if todo["status"] != "done"), None)
+        if first_open is None or room < 1:
+            return []
+        start = max(0, min(first_open - (room > 2), len(todos) - room))
+        done = [
+            span(
+                f"{sum(todo['status'] == 'done' for todo in todos)} of {count(len(todos), 'todo')} done", palette.muted
+            )
+        ]
+        lines: list[Line] = []
+        for todo in todos[start : start + room]:
+            mark, colour = _TODO_MARKS[todo["status"]]
+            text = span(todo["text"], palette.text if todo["status"] == "in_progress" else palette.muted)
+            lines.append(spread([span(f"  {mark} ", getattr(palette, colour)), text], [] if lines else done, width))
+        return lines

@@ -1,0 +1,119 @@
+"""The base of the widgets that draw their own lines."""
+
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+from rich.segment import Segment
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from bandstand.themes.palette import Palette
+from bandstand.widgets.drawing.lines import Line
+
+_KEY_NAMES = {"escape": "esc", "up": "↑", "down": "↓", "pageup": "pgup", "pagedown": "pgdn", "slash": "/"}
+
+
+class Host(Protocol):
+    """What widgets need from the app."""
+
+    palette: Palette
+
+    def key_for(self, binding_id: str) -> str: ...
+
+    def now(self) -> float: ...
+
+    def report(self, error: Exception) -> None: ...
+
+
+def bind(binding_id: str, keys: str, action: str, description: str) -> Binding:
+    """Every binding has priority: Textual then runs it before it reads the next key, so fast typing keeps its order."""
+    return Binding(keys, action, description, priority=True, id=binding_id)
+
+
+def key_name(key: str) -> str:
+    return "+".join(_KEY_NAMES.get(part, part) for part in key.strip().split("+"))
+
+
+class Canvas(Widget):
+    """Hands the compositor ready strips, and repaints only the rows that changed."""
+
+    ALLOW_SELECT = False
+    DEFAULT_CSS = "Canvas { height: 1; }"
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._strips: list[Strip] = []
+        self._blank = Line()
+        self._rows: int | None = None
+
+    @property
+    def host(self) -> Host:
+        return cast(Host, self.app)
+
+    @property
+    def palette(self) -> Palette:
+        return self.host.palette
+
+    def draw(self, width: int, height: int) -> Sequence[Line | Strip]:
+        raise NotImplementedError
+
+    def redraw(self) -> None:
+        width, height = self.size
+        if not width or not height:
+            return
+        try:
+            drawn = [*self.draw(width, height), *[self._blank] * height][:height]
+        except Exception as error:  # A fault in drawing must not end the agents' work.
+            self.host.report(error)
+            drawn = [self._blank] * height
+        strips = [each if isinstance(each, Strip) else each.strip(width, self.palette) for each in drawn]
+        before, self._strips = self._strips, strips
+        changed = [
+            y for y, strip in enumerate(strips) if y >= len(before) or (strip is not before[y] and strip != before[y])
+        ]
+        if changed:
+            self.refresh(Region(0, changed[0], width, changed[-1] - changed[0] + 1))
+
+    def set_rows(self, rows: int) -> None:
+        """Change the height. Only a real change costs a layout pass."""
+        if rows != self._rows:
+            self._rows, self.display = rows, rows > 0
+            self.styles.height = rows
+        self.redraw()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        width = self.size.width
+        if len(self._strips) != self.size.height or (self._strips and self._strips[0].cell_length != width):
+            self.redraw()
+        return self._strips[y] if 0 <= y < len(self._strips) else self._blank.strip(width, self.palette)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self.render_line(0)
+        strips = self._strips[crop.y : crop.bottom]
+        strips += [self._blank.strip(self.size.width, self.palette)] * (crop.height - len(strips))
+        return strips if crop.width == self.size.width else [strip.crop(crop.x, crop.right) for strip in strips]
+
+
+class Row(Canvas):
+    """One line that a function draws."""
+
+    def __init__(self, line: "LineMaker", *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._line = line
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        return [self._line(width, self.palette)]
+
+
+class LineMaker(Protocol):
+    def __call__(self, width: int, palette: Palette, /) -> Line: ...
+
+
+def rule(width: int, palette: Palette) -> Line:
+    return Line([Segment(" " + "─" * (width - 2), palette.line)])

@@ -1,0 +1,185 @@
+"""The first request that waits for the user. It never takes the focus by itself."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from rich.segment import Segment
+from textual.message import Message
+
+from bandstand.runtime.base.text import count, revealed
+from bandstand.runtime.updates import LEAD, Asked
+from bandstand.runtime.view import ConversationView
+from bandstand.themes.palette import Palette
+from bandstand.widgets.canvas import Canvas, bind
+from bandstand.widgets.drawing.code import code_lines, diff_parts
+from bandstand.widgets.drawing.lines import Line, Part, chunks, clip, hanging, hints, span, spans, spread, wrap
+
+# A double press must not answer the card that comes next.
+GUARD_SECONDS = 0.4
+
+
+def request_parts(request: Asked) -> list[Part]:
+    """Exactly what is asked, with nothing hidden."""
+    if request.body_kind == "diff":
+        return diff_parts(request.body, exact=True)
+
+    def draw(piece: str, first: bool, width: int, palette: Palette) -> list[Line]:
+        if request.body_kind == "command":
+            return hanging(
+                code_lines(piece, "bash", width - 2, palette), Segment("$ " if first else "  ", palette.muted)
+            )
+        return wrap(spans(piece), width, words=request.kind != "approval")
+
+    pieces = chunks(revealed(request.body).rstrip("\n")) if request.body else []
+    return [Part(partial(draw, piece, not number), piece) for number, piece in enumerate(pieces)]
+
+
+class Card(Canvas, can_focus=True):
+    BINDING_GROUP_TITLE = "Approval card"
+    BINDINGS = [
+        bind("card.approve", "y", "decide(True)", "Approve once"),
+        bind("card.deny", "n", "decide(False)", "Deny"),
+        bind("card.approve_all", "Y", "decide(True, True)", "Approve for all who ask the same"),
+        bind("card.deny_all", "N", "decide(False, True)", "Deny for all who ask the same"),
+        bind("card.always", "a", "offer_rule", "Always allow; shows the rule first"),
+        bind("card.always_conversation", "c", "always('conversation')", "Keep the shown rule for this conversation"),
+        bind("card.always_project", "p", "always('project')", "Keep the shown rule for this project"),
+        bind("card.reason", "r", "screen.flow('write_answer')", "Deny with a reason, or write an answer"),
+        bind("card.view", "v", "screen.flow('view_request')", "View in full"),
+        bind("card.open", "o", "screen.open_asker", "Open the asker's transcript"),
+        bind("card.leave", "escape,tab", "leave", "Back to the composer"),
+        *(bind(f"card.choice_{number}", str(number), f"choose({number})", "") for number in range(1, 10)),
+    ]
+
+    @dataclass
+    class Decided(Message):
+        request: Asked
+        yes: bool
+        text: str = ""
+        always: Literal["conversation", "project"] | None = None
+        all_alike: bool = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.request: Asked | None = None
+        self.showing_rule = False
+        self._asker, self._waiting, self._alike, self._max_rows = "", 0, 0, 0
+        self._shown_at = 0.0
+        self._answered: set[str] = set()
+        self._body: tuple[object, list[Line], int] = None, [], 0
+
+    def show(self, view: ConversationView, max_rows: int) -> None:
+        self._answered &= view.requests.keys()
+        waiting = [each for each in view.requests.values() if each.id not in self._answered]
+        request = waiting[0] if waiting else None
+        if request is not self.request:
+            self.request, self.showing_rule = request, False
+            self.guard()
+        if request:
+            asker = view.agents.get(request.agent)
+            self._asker = asker.name if asker and asker.name else "The agent" if request.agent == LEAD else ""
+            self._alike = sum(bool(each.key) and each.key == request.key for each in waiting)
+        self._waiting, self._max_rows = len(waiting), max_rows
+        self.set_rows(len(self.draw(self.screen.size.width, max_rows)))
+
+    def guard(self) -> None:
+        self._shown_at = time.monotonic()
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.request) and time.monotonic() - self._shown_at >= GUARD_SECONDS
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        if not (request := self.request):
+            return []
+        palette, inner = self.palette, width - 4
+        ink = palette.accent if request.kind == "question" else palette.warning
+        about_asker = request.title[:1].islower() and not request.title.endswith("price")
+        title = [span(f"{self._asker} " * about_asker, palette.bold + ink), span(request.title, palette.bold)]
+        title += [span(f"  {revealed(request.subject)}")] if request.body_kind != "command" else []
+        place = request.subject if request.body_kind == "command" else ""
+        position = f"1 of {self._waiting}" if self._waiting > 1 else ""
+        corner = "   ".join(
+            filter(None, [place if len(place) < width // 3 else f"…{place[-(width // 3) :]}", position])
+        )
+        head = [Line(spread(title, [span(corner, palette.muted)], inner + 2).spans[1:])]
+        if len(request.subject) > inner // 2 and not place:  # The path is part of what is approved.
+            head = [*head, *wrap([span(revealed(request.subject))], inner, words=False)[:3]]
+        foot = [line for at, text in enumerate(request.choices, 1) for line in self._choice(at, text, inner)]
+        foot += [Line(clip([span(f"Asking because {request.why}.", palette.muted)], inner))] if request.why else []
+        foot = [] if self.showing_rule else foot[: max(0, self._max_rows - len(head) - 2)]
+        foot.append(Line(hints(self._hints(request), palette, inner)))
+        room = max(1, self._max_rows - len(head) - len(foot))
+        body, total = self._rule_lines(request, inner) if self.showing_rule else self._body_lines(request, inner)
+        if total > room:
+            more = f"… {count(total - room + 1, 'more line')}: {'' if self.has_focus else 'tab, then '}v shows all"
+            body = [*body[: room - 1], Line([span(more, ink)])]
+        return [line.behind(Segment(" ┃ ", ink), fill=line.fill or palette.surface) for line in (*head, *body, *foot)][
+            -max(1, self._max_rows) :
+        ]
+
+    def _choice(self, number: int, text: str, width: int) -> list[Line]:
+        return hanging(wrap([span(text)], width - 3)[:2], Segment(f"{number}  ", self.palette.accent))
+
+    def _body_lines(self, request: Asked, width: int) -> tuple[list[Line], int]:
+        """The first lines, and about how many there are in all."""
+        if self._body[0] != (key := (request.id, width, self.palette)):
+            parts = request_parts(request)
+            lines = parts[0].draw(width, self.palette) if parts else []
+            self._body = key, lines, len(lines) + sum(part.source.count("\n") + 1 for part in parts[1:])
+        return self._body[1:]
+
+    def _rule_lines(self, request: Asked, width: int) -> tuple[list[Line], int]:
+        lines = [Line([span("Agents may then, without asking:", self.palette.muted)])]
+        for rule in request.rules:
+            lines += hanging(wrap(spans(revealed(rule), self.palette.bold), width - 2), Segment("  "))
+        return lines, len(lines)
+
+    def _hints(self, request: Asked) -> list[tuple[str, str]]:
+        key = self.host.key_for
+        yes, no = {"approval": ("approve", "deny"), "cap": ("raise", "stop"), "question": ("", "skip")}.get(
+            request.kind, ("yes", "no")
+        )
+        if not self.has_focus:
+            more = (key("composer.tab"), "more" if yes else "answer")
+            return [(key("chat.approve"), yes), (key("chat.deny"), no), more] if yes else [more, (key("chat.deny"), no)]
+        if self.showing_rule:
+            scopes = [("card.always_conversation", "in this conversation"), ("card.always_project", "in this project")]
+            return [(key(name), words) for name, words in (*scopes, ("card.leave", "back"))]
+        pairs = (
+            [(f"1–{len(request.choices)}", "choose")] if request.choices else [(key("card.approve"), yes)] * bool(yes)
+        )
+        pairs.append((key("card.deny"), no))
+        pairs += [(key("card.approve_all"), f"all {self._alike}")] * (self._alike > 1)
+        pairs += [(key("card.always"), "always")] * bool(request.rules)
+        writing = {"approval": "reason", "question": "write", "cap": "other amount"}.get(request.kind)
+        pairs += [(key("card.reason"), writing)] if writing else []
+        return [*pairs, (key("card.view"), "view"), (key("card.open"), "open"), (key("card.leave"), "back")]
+
+    def answer(self, decided: Decided) -> None:
+        self._answered.add(decided.request.id)
+        self.guard()
+        self.post_message(decided)
+
+    def action_decide(self, yes: bool, all_alike: bool = False) -> None:
+        if self.ready and self.request and not (yes and self.request.kind == "question"):
+            self.answer(self.Decided(self.request, yes, all_alike=all_alike))
+
+    def action_choose(self, number: int) -> None:
+        if self.ready and self.request and number <= len(self.request.choices):
+            self.answer(self.Decided(self.request, True, self.request.choices[number - 1]))
+
+    async def action_offer_rule(self) -> None:
+        self.showing_rule = bool(self.request and self.request.rules)
+        await self.screen.run_action("redraw")
+
+    def action_always(self, scope: Literal["conversation", "project"]) -> None:
+        if self.ready and self.request and self.showing_rule:
+            self.answer(self.Decided(self.request, True, always=scope))
+
+    async def action_leave(self) -> None:
+        showed_rule, self.showing_rule = self.showing_rule, False
+        await self.screen.run_action("redraw" if showed_rule else "focus_composer")

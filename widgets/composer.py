@@ -1,0 +1,198 @@
+"""Where the user writes."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from textual.message import Message
+
+from bandstand.runtime.base.text import count, printable
+from bandstand.widgets.canvas import bind
+from bandstand.widgets.choices import Choice, ChoiceList
+from bandstand.widgets.editor import Editor
+
+COLLAPSED_FROM_LINES = 12
+COLLAPSED_FROM_CHARACTERS = 1500
+MAX_PASTE_CHARACTERS = 2_000_000
+_PASTE = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
+
+# From the text before the cursor: how many of its last characters a choice replaces, and the choices.
+Completer = Callable[[str], tuple[int, Sequence[Choice]]]
+
+
+class Composer(Editor):
+    BINDING_GROUP_TITLE = "Composer"
+    BINDINGS = [
+        bind("composer.send", "enter", "send", "Send, or queue while the agent works"),
+        bind("composer.newline", "shift+enter,alt+enter,ctrl+j", "newline", "New line; so is \\ then Enter"),
+        bind("composer.up", "up", "up", "Take back a queued message, else go through history"),
+        bind("composer.down", "down", "down", "On an empty composer, enter the subagent list"),
+        bind("composer.tab", "tab", "tab", "Complete; on an empty composer, focus the approval card"),
+        bind("composer.escape", "escape", "escape", "Interrupt the agent, or leave a subagent's view"),
+        bind("composer.history", "ctrl+r", "screen.flow('search_history')", "Search earlier messages"),
+        bind("composer.delete", "ctrl+d", "delete_or_quit", "Quit on an empty composer"),
+    ]
+
+    @dataclass
+    class Submitted(Message):
+        text: str
+
+    def __init__(self, completions: ChoiceList, complete: Completer) -> None:
+        super().__init__()
+        self.earlier: list[str] = []
+        self.has_queue = False
+        self.max_rows = 10
+        self._completions, self._complete = completions, complete
+        self._replaces, self._dismissed = 0, ""
+        self._pastes: dict[str, str] = {}
+        # How far back in history the text is from, and the draft that it displaced.
+        self._recalled, self._draft = 0, ""
+        self._rows = 1
+
+    @property
+    def full_text(self) -> str:
+        return _PASTE.sub(lambda match: self._pastes.get(match[0], match[0]), self.text)
+
+    def paste(self, text: str) -> None:
+        if len(text) > MAX_PASTE_CHARACTERS:
+            self.app.notify(
+                "That paste is over the limit of 2 million characters. Name the file with @.", severity="error"
+            )
+        else:
+            self.type(self._collapsed(text.replace("\r\n", "\n").replace("\r", "\n")))
+
+    def set_draft(self, text: str) -> None:
+        self.set_text(self._collapsed(text) if len(text) > 10_000 or printable(text) != text else text)
+
+    def _collapsed(self, text: str) -> str:
+        """A token that stands for long text, and for any that holds control characters."""
+        lines = text.rstrip("\n").count("\n") + 1
+        if lines < COLLAPSED_FROM_LINES and len(text) < COLLAPSED_FROM_CHARACTERS and printable(text) == text:
+            return text
+        token = (
+            f"[Paste {len(self._pastes) + 1}: {count(lines, 'line') if lines > 1 else count(len(text), 'character')}]"
+        )
+        self._pastes[token] = text
+        return token
+
+    def _widen_to_paste(self, column: int) -> bool:
+        """Select the whole token that a deletion at this column would break."""
+        row = self.cursor_location[0]
+        for match in _PASTE.finditer(self.document[row]) if self.selection.is_empty else []:
+            if match[0] in self._pastes and match.start() <= column < match.end():
+                self.selection = type(self.selection)((row, match.start()), (row, match.end()))
+                return True
+        return False
+
+    def action_delete_left(self) -> None:
+        self._widen_to_paste(self.cursor_location[1] - 1)
+        super().action_delete_left()
+
+    def action_delete_right(self) -> None:
+        self._widen_to_paste(self.cursor_location[1])
+        super().action_delete_right()
+
+    def action_cut_to(self, where: str) -> None:
+        if where == "word_left" and self._widen_to_paste(self.cursor_location[1] - 1):
+            super().action_delete_left()
+        else:
+            super().action_cut_to(where)
+
+    def on_text_area_changed(self) -> None:
+        self.fit()
+        self.suggest()
+
+    def on_resize(self) -> None:
+        self.fit()
+
+    def fit(self) -> None:
+        if (rows := max(1, min(self.wrapped_document.height, self.max_rows))) != self._rows:
+            self._rows = self.styles.height = rows
+            self.call_after_refresh(self.scroll_cursor_visible)
+
+    def suggest(self) -> None:
+        text = self.text
+        quiet = text == self._dismissed or self._is_recalled or not ("@" in text or text.startswith("/"))
+        self._replaces, choices = (
+            (0, []) if quiet else self._complete(self.get_text_range((0, 0), self.cursor_location))
+        )
+        if choices or self._completions.choices:
+            self._completions.offer(choices, rows=min(len(choices), 8, self.max_rows))
+
+    def _accept(self, choice: Choice) -> None:
+        row, column = self.cursor_location
+        self.replace(choice.value, (row, column - self._replaces), (row, column), maintain_selection_offset=False)
+        self.suggest()
+
+    @property
+    def _is_recalled(self) -> bool:
+        return 0 < self._recalled <= len(self.earlier) and self.full_text == self.earlier[-self._recalled]
+
+    def action_send(self) -> None:
+        row, column = self.cursor_location
+        if column and self.document[row][column - 1] == "\\":
+            self.replace("\n", (row, column - 1), (row, column), maintain_selection_offset=False)
+            return
+        self.suggest()
+        typed = self.document[row][column - self._replaces : column]
+        if (
+            (choice := self._completions.current)
+            and choice.value.strip() != typed
+            and (typed or self._completions.moved)
+        ):
+            self._accept(choice)
+            if not choice.final:
+                return
+        if (text := self.full_text).strip():
+            self.set_text("")
+            self._recalled = 0
+            self.post_message(self.Submitted(text))
+
+    def action_newline(self) -> None:
+        self.type("\n")
+
+    async def action_tab(self) -> None:
+        self.suggest()
+        if choice := self._completions.current:
+            self._accept(choice)
+        elif not self.text:
+            await self.screen.run_action("focus_card")
+
+    async def action_escape(self) -> None:
+        if self._completions.choices:
+            self._dismissed = self.text
+            self.suggest()
+        else:
+            await self.screen.run_action("escape")
+
+    async def action_up(self) -> None:
+        if self._completions.choices:
+            self._completions.move(-1)
+        elif not self.text and self.has_queue:
+            await self.screen.run_action("take_back")
+        elif self._is_recalled or self.navigator.is_first_wrapped_line(self.cursor_location):
+            self._recall(1)
+        else:
+            self.action_cursor_up()
+
+    async def action_down(self) -> None:
+        if self._completions.choices:
+            self._completions.move(1)
+        elif not self.text:
+            await self.screen.run_action("focus_subagents")
+        elif self._is_recalled:
+            self._recall(-1)
+        else:
+            self.action_cursor_down()
+
+    def _recall(self, distance: int) -> None:
+        if not self._is_recalled:
+            self._recalled, self._draft = 0, self.full_text
+        self._recalled = min(max(self._recalled + distance, 0), len(self.earlier))
+        self.set_draft(self.earlier[-self._recalled] if self._recalled else self._draft)
+
+    async def action_delete_or_quit(self) -> None:
+        if self.text:
+            self.action_delete_right()
+        else:
+            await self.screen.run_action("command('quit')")

@@ -1,0 +1,131 @@
+"""Highlighted code and diffs, in the theme's colours."""
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rich.segment import Segment
+from rich.style import Style
+
+from bandstand.runtime.base.text import printable, revealed
+from bandstand.themes.palette import Palette
+from bandstand.widgets.drawing.lines import Line, Part, span, wrap
+
+if TYPE_CHECKING:
+    from pygments.lexer import Lexer
+
+# Some lexers take quadratic time on a very long line.
+MAX_HIGHLIGHTED_CHARACTERS = 20_000
+ROWS_A_PART = 30
+
+# The first that a token's name starts with decides its colour.
+_ROLES = (
+    *(("Comment.Preproc", "keyword"), ("Comment", "muted"), ("Keyword.Type", "type"), ("Keyword.Constant", "number")),
+    *(("Keyword", "keyword"), ("Operator.Word", "keyword"), ("Literal.String", "string"), ("Literal.Number", "number")),
+    *(("Name.Function", "function"), ("Name.Decorator", "function"), ("Name.Tag", "function"), ("Name.Class", "type")),
+    *(("Name.Builtin", "type"), ("Name.Exception", "type"), ("Name.Attribute", "type"), ("Name.Constant", "number")),
+    *(("Generic.Inserted", "success"), ("Generic.Deleted", "error"), ("Generic.Subheading", "accent")),
+    ("Generic.Heading", "accent"),
+)
+_HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
+
+
+@functools.cache
+def _role(token: Any) -> str:
+    name = ".".join(token)
+    return next((role for start, role in _ROLES if name.startswith(start)), "text")
+
+
+@functools.lru_cache(maxsize=64)
+def _lexer(language: str) -> "Lexer | None":
+    """By name or file extension. Pygments' own look-ups search installed plugins on a miss, which is slow."""
+    from pygments.lexers import LEXERS, find_lexer_class
+
+    known = [(name, aliases, patterns) for _, name, aliases, patterns, _ in LEXERS.values()]
+    names = [name for name, aliases, _ in known if language in aliases]
+    names += [name for name, _, patterns in known if f"*.{language}" in patterns]
+    kind = find_lexer_class(names[0]) if names else None
+    return kind(stripnl=False, ensurenl=True) if kind else None
+
+
+def language_of(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[2]
+
+
+def highlight(code: str, language: str, palette: Palette) -> list[list[Segment]]:
+    """The spans of each line of text that is already safe to show."""
+    code = code.expandtabs(4)
+    lexer = _lexer(language.lower()) if language and len(code) <= MAX_HIGHLIGHTED_CHARACTERS else None
+    plain = [[Segment(line)] for line in code.split("\n")]
+    if not lexer:
+        return plain
+    lines: list[list[Segment]] = [[]]
+    for _, token, text in lexer.get_tokens_unprocessed(code + "\n"):
+        style: Style = getattr(palette, _role(token))
+        first, *rest = text.split("\n")
+        lines[-1].append(Segment(first, style))
+        lines += [[Segment(each, style)] for each in rest]
+    # Colour is optional; showing exactly the text is not.
+    whole = "\n".join("".join(each.text for each in line) for line in lines) == code + "\n"
+    return lines[:-1] if whole else plain
+
+
+def code_lines(code: str, language: str, width: int, palette: Palette) -> list[Line]:
+    return [line for spans in highlight(code, language, palette) for line in wrap(spans, width, words=False)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    # "+", "-" or " " for code; "file", "gap" or "note" otherwise.
+    mark: str
+    text: str
+    number: int = 0
+    language: str = ""
+
+
+def diff_parts(diff: str, *, exact: bool = False, names: bool = False) -> list[Part]:
+    """A unified diff with line numbers. `exact` shows invisible characters too, as an approval must."""
+    rows = _rows(revealed(diff) if exact else printable(diff), names=names)
+    digits = len(str(max((row.number for row in rows), default=0)))
+    groups = [rows[start : start + ROWS_A_PART] for start in range(0, len(rows), ROWS_A_PART)]
+    return [Part(functools.partial(_draw, group, digits), "\n".join(row.text for row in group)) for group in groups]
+
+
+def _rows(diff: str, *, names: bool) -> list[_Row]:
+    rows: list[_Row] = []
+    old = new = old_left = new_left = 0
+    language, first_hunk = "", True
+    for line in diff.removesuffix("\n").split("\n"):
+        mark = line[:1]
+        if mark == "\\":
+            rows.append(_Row("note", line[2:]))
+        elif old_left > 0 or new_left > 0:
+            rows.append(_Row(mark, line[1:], old if mark == "-" else new, language))
+            old, old_left = (old, old_left) if mark == "+" else (old + 1, old_left - 1)
+            new, new_left = (new, new_left) if mark == "-" else (new + 1, new_left - 1)
+        elif line.startswith("+++ b/"):
+            language, first_hunk = language_of(line), True
+            rows += [*[_Row("note", "")] * bool(rows), _Row("file", line[6:])] if names else []
+        elif hunk := _HUNK.match(line):
+            old, old_left, new, new_left = map(int, hunk.groups())
+            rows += [] if first_hunk else [_Row("gap", "")]
+            first_hunk = False
+    return rows or [_Row("note", "No content changes")]
+
+
+def _draw(rows: list[_Row], digits: int, width: int, palette: Palette) -> list[Line]:
+    lines = []
+    marks = {"+": (palette.success, palette.added), "-": (palette.error, palette.removed), " ": (palette.muted, None)}
+    for row in rows:
+        if row.mark not in marks:
+            text = f"{'⋮':>{digits}}" if row.mark == "gap" else row.text
+            lines += wrap([span(text, palette.bold if row.mark == "file" else palette.muted)], width)
+            continue
+        ink, fill = marks[row.mark]
+        # Without a background to tell added from removed, the text's own colour must.
+        language = row.language if not fill or fill.bgcolor else ""
+        for number, line in enumerate(code_lines(row.text, language, width - digits - 3, palette)):
+            label = Segment(f"{'' if number else row.number:>{digits}} ", palette.muted)
+            lines.append(line.behind(label, Segment(f"{' ' if number else row.mark} ", ink), fill=fill))
+    return lines

@@ -1,0 +1,73 @@
+"""A text field with the usual readline keys."""
+
+import time
+
+from textual.content import Content
+from textual.widgets import TextArea
+
+from bandstand.runtime.base.text import printable
+from bandstand.widgets.canvas import bind
+
+YANK_SECONDS = 5.0
+
+
+class Editor(TextArea, inherit_bindings=False):
+    """The app hands it typed and pasted text directly, so that text and bound keys keep their order."""
+
+    BINDING_GROUP_TITLE = "Editing"
+    BINDINGS = [
+        bind("edit.left", "left,ctrl+b", "cursor_left", "Back a character"),
+        bind("edit.right", "right", "cursor_right", "On a character"),
+        bind("edit.word_left", "ctrl+left,alt+left,alt+b", "cursor_word_left", "Back a word"),
+        bind("edit.word_right", "ctrl+right,alt+right,alt+f", "cursor_word_right", "On a word"),
+        bind("edit.line_start", "ctrl+a,home", "cursor_line_start", "Start of the line"),
+        bind("edit.line_end", "ctrl+e,end", "cursor_line_end", "End of the line"),
+        bind("edit.select_left", "shift+left", "cursor_left(True)", "Select leftwards"),
+        bind("edit.select_right", "shift+right", "cursor_right(True)", "Select rightwards"),
+        bind("edit.backspace", "backspace,ctrl+h,shift+backspace", "delete_left", "Delete the character before"),
+        bind("edit.delete", "delete", "delete_right", "Delete the character after"),
+        bind("edit.cut_word", "ctrl+w,alt+backspace,ctrl+backspace", "cut_to('word_left')", "Cut the word before"),
+        bind("edit.cut_next_word", "alt+d,alt+delete", "cut_to('word_right')", "Cut the word after"),
+        bind("edit.cut_to_start", "ctrl+u", "cut_to('line_start')", "Cut to the start of the line"),
+        bind("edit.cut_to_end", "ctrl+k", "cut_to('line_end')", "Cut to the end of the line"),
+        bind("edit.yank", "alt+y", "yank", "Paste what was cut"),
+        bind("edit.undo", "ctrl+underscore,ctrl+slash,ctrl+minus", "undo", "Undo the last edit"),
+    ]
+
+    def __init__(self, text: str = "", *, placeholder: str = "", id: str | None = None) -> None:
+        super().__init__(text, id=id, highlight_cursor_line=False)
+        self.set_reactive(TextArea.cursor_blink, False)  # A blink would wake an idle program twice a second.
+        self.set_reactive(TextArea.match_cursor_bracket, False)
+        self.set_placeholder(placeholder)
+        self._cut, self._cut_at = "", -YANK_SECONDS
+
+    def set_placeholder(self, text: str) -> None:
+        self.placeholder = Content(printable(text))  # A plain string would be read as markup.
+
+    def type(self, text: str) -> None:
+        self.replace(text, *self.selection, maintain_selection_offset=False)
+
+    def paste(self, text: str) -> None:
+        self.type(printable(" ".join(text.splitlines())))
+
+    def set_text(self, text: str) -> None:
+        self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)
+
+    @property
+    def just_cut(self) -> bool:
+        return time.monotonic() - self._cut_at < YANK_SECONDS
+
+    def action_cut_to(self, where: str) -> None:
+        here = row, column = self.cursor_location
+        line = self.document[row]
+        there = {
+            "line_start": (row, 0) if column else self.get_cursor_left_location(),
+            "line_end": (row, len(line)) if column < len(line) else self.get_cursor_right_location(),
+            "word_left": (row, line[:column].rstrip().rfind(" ") + 1) if column else self.get_cursor_left_location(),
+            "word_right": self.get_cursor_word_right_location(),
+        }[where]
+        if cut := self.delete(here, there, maintain_selection_offset=False).replaced_text:
+            self._cut, self._cut_at = cut, time.monotonic()
+
+    def action_yank(self) -> None:
+        self.type(self._cut)
