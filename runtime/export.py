@@ -1,9 +1,13 @@
 """A conversation as a document."""
 
 import re
+from collections.abc import Iterable
 
+from bandstand.runtime import updates as up
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import money
+from bandstand.runtime.hooks.trajectory import Trajectory
+from bandstand.runtime.llm.responses import Usage
 from bandstand.runtime.view import AgentView, ConversationView, Entry
 
 _SPEAKERS = {"user": "You", "parent": "Its parent"}
@@ -38,3 +42,61 @@ def _entry(entry: Entry) -> str:
 def _fenced(text: str, language: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+_STATUSES = {up.State.DONE: "completed", up.State.FAILED: "failed"}
+
+
+def as_atif(conversation_id: str, saved: Iterable[up.Update]) -> bytes:
+    """A conversation's log as a trajectory, with each subagent's inside its parent's."""
+    by_agent: dict[str, list[up.Update]] = {up.LEAD: []}
+    for update in saved:
+        by_agent.setdefault(update.agent, []).append(update)
+    trajectories = {agent: _trajectory(agent, updates) for agent, updates in by_agent.items()}
+    for agent, updates in by_agent.items():
+        if agent != up.LEAD:
+            added = next((each for each in updates if isinstance(each, up.AgentAdded)), None)
+            parent = trajectories.get(added.parent if added else up.LEAD, trajectories[up.LEAD])
+            parent.adopt(trajectories[agent], updates[0].at)
+    return trajectories[up.LEAD].as_bytes(conversation_id)
+
+
+def _trajectory(agent: str, updates: list[up.Update]) -> Trajectory:
+    trajectory, undone, unpaid = Trajectory(agent, agent), _undone(updates), False
+    for update in updates:
+        match update:
+            case up.AgentAdded():
+                trajectory.name, trajectory.extra["parallel"] = update.name, True
+            case up.MessageAdded(message=message):
+                interrupted = message.get("display", {}).get("interrupted")
+                trajectory.add(message, update.at, interrupted=interrupted, undone=message.get("id") in undone)
+                unpaid = message["role"] == "assistant"
+            case up.HistoryReplaced():
+                for message in update.new:
+                    trajectory.add(message, update.at)
+            case up.Spent():  # A reply's cost is recorded right after it.
+                tokens = update.prompt_tokens, update.completion_tokens, 0
+                usage = Usage(*tokens, update.cache_read_tokens, update.cache_write_tokens, update.estimated)
+                trajectory.spend(update.model, usage, update.cost, on_reply=unpaid and not update.purpose)
+                unpaid = False
+            case up.InnerCall():
+                trajectory.inner_call(update.name, update.arguments, update.display.get("status", "ok"))
+            case up.RunStarted():
+                trajectory.extra = {"status": "running"} | ({"parallel": True} if agent != up.LEAD else {})
+            case up.RunEnded():
+                ending = {"result": update.answer} if update.state is up.State.DONE else {"error": update.reason}
+                trajectory.extra |= {"status": _STATUSES.get(update.state, "aborted"), **ending}
+    return trajectory
+
+
+def _undone(updates: list[up.Update]) -> set[str]:
+    """The messages that the user has rewound past. They stay in the export, marked, since they were paid for."""
+    ids: list[str] = []
+    undone: set[str] = set()
+    for update in updates:
+        if isinstance(update, up.MessageAdded):
+            ids.append(update.message.get("id", ""))
+        elif isinstance(update, up.HistoryReplaced) and update.rewound_to is not None:
+            later = ids[ids.index(update.rewound_to) :] if update.rewound_to in ids else []
+            undone = undone.union(later).difference(update.order)
+    return undone

@@ -7,7 +7,8 @@ import select
 import signal
 import stat
 import sys
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,7 +68,10 @@ class _Run(click.Command):
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, on failure too.")
 @click.option("--events", is_flag=True, help="Print every update to stderr, as JSON Lines.")
 @click.option("--timeout", type=click.IntRange(min=1), metavar="MS", help="Stop after this many milliseconds.")
-def run(prompt: tuple[str, ...], as_json: bool, events: bool, timeout: int | None, **flags: Any) -> None:
+@click.option("--trace", metavar="FILE", help="Write the run to this file as ATIF, however it ends.")
+def run(
+    prompt: tuple[str, ...], as_json: bool, events: bool, timeout: int | None, trace: str | None, **flags: Any
+) -> None:
     """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
 
     Calls that need approval are declined. Exit status: 0 done, 1 failed or cut off, 2 wrong usage, 130 interrupted.
@@ -79,7 +83,8 @@ def run(prompt: tuple[str, ...], as_json: bool, events: bool, timeout: int | Non
             text = _whole_prompt(prompt, report)
             options, conversation_id = chosen(home, **flags)
             conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
-            asyncio.run(_turn(conversation, text, timeout, outcome, report))
+            with _traced(trace, conversation.id, outcome):
+                asyncio.run(_turn(conversation, text, timeout, outcome, report))
     except click.UsageError as error:
         outcome.status, outcome.error = 2, error.format_message()
     except KeyboardInterrupt:
@@ -88,6 +93,21 @@ def run(prompt: tuple[str, ...], as_json: bool, events: bool, timeout: int | Non
         outcome.status, outcome.error = 1, describe_error(error)
     _finish(outcome, report, as_json=as_json)
     sys.exit(outcome.status)
+
+
+@contextmanager
+def _traced(path: str | None, conversation_id: str, outcome: Outcome) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    from bandstand.runtime.hooks.atif import ATIFTrace
+
+    with ATIFTrace(path, session_id=conversation_id) as trace:
+        yield
+        trace.save()  # Even if time ran out before the first run began.
+    if trace.error:
+        problem = f"The trace was not written to {path}. {describe_error(trace.error)}"
+        outcome.status, outcome.error = outcome.status or 1, f"{outcome.error} {problem}".strip()
 
 
 def _whole_prompt(words: tuple[str, ...], report: "_Report") -> str:

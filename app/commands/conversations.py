@@ -12,7 +12,7 @@ from bandstand.runtime.base.files import write_whole
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count, money, well_formed
 from bandstand.runtime.exceptions import BandstandError, ConversationLockedError
-from bandstand.runtime.export import as_markdown
+from bandstand.runtime.export import as_atif, as_markdown
 from bandstand.runtime.store.listing import Summary, delete_conversation, list_conversations
 from bandstand.runtime.store.log import ConversationLog, new_conversation_id
 from bandstand.widgets.choices import Choice
@@ -119,12 +119,20 @@ async def export(app: "ChatApp", name: str) -> None:
     path = app.target.folder / Path(name or f"bandstand-{stem}.md").expanduser()
     if path.exists() and not await app.dialog(Confirm("Replace the file?", short_path(path), "replace")):
         return
-    text = as_markdown(app.view)
+    data = await _as_atif(app) if path.suffix.lower() == ".json" else well_formed(as_markdown(app.view)).encode()
     try:
-        await asyncio.to_thread(write_whole, path, well_formed(text).encode())
+        await asyncio.to_thread(write_whole, path, data)
     except OSError as error:
         raise BandstandError(f"Cannot write {short_path(path)}: {error.strerror}.") from error
     app.notify(f"Wrote {short_path(path, app.target.folder)}.")
+
+
+async def _as_atif(app: "ChatApp") -> bytes:
+    """From the log, which holds whole what the screen shortens."""
+    if problem := app.view.status.get("unsaved"):
+        raise BandstandError(f"ATIF is made from the saved conversation, which is behind ({problem}): export Markdown.")
+    log = ConversationLog(app.launched.home, app.view.status["conversation"], app.launched.folder)
+    return await asyncio.to_thread(lambda: as_atif(log.id, log.read()))
 
 
 async def copy(app: "ChatApp", what: str) -> None:
