@@ -1,7 +1,6 @@
 """Answers model calls from a saved trace, until it runs out."""
 
 import json
-import os
 import re
 import threading
 from dataclasses import dataclass, field, replace
@@ -177,7 +176,8 @@ def _change(turn: _Turn, heard: list[ChatMessage], *, system_too: bool) -> str:
 
 
 def _contrast(before: str, now: str) -> str:
-    start = max(0, len(os.path.commonprefix([before, now])) - 30)
+    unlike = (at for at, (old, new) in enumerate(zip(before, now, strict=False)) if old != new)
+    start = max(0, next(unlike, min(len(before), len(now))) - 30)
     return f"where it had {before[start : start + 100]!r} and now has {now[start : start + 100]!r}"
 
 
