@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from textual.message import Message
 
 from bandstand.app.bridge import Bridge, Feed, Target
+from bandstand.app.logs import log_file
 from bandstand.app.screens.chat import ChatScreen
 from bandstand.app.shell import Shell
-from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import describe_error
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.options import Options
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from bandstand.runtime.session.session import Session
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class ChatApp(Shell, inherit_bindings=False):
@@ -141,6 +144,13 @@ class ChatApp(Shell, inherit_bindings=False):
     async def inside(self, function: "Callable[[Session], Any]") -> Any:
         """Run a function of the session on the runtime's loop."""
         return await self.ask(lambda conversation: conversation.call(function))
+
+    def _handle_exception(self, error: Exception) -> None:
+        # Textual would print a traceback with every local variable, keys among them.
+        log.error("The chat ended unexpectedly", exc_info=error)
+        self.faults.append(describe_error(error))
+        self.failure = f"The chat ended unexpectedly ({self.faults[-1]}). Details: {short_path(log_file(self.home))}"
+        self.leave(1)
 
     def leave(self, status: int = 0) -> None:
         self.chat.attention.restore()

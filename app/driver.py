@@ -1,9 +1,11 @@
 """Textual's terminal driver, mended where its input handling fails a chat."""
 
 import codecs
+import io
 import os
 import select
 from collections.abc import Iterable
+from contextlib import suppress
 
 from textual import events
 from textual._xterm_parser import XTermParser
@@ -30,7 +32,25 @@ class _Parser(XTermParser):
         return [] if len(sequence) == 1 and "\udc80" <= sequence <= "\udcff" else keys
 
 
+class _Output(io.TextIOWrapper):
+    """After a hang-up, a failed write would end Textual's writer thread, and the app would wait on it for ever."""
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            super().write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            super().flush()
+
+
 class ChatDriver(LinuxDriver):
+    def start_application_mode(self) -> None:
+        # Always UTF-8: a terminal shows it whatever the locale claims.
+        self._file = _Output(io.BufferedWriter(io.FileIO(2, "w", closefd=False), 1 << 16), "utf-8", "replace")
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+
     def run_input_thread(self) -> None:
         """As Textual's, but bytes that are not UTF-8 are dropped, and a closed terminal ends the app."""
         parser, decoder = _Parser(), codecs.getincrementaldecoder("utf-8")("surrogateescape")

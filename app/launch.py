@@ -31,8 +31,7 @@ def run_chat(app: "ChatApp") -> int:
     with suppress(OSError):  # The terminal may be gone.
         if app.failure:
             print(f"Error: {printable(app.failure)}", file=sys.stderr)
-        else:
-            print(printable(farewell(app)), end="", flush=True)
+        print(printable(farewell(app)), end="", flush=True)
     return app.return_code or 0
 
 

@@ -1,5 +1,6 @@
 """`config.json`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -7,8 +8,9 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from bandstand.runtime.base.files import read_document, read_json_object, write_json
+from bandstand.runtime.base.files import read_document, read_json_object, write_document, write_json
 from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.json_edit import with_key
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.options import PolicyName, Reasoning
@@ -140,4 +142,10 @@ def save_settings(home: Home, **changes: object) -> None:
     data = {"version": FORMAT_VERSION, **read_json_object(path), **changes}
     data = {key: value for key, value in data.items() if value is not None}
     validated(Settings, data, path)
-    write_json(path, data)
+    text = read_document(path) if path.exists() else ""
+    if not re.search(r"(?<!:)//|/\*", text):
+        write_json(path, data)
+        return
+    for key, value in changes.items():  # Writing the data out again would drop the comments.
+        text = with_key(text, key, value)
+    write_document(path, text.encode())

@@ -45,9 +45,9 @@ BUILT_IN = {
         _theme(
             "dusk",
             True,
-            """background=#14161b surface=#1d2028 text=#d9dce3 muted=#959cab line=#343946
+            """background=#14161b surface=#1d2028 text=#d9dce3 muted=#9ba2b1 line=#343946
             accent=#82b4f0 success=#8fcb8f warning=#e8b968 error=#f28b8b special=#bfa3f2
-            selection=#2b3850 added=#18291f removed=#321c20
+            selection=#28344a added=#18291f removed=#321c20
             keyword=#c3a2f0 string=#9fcf9a number=#e8ad7d function=#82b4f0 type=#79cbc8""",
         ),
         _theme(

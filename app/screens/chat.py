@@ -129,7 +129,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.action_redraw()
 
     def action_redraw(self) -> None:
-        if not self.is_attached or self.left_at < float("inf"):
+        if not (self.owner.is_running and self.meters.is_attached):
             return
         view, height, request = self.owner.view, self.size.height, self.card.request
         self.activity.flash = self.owner.flash

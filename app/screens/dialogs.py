@@ -147,7 +147,8 @@ class Picker(Dialog[Picked]):
         self._query, choices = query, narrowed(self._choices, query)
         typed = self._as_typed(query) if self._as_typed and query else None
         if typed and all(choice.value != typed.value for choice in choices):
-            choices.append(typed)
+            # Before loose matches, which would otherwise take the Enter that was meant for it.
+            choices.insert(sum(query.lower() in choice.label.lower() for choice in choices), typed)
         room = self.app.size.height - 7 - (PREVIEW_ROWS + 1) * bool(self._preview) - 3 * bool(self.text)
         self.list.offer(
             choices,

@@ -132,8 +132,12 @@ def json_bytes(value: object, *, indent: int | None = None) -> bytes:
 
 
 def write_json(path: Path, value: object, *, private: bool = False) -> None:
+    write_document(path, json_bytes(value, indent=2), private=private)
+
+
+def write_document(path: Path, data: bytes, *, private: bool = False) -> None:
     try:
         make_private_folder(path.parent)
-        write_whole(path, json_bytes(value, indent=2), mode=0o600 if private else None)
+        write_whole(path, data, mode=0o600 if private else None)
     except OSError as error:
         raise ConfigError(f"Cannot write {short_path(path)}: {error.strerror}.") from error

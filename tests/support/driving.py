@@ -10,11 +10,11 @@ from bandstand.runtime.updates import LEAD
 from bandstand.runtime.view import ConversationView
 
 
-async def until(condition, seconds=30):
+async def until(condition, seconds=30, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(pause)
     return value
 
 

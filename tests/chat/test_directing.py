@@ -1,0 +1,226 @@
+"""The approval card and the subagent list."""
+
+from support.driving import until
+from support.server import WAIT, Reply, call, cast, held, spawn
+
+
+def sh(command):
+    return call("execute_command", command=command)
+
+
+async def test_a_double_press_cannot_approve_the_next_card(chat, server, project):
+    server.respond = cast(
+        [[spawn("a"), spawn("b")], WAIT, "end"], others=[lambda request: sh(f"touch {request.task}"), "ok"]
+    )
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("wants to run a command", "1 of 2")
+        first = await user.card()
+        await user.press("ctrl+y", "ctrl+y")
+        name = user.view.agents[first.agent].name
+        await user.reaches(name, "done")
+        assert [path.name for path in project.iterdir()] == [name]
+        await user.sees(f"{({'a', 'b'} - {name}).pop()} wants to run a command")
+        assert user.app.focused is user.chat.composer
+
+
+async def test_always_shows_its_rule_first_and_approvals_revokes_it(chat, server):
+    server.script(sh("mkdir a"), sh("mkdir b"), "made", sh("mkdir c"))
+    async with chat() as user:
+        await user.send("go")
+        await user.card()
+        await user.press("tab", "p")
+        assert user.view.requests
+        await user.press("a")
+        await user.sees("run mkdir …", "c in this conversation   p in this project")
+        await user.press("p")
+        await user.sees("always allowed in this project: run mkdir …", "made")
+        await user.send("/approvals")
+        await user.dialog("Approvals")
+        await user.send("mkdir")
+        await user.dialog("Revoke")
+        await user.press("y")
+        await user.dialog("Approvals")
+        await user.press("escape")
+        await user.back_in_chat()
+        await user.send("again")
+        assert (await user.card()).body == "mkdir c"
+
+
+async def test_a_reason_and_answers_to_questions_reach_the_agent(chat, server):
+    question = call("ask_user_question", question="Which colour?", choices=["red", "blue"])
+    server.script(sh("touch m"), question, question, "thanks")
+    async with chat() as user:
+        await user.send("go")
+        await user.card()
+        await user.press("tab", "r")
+        await user.dialog("Deny")
+        await user.send("not now")
+        await user.sees("Which colour?", "2  blue")
+        await user.card()
+        await user.press("ctrl+y", "tab", "2")
+        await user.sees("· blue")
+        await user.card()
+        await user.press("tab", "r")
+        await user.dialog("Your answer")
+        await user.send("green")
+        await user.sees("thanks")
+        assert [result.split(": ")[-1] for result in server.requests[-1].results] == ["not now", "blue", "green"]
+
+
+async def test_long_requests_can_be_read_whole_at_80x24(chat, server, project):
+    lines = "\n".join(f"echo line-{n} >> f" for n in range(300))
+    server.script(
+        sh(lines), call("write_file", path="big.txt", content="".join(f"row {n}\n" for n in range(2000))), "end"
+    )
+    async with chat(size=(80, 24)) as user:
+        await user.send("go")
+        for last in ("line-299", "row 1999"):
+            await user.card()
+            await user.sees("more lines: tab, then v shows all", "ctrl+y approve")
+            await user.press("tab", "v")
+            await user.dialog("wants to")
+            await user.press("end")
+            await user.sees(last, "y approve   n deny")
+            await user.press("y")
+            await user.back_in_chat()
+        await user.sees("end")
+        assert (project / "big.txt").exists()
+
+
+async def test_hidden_characters_in_a_command_are_shown(chat, server):
+    server.script(sh("echo safe\rrm x\x1b[2K \u202eevil"))
+    async with chat() as user:
+        await user.send("go")
+        await user.sees(r"echo safe\rrm x\x1b[2K \u202eevil")
+
+
+async def test_a_grandchilds_card_names_it_and_goes_when_it_is_stopped(chat, server):
+    server.respond = cast(
+        [[spawn("a"), spawn("other")], "end"], a=[spawn("deep"), WAIT, "up"], deep=[sh("touch m")], other=[held()]
+    )
+    async with chat() as user:
+        await user.send("go")
+        await user.card()
+        await user.press("down", "G", "enter")
+        await user.sees("lead › other", "deep wants to run a command", "└ deep")
+        await user.press("tab", "o")
+        await user.sees("lead › deep")
+        await user.press("ctrl+t", "k", "x")
+        await user.no_longer_sees("wants to run")
+
+
+async def test_one_key_serves_all_who_ask_the_same(chat, server):
+    server.respond = cast(
+        [call("map_subagents", task="{{input}}", inputs=list("abc")), WAIT, "the end"], others=[sh("touch m"), "ok"]
+    )
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("1 of 3")
+        await user.card()
+        await user.press("tab")
+        await user.sees("Y all 3")
+        await user.press("Y")
+        await user.sees("the end")
+
+
+async def test_shift_tab_never_reaches_high_risk(chat):
+    async with chat() as user:
+        for policy in ("workspace", "read-only", "low-risk"):
+            await user.press("shift+tab")
+            assert await user.app.inside(lambda session: session.policy.name) == policy
+            await user.sees(f" {policy} · ")
+
+
+async def test_pause_one_stop_another_and_keep_typing(chat, server):
+    working = [Reply("Still looking.", [call("ls")], pace=0.05)]
+    server.respond = cast([[spawn(name) for name in ("one", "two", "three")], "under way"], others=working)
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("under way", "3 working")
+        await user.press("down", "p", "j", "x", "escape", *"px still typing")
+        await user.reaches("one", "paused")
+        await user.reaches("two", "stopped")
+        assert (user.draft, user.child("three").state) == ("px still typing", "running")
+        await user.press("ctrl+t", "r", "k", "p")
+        await user.reaches("one", "running")
+        await user.reaches("two", "running")
+        await user.press("P")
+        await until(lambda: all(child.state == "paused" for child in user.view.subagents()))
+        await user.press("P", "X")
+        await user.dialog("Stop 3 subagents?")
+        await user.press("y")
+        await until(lambda: all(child.state == "stopped" for child in user.view.subagents()))
+
+
+async def test_a_childs_view_is_live_and_typing_there_messages_it(chat, server):
+    first = held("From the first word, and then the rest.", hold_after=2)
+    server.respond = cast([spawn("a"), "under way"], a=[first, lambda request: f"You said {request.last}"])
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("under way", "writing")
+        await user.click("running")
+        await user.click("running")
+        await user.sees("lead › a", "openai/scripted", "» a", "From the first word")
+        await user.send("hello")
+        await user.sees("queued  hello")
+        await user.press("escape")
+        await user.sees("under way")
+        first.hold.set()
+        await user.sees("You said hello")
+        await user.idle()
+        await user.send("@a by name")
+        await user.sees("You said by name")
+        await user.press("ctrl+t", "m")
+        await user.dialog("Message a")
+        await user.send("by key")
+        await user.sees("You said by key")
+
+
+async def test_a_hundred_children_stay_readable_and_the_selection_stays_put(chat, server):
+    gate = held(calls=[spawn("late")])
+    mapped = call("map_subagents", task="{{input}}", name="part", inputs=[f"t{n}" for n in range(100)])
+    server.respond = cast([mapped, "under way"], t0=[gate, WAIT], others=[held()])
+    async with chat(size=(80, 24)) as user:
+        await user.send("go")
+        await user.sees("90 queued · 10 running", "of 100", "under way")
+        await user.press("down", *"j" * 50)
+        await user.sees("› part-51")
+        gate.hold.set()
+        await user.sees("of 101", "› part-51")
+
+
+async def test_leaving_says_what_it_stops(chat, server):
+    server.respond = cast([spawn("a"), "under way"], a=[held()])
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("under way", "running")
+        await user.press("ctrl+d")
+        await user.dialog("Quit?")
+        await user.press("n")
+        await user.back_in_chat()
+        await user.send("/new")
+        await user.sees("This stops 1 subagent: a.")
+        await user.press("y")
+        await user.sees("Ask a question")
+        await until(lambda: next(request for request in server.requests if request.is_child).closed)
+
+
+async def test_the_cap_card_raises_the_cap_and_cost_shows_the_tree(chat, server):
+    server.respond = cast(
+        [[spawn("helper"), call("post_to_blackboard", text="a finding")], WAIT, "the end"], helper=["ok"]
+    )
+    async with chat(max_cost=0.001) as user:
+        await user.send("go")
+        await user.sees("The spending cap is reached")
+        await user.card()
+        await user.press("tab", "r")
+        await user.dialog("The new cap")
+        await user.send("2")
+        await user.sees("the end", "of $2.00")
+        await user.send("/cost")
+        await user.sees("By agent", "helper", "By model", "Over time", "The cache served")
+        await user.press("escape")
+        await user.back_in_chat()
+        await user.send("/board")
+        await user.sees("Blackboard: 1 post", "a finding")

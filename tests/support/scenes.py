@@ -1,0 +1,209 @@
+"""The chat in its main states, reached through the real runtime. The snapshots and `make screenshots` both use them."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from bandstand.app import tour
+from bandstand.app.application import ChatApp
+from bandstand.app.bridge import Target
+from bandstand.runtime import Options
+from bandstand.runtime.base.files import write_json
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.llm.providers import LOCAL_SERVERS
+from support.driving import until
+from support.screen import User
+from support.server import WAIT, Reply, ScriptedServer, call, cast, held
+
+MODEL = "openai/gpt-5.4"
+NOW = 1_800_000_000
+ANSWER = """The discount was taken off as **cents**, so 10% off a $10 order gave $9.90. It is a percentage now:
+
+```python
+def total(items, discount_percent=0):
+    subtotal = sum(item["cents"] * item["count"] for item in items)
+    return subtotal * (100 - discount_percent) // 100  # rounds down
+```
+
+| Order | Discount | Before | After |
+|---|--:|--:|--:|
+| 2 × $5.00 | 10% | $9.90 | $9.00 |
+| 1 × $80.00 | 25% | $79.75 | $60.00 |
+
+- The test in `test_orders.py` passes.
+- `refund()` never checks who is asking (`api/orders.py:7`). I left that alone."""
+FIX = call("edit_file", **tour.FIX[1])
+READ = call("read_file", path="api/orders.py")
+
+
+def paid(reply, prompt=9000):
+    reply = reply if isinstance(reply, Reply) else Reply(calls=reply) if isinstance(reply, list) else Reply(reply)
+    reply.usage = {"prompt_tokens": prompt, "completion_tokens": prompt // 20}
+    reply.usage["prompt_tokens_details"] = {"cached_tokens": prompt * 2 // 3}
+    return reply
+
+
+def child(name, task):
+    return call("spawn_subagent", name=name, task=task)
+
+
+async def empty(user, server):
+    await until(lambda: user.view.lead.context)
+
+
+async def chat(user, server):
+    thought = "The total is computed in one place, so I will start there."
+    look = Reply("", [call("grep", pattern="discount"), READ], thought)
+    server.script(paid(look), paid([FIX], 11_000), paid(Reply(ANSWER, size=400), 12_000))
+    await user.send("Why are discounts too small? Fix it.")
+    await user.card()
+    await user.press("ctrl+y")
+    await user.idle()
+
+
+async def approval(user, server):
+    server.script(paid([READ]), paid(Reply("The percentage is subtracted as if it were cents.", [FIX]), 11_000))
+    await user.send("Why are discounts too small? Fix it.")
+    await user.card()
+    await user.press("tab")
+
+
+async def team(user, server):
+    todos = [("Review the API, database and receipts", "in_progress"), ("Fix what is serious", "pending")]
+    plan = call("manage_todos", todos=[{"text": text, "status": status} for text, status in todos])
+    names = {"api-review": "Review the order API", "db-review": "Review the schema", "ui-review": "Review the receipts"}
+    opening = Reply(
+        "Three reviews are under way. I will combine what they find.", [plan, *(child(*each) for each in names.items())]
+    )
+    nested = held(calls=[READ, child("auth-check", "Check who may refund")])
+    parts = {
+        "Review the order API": [paid(nested, 14_000), held("The discount is wrong: it is", hold_after=1)],
+        "Check who may refund": [auth := paid(held(calls=[READ]), 4000)],
+        "Review the schema": [paid([call("execute_command", command="pytest tests/db -x")], 11_000)],
+        "Review the receipts": [receipts := paid(held("Prices lose their trailing zero."), 9000)],
+    }
+    server.respond = cast([paid(opening), paid([WAIT], 12_000)], **parts)
+    await user.send("Have subagents review the API, database and receipts.")
+    await until(lambda: user.view.lead.state == "waiting")
+    nested.hold.set()
+    receipts.hold.set()
+    await until(lambda: any(request.task == "Check who may refund" for request in server.requests))
+    await user.press("down", "j", "p")
+    await user.reaches("auth-check", "pausing")
+    auth.hold.set()
+    await user.reaches("auth-check", "paused")
+    await user.reaches("ui-review", "done")
+    await until(lambda: user.child("api-review").activity == "writing")
+    await user.card()
+    await user.press("escape", *"and check the migrations too", "ctrl+t")
+
+
+async def subagent(user, server):
+    await team(user, server)
+    await user.press("k", "enter", "ctrl+u")
+
+
+async def working(user, server):
+    server.script(paid(Reply("I will run the tests.", [call("execute_command", command="echo 3 passed; sleep 60")])))
+    await user.send("Run the tests.")
+    await user.sees("● $", "3 passed\n")
+    await user.send("Then the linter.")
+    await user.sees("queued")
+
+
+async def failure(user, server):
+    server.script(Reply(status=401, error="Incorrect API key provided"))
+    await user.send("Hello")
+    await user.idle()
+
+
+def after(first, typed, title):
+    async def scene(user, server):
+        await first(user, server)
+        await user.press("escape") if user.app.focused is user.chat.subagents else None
+        await user.press("ctrl+u")
+        freeze(user)
+        await user.press(*typed)
+        await (user.dialog(title) if title[0].isupper() else user.sees(title))
+
+    return scene
+
+
+def command(first, text, title):
+    return after(first, [*text, "enter"], title)
+
+
+SCENES = {
+    "empty": empty,
+    "chat": chat,
+    "approval": approval,
+    "team": team,
+    "subagent": subagent,
+    "working": working,
+    "failure": failure,
+    "costs": command(team, "/cost", "Cost"),
+    "diff": command(chat, "/diff", "1 file changed"),
+    "help": command(empty, "/help", "Help"),
+    "setup": command(empty, "/setup", "Welcome"),
+    "approvals": command(empty, "/approvals", "Approvals"),
+    "palette": after(empty, ["ctrl+p"], "Commands and actions"),
+    "completion": after(empty, "/re", "/resume [search]"),
+    "find": after(chat, ["ctrl+f", *"discount"], "find"),
+    "confirm": command(team, "/quit", "Quit?"),
+    "form": command(empty, "/create", "The agent's name"),
+}
+
+
+def freeze(user):
+    """Fix what depends on the clock, or on the length of the scratch folder's name."""
+    view = user.view
+    user.app.now = lambda: NOW
+    for number, agent in enumerate((view.lead, *view.subagents())):
+        agent.seconds, agent.working_since, agent.streaming = 48 - 7 * number, None, None
+        agent.context = agent.context and replace(agent.context, tokens=agent.total.prompt_tokens or 4000)
+    ordered = sorted(view.spends, key=lambda spent: (spent.agent, spent.prompt_tokens))
+    view.spends[:] = [replace(spent, at=NOW + 13 * number) for number, spent in enumerate(ordered)]
+    user.app.notify("")
+    user.redraw()
+
+
+def stage(server, home, project, theme="dusk"):
+    for name, text in {**tour.FILES, ".git/HEAD": "ref: refs/heads/main\n"}.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+    settings = {"model": MODEL, "apiBase": server.url, "theme": theme}
+    write_json(home.config_file, settings | {"models": {MODEL: {"contextWindow": 200_000}}})
+    os.environ["TZ"] = "UTC"
+    time.tzset()
+    return ChatApp(Target(home, project, Options(max_cost=2)))
+
+
+async def play(name, pilot, server):
+    user = await User(pilot).opened()
+    await SCENES[name](user, server)
+    await until(lambda: not user.app.feed.pending)
+    freeze(user)
+    await pilot.pause()
+
+
+async def photograph(name, theme, target):
+    with tempfile.TemporaryDirectory() as scratch:
+        root, server = Path(scratch).resolve(), ScriptedServer()
+        os.environ.update({each.address_variable: f"{server.root}/none" for each in LOCAL_SERVERS.values()})
+        os.environ.update(HOME=str(root), BANDSTAND_HOME=str(root / "home"), OPENAI_API_KEY="none")
+        app = stage(server, Home.find(), root / "shop", theme)
+        async with app.run_test(size=(110, 34 if name != "chat" else 38)) as pilot:
+            await play(name, pilot, server)
+            target.write_text(app.export_screenshot(title="bandstand", simplify=True))
+        server.close()
+
+
+if __name__ == "__main__":
+    os.environ.pop("NO_COLOR", None)
+    shots = [(name, "dusk", name) for name in ("team", "chat", "approval", "costs")]
+    for name, theme, stem in shots + [("chat", each, f"theme-{each}") for each in ("daylight", "contrast", "terminal")]:
+        asyncio.run(photograph(name, theme, Path(sys.argv[1], f"{stem}.svg")))
