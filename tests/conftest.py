@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 MODEL = "openai/scripted"
 PRICE = {"inputCostPerMillion": 2, "outputCostPerMillion": 10, "contextWindow": 200_000}
 _OUTSIDE_SETTINGS = re.compile(
-    r".*(_KEY|_TOKEN|_URL|_API_BASE|_PROXY|_HOST)|(XDG|TEXTUAL|LANGFUSE|OTEL|GIT)_.*|NO_COLOR"
+    r".*(_KEY|_TOKEN|_URL|_API_BASE|_PROXY|_HOST)|(XDG|TEXTUAL(?!_SNAPSHOT)|LANGFUSE|OTEL|GIT)_.*|NO_COLOR"
 )
 
 

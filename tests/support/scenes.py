@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 import tempfile
 import time
@@ -92,6 +93,7 @@ async def team(user, server):
     nested.hold.set()
     receipts.hold.set()
     await until(lambda: any(request.task == "Check who may refund" for request in server.requests))
+    await user.reaches("auth-check", "running")
     await user.press("down", "j", "p")
     await user.reaches("auth-check", "pausing")
     auth.hold.set()
@@ -190,6 +192,13 @@ async def play(name, pilot, server):
     await pilot.pause()
 
 
+def self_contained(svg):
+    """Rich's picture fetches a font, and some viewers drop its leading spaces."""
+    svg = re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL)
+    svg = svg.replace("Fira Code, monospace", "Menlo, 'DejaVu Sans Mono', Consolas, monospace")
+    return svg.replace("font-size: 20px", "font-size: 20.26px").replace("<text ", '<text xml:space="preserve" ')
+
+
 async def photograph(name, theme, target):
     with tempfile.TemporaryDirectory() as scratch:
         root, server = Path(scratch).resolve(), ScriptedServer()
@@ -198,7 +207,7 @@ async def photograph(name, theme, target):
         app = stage(server, Home.find(), root / "shop", theme)
         async with app.run_test(size=(110, 34 if name != "chat" else 38)) as pilot:
             await play(name, pilot, server)
-            target.write_text(app.export_screenshot(title="bandstand", simplify=True))
+            target.write_text(self_contained(app.export_screenshot(title="bandstand", simplify=True)))
         server.close()
 
 
