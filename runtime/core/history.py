@@ -30,6 +30,10 @@ class History:
         known = {message["id"] for message in before}
         self.replaced([message for message in after if message["id"] not in known])
 
+    def calibrate(self, counted: int, reported: int) -> None:
+        if counted and reported:
+            self.token_ratio = min(max(reported / counted, 0.5), 3.0)
+
     def call_ids(self) -> set[str]:
         return {call["id"] for message in self.messages for call in message.get("tool_calls", [])}
 

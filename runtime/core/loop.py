@@ -137,6 +137,9 @@ class Run:
     def estimate_tokens(self, messages: Sequence[ChatMessage]) -> int:
         return round(prompt_tokens(messages, self.tool_schemas) * self.history.token_ratio)
 
+    def calibrate(self, messages: Sequence[ChatMessage], tokens: int) -> None:
+        self.history.calibrate(prompt_tokens(messages, self.tool_schemas), tokens)
+
     async def ask(self, messages: Sequence[ChatMessage], purpose: str, **options: Any) -> LLMResponse:
         side = Run(
             ev.Config(options.pop("llm", None) or self.config.llm),

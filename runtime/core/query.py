@@ -106,8 +106,8 @@ class _Query:
                 break
             except Exception as error:
                 await self._wait_to_retry(error)
-        if not response.usage.estimated and counted:
-            run.history.token_ratio = min(max(response.usage.prompt_tokens / counted, 0.5), 3.0)
+        if not response.usage.estimated:
+            run.history.calibrate(counted, response.usage.prompt_tokens)
         return replace(response, rationed=response.finish_reason == "length" and bool(limit and limit < own_limit))
 
     async def _wait_to_retry(self, error: Exception) -> None:

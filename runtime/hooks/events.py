@@ -48,6 +48,9 @@ class RunHandle(Protocol):
     def estimate_tokens(self, messages: Sequence[ChatMessage]) -> int:
         """The size of a prompt with these messages and the run's tools, corrected by the server's last count."""
 
+    def calibrate(self, messages: Sequence[ChatMessage], tokens: int) -> None:
+        """Correct later estimates by a server's count for these messages."""
+
     async def ask(self, messages: Sequence[ChatMessage], purpose: str, **options: Any) -> LLMResponse:
         """Make one model call without tools, under the same budget."""
 
