@@ -101,6 +101,8 @@ class ATIFReplay(Hook):
         step, counts = turn.step, turn.step.metrics
         content = step.message if step.extra.before_hooks is None else step.extra.before_hooks
         calls = tuple(map(_call, step.tool_calls))
+        if step.extra.provider and not counts.extra.estimated:  # So that compaction falls where it fell before.
+            event.run.calibrate(event.messages, counts.prompt_tokens)
         return [fx.SupplyLLMResponse(content, counts.prompt_tokens, counts.completion_tokens, 0.0, calls)]
 
     async def on_llm_query_complete(self, event: ev.LLMQueryComplete) -> Effects:

@@ -5,12 +5,21 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from bandstand.runtime.base.files import decode_document, read_start
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.hooks.trajectory import EXTRA_VERSION
+from bandstand.runtime.hooks.trajectory import AGENT_NAME, EXTRA_VERSION
 
 
 class TraceError(StoreError):
@@ -53,10 +62,17 @@ class Extra(_Part):
     provider: str = ""
     provider_fields: dict[str, Any] = Field(default_factory=dict)
     problem: str = ""
+    estimated: bool = False
 
 
 class _WithExtra(_Part):
     extra: Extra = Field(default_factory=Extra)
+
+    @field_validator("extra", mode="before")
+    @classmethod
+    def _only_our_own(cls, extra: object, info: ValidationInfo) -> object:
+        """Another program may use the same keys for other things."""
+        return extra if info.context else {}
 
 
 class SavedCall(_WithExtra):
@@ -73,7 +89,7 @@ class _Observation(_Part):
     results: list[_Result] = Field(default_factory=list)
 
 
-class _Metrics(_Part):
+class _Metrics(_WithExtra):
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
@@ -101,7 +117,8 @@ def read_trace(path: Path) -> SavedRun:
     name = short_path(path)
     try:
         data = json.loads(decode_document(read_start(path, sys.maxsize)))
-        saved = SavedRun.model_validate(data)
+        writer = data.get("agent") if isinstance(data, dict) else None
+        saved = SavedRun.model_validate(data, context=isinstance(writer, dict) and writer.get("name") == AGENT_NAME)
     except OSError as error:
         raise TraceError(f"Cannot read the trace {name}: {error.strerror}.") from error
     except json.JSONDecodeError as error:
@@ -113,7 +130,9 @@ def read_trace(path: Path) -> SavedRun:
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
         problem = "Input should be an object" if first["type"] == "model_type" else first["msg"]
         raise _damaged(name, place.lstrip(".") or "its top", problem) from error
-    if isinstance(saved.extra.version, int) and saved.extra.version > EXTRA_VERSION and saved.agent.extra.name:
+    except ValueError as error:
+        raise _damaged(name, "its top", "a number is too long") from error
+    if isinstance(saved.extra.version, int) and saved.extra.version > EXTRA_VERSION:
         raise TraceError(f"A newer Bandstand wrote {name}: upgrade to replay it.")
     return saved
 

@@ -84,7 +84,8 @@ class OpenTelemetryTracing(Observer):
             case ev.LLMQuerySend():
                 self._start_query(event)
             case ev.LLMQueryRetry() if span := self._spans.get((event.invoke_id, "query")):
-                span.add_event("retry", {"attempt": event.attempt_number, "error": error_text(event.exception)})
+                why = error_text(event.exception) if self.capture_content else type(event.exception).__name__
+                span.add_event("retry", {"attempt": event.attempt_number, "error": why})
                 if event.partial:
                     span.set_attributes(_usage(event.partial))
             case ev.LLMQueryExit():

@@ -14,6 +14,7 @@ from bandstand.runtime.llm.messages import ChatMessage, ToolCall
 from bandstand.runtime.llm.responses import Usage
 
 SCHEMA_VERSION = "ATIF-v1.7"
+AGENT_NAME = "bandstand"
 # The version of what we keep under "extra".
 EXTRA_VERSION = 1
 
@@ -118,7 +119,7 @@ class Trajectory:
             "schema_version": SCHEMA_VERSION,
             "session_id": session_id,
             "trajectory_id": self.id,
-            "agent": {"name": "bandstand", "version": _version(), **agent},
+            "agent": {"name": AGENT_NAME, "version": _version(), **agent},
             "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
             "final_metrics": totals | {"total_steps": len(steps)},
             "extra": {"version": EXTRA_VERSION, **self.extra},

@@ -57,6 +57,10 @@ async def test_export_holds_the_whole_conversation(chat, server, project):
         await user.sees("The answer.")
         await user.send("/export out.md")
         await user.sees("Wrote out.md")
+        await user.send("/export out.json")
+        await user.sees("Wrote out.json")
+    steps = json.loads((project / "out.json").read_text())["steps"]
+    assert [step["message"] for step in steps] == ["the question", "", "The **answer**."]
     text = (project / "out.md").read_text()
     assert all(part in text for part in ("# the question", "````\n```\n````", "The **answer**."))
 
