@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run demo test lint bench screenshots pins clean
+.PHONY: run demo test soak lint bench screenshots pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/bandstand $(ARGS)
@@ -12,6 +12,9 @@ demo: $(VENV)/.run
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+soak: $(VENV)/.dev
+	SOAK_KILLS=200 SOAK_TURNS=1000 nice $(BIN)/pytest -q -s tests/test_soak.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
