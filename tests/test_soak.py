@@ -7,6 +7,9 @@ import os
 import random
 import re
 import shutil
+import signal
+import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -281,3 +284,20 @@ def test_a_long_conversation_with_a_failing_server_levels_off(server, home, proj
     for name, allowed in slack.items():
         middle, end = (min(each[name] for each in samples[stop - 8 : stop]) for stop in (TURNS // 2, TURNS))
         assert end <= middle + allowed, name
+
+
+KILLED_WHILE_WRITING = """
+import pathlib, resource, signal
+from bandstand.runtime.base.files import write_whole
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+write_whole(pathlib.Path("f"), bytes(100_000))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a hidden draft stays beside the file")
+def test_a_kill_in_the_middle_of_a_write_leaves_no_part_of_it(project):
+    (project / "f").write_text("old")
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING], check=False).returncode == -signal.SIGXFSZ
+    assert {path.name: path.read_text() for path in project.iterdir()} == {"f": "old"}

@@ -5,8 +5,11 @@ import json
 import os
 import re
 import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.exceptions import ConfigError
@@ -112,16 +115,33 @@ def write_whole(path: Path, data: bytes, *, mode: int | None = None) -> None:
         path.write_bytes(data)  # Renaming would part the file from its hard links.
         return
     draft = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.bandstand-tmp")
+
+    def fill(file: BinaryIO) -> None:
+        if before and mode is None:
+            os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+        if before and os.geteuid() == 0:
+            os.fchown(file.fileno(), before.st_uid, before.st_gid)
+        file.write(data)
+
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb") as file:
-            if before and mode is None:
-                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
-            if before and os.geteuid() == 0:
-                os.fchown(file.fileno(), before.st_uid, before.st_gid)
-            file.write(data)
+        if not _appear_whole(draft, mode or 0o666, fill):
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb") as file:
+                fill(file)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _appear_whole(path: Path, mode: int, fill: Callable[[BinaryIO], None]) -> bool:
+    """Where the system allows, a new file gets its name only once it is whole, so a kill leaves no part of it."""
+    if sys.platform == "linux":
+        with suppress(OSError), open(os.open(path.parent, os.O_WRONLY | os.O_TMPFILE, mode), "wb") as file:
+            fill(file)
+            file.flush()
+            # Python follows the link in /proc only when it is given a descriptor as well.
+            os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+            return True
+    return False
 
 
 def json_bytes(value: object, *, indent: int | None = None) -> bytes:
