@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bandstand.runtime.base.text import one_line
-from bandstand.runtime.llm.errors import BadRequestError
+from bandstand.runtime.llm.errors import BROKEN_ENDINGS, APIError, BadRequestError
 from bandstand.runtime.llm.messages import ToolCall, new_id, text_tokens
 from bandstand.runtime.llm.responses import LLMResponse, Usage
 
@@ -17,6 +17,10 @@ MAX_REPLY_CHARACTERS = 8_000_000
 # litellm carries Gemini's signature inside the id, in base64, so that form is left alone.
 _LEGAL_ID = re.compile(r"[\w-]{1,64}|[\w-]+__thought__\S+", re.ASCII)
 _ILLEGAL_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
+# What litellm must be given back: Gemini's signatures, and the order of the items in a Responses API reply.
+_REPLAYED_KEYS = ("thought_signatures", "openai_responses_replay", "phase")
+_IN_CONTENT = "reasoning_in_content"
+_CUT_OFF = ("model_length", "max_tokens")
 _CALL_KEYS = {"index", "id", "type", "function"}
 
 
@@ -33,7 +37,11 @@ def _text(value: object) -> str:
 
 
 def _count(value: object) -> int:
-    return value if isinstance(value, int) and value > 0 else 0
+    return value if isinstance(value, int) and 0 < value < 10**10 else 0
+
+
+def _dollars(value: object) -> float | None:
+    return value if isinstance(value, int | float) and 0 <= value < 1e6 else None
 
 
 @dataclass
@@ -75,10 +83,15 @@ class Assembler:
         if not choices:
             return "", ""
         choice = choices[0]
-        self.finish_reason = _text(choice.get("finish_reason")) or self.finish_reason
+        if finish := _text(choice.get("finish_reason")):
+            if finish in BROKEN_ENDINGS:
+                raise APIError(f"The server gave up on the reply ({finish}).")
+            self.finish_reason = "length" if finish in _CUT_OFF else finish
         if choice.get("logprobs") or "token_ids" in choice or "prompt_token_ids" in chunk:
             self._take_tokens(chunk, choice)
         delta = _mapping(choice.get("delta"))
+        if isinstance(delta.get("content"), list):
+            delta = _flattened(delta)
         text, reasoning = _text(delta.get("content")) or _text(delta.get("refusal")), ""
         if text:
             self._content.append(text)
@@ -100,9 +113,9 @@ class Assembler:
         for key in ("thinking_blocks", "reasoning_details", "reasoning_items"):
             for block in _mappings(delta.get(key)):
                 _merge_block(self._blocks.setdefault(key, []), block)
-        if signatures := _mapping(delta.get("provider_specific_fields")).get("thought_signatures"):
-            self._specific["thought_signatures"] = signatures
-        for key in ("reasoning_content", "reasoning"):
+        specific = _mapping(delta.get("provider_specific_fields"))
+        self._specific.update((key, specific[key]) for key in _REPLAYED_KEYS if specific.get(key))
+        for key in ("reasoning_content", "reasoning", _IN_CONTENT):
             if reasoning := _text(delta.get(key)):
                 self._reasoning_key = key
                 self._reasoning.append(reasoning)
@@ -158,27 +171,36 @@ class Assembler:
             # The index only tells fragments apart; Anthropic's own blocks have none.
             blocks = fields["thinking_blocks"]
             fields["thinking_blocks"] = [{k: v for k, v in block.items() if k != "index"} for block in blocks]
-        if reasoning and not fields:
+        if reasoning and not fields and self._reasoning_key != _IN_CONTENT:
             fields[self._reasoning_key] = reasoning
         if self._specific:
             fields["provider_specific_fields"] = self._specific
         written = content + reasoning + "".join(call.name + "".join(call.arguments) for call in self._calls)
-        cost = self._usage.get("cost")
         return LLMResponse(
             content=content,
             reasoning=reasoning,
             tool_calls=calls,
             finish_reason=self.finish_reason,
             usage=self._counted(prompt_estimate, text_tokens(written)),
-            cost=cost if isinstance(cost, int | float) and cost >= 0 else None,
+            cost=self._reported_cost(),
             provider_fields=fields,
             tokens=self._tokens,
         )
+
+    def _reported_cost(self) -> float | None:
+        cost = _dollars(self._usage.get("cost"))
+        if cost is None or not self._usage.get("is_byok"):
+            return cost
+        # With the user's own provider key, OpenRouter's `cost` is only its fee.
+        upstream = _dollars(_mapping(self._usage.get("cost_details")).get("upstream_inference_cost"))
+        return None if upstream is None else cost + upstream
 
     def _counted(self, prompt_estimate: int, completion_estimate: int) -> Usage:
         usage = self._usage
         details = _mapping(usage.get("prompt_tokens_details"))
         prompt, completion = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+        if prompt:  # xAI and Gemini bill reasoning as output, but count it only in the total.
+            completion = max(completion, _count(usage.get("total_tokens")) - prompt)
         estimated = not prompt or not self.finish_reason or bool(usage.get("estimated"))
         written = details.get("cache_creation_tokens") or details.get("cache_write_tokens")
         return Usage(
@@ -188,6 +210,14 @@ class Assembler:
             cache_write_tokens=_count(usage.get("cache_creation_input_tokens") or written),
             estimated=estimated,
         )
+
+
+def _flattened(delta: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Mistral's reasoning models send content as a list of parts."""
+    parts = _mappings(delta["content"])
+    thoughts = [each for part in parts for each in _mappings(part.get("thinking"))]
+    text, thinking = ("".join(_text(part.get("text")) for part in each) for each in (parts, thoughts))
+    return {**delta, "content": text, _IN_CONTENT: thinking}
 
 
 def _merge_block(blocks: list[dict[str, Any]], fragment: dict[str, Any]) -> None:
@@ -210,13 +240,13 @@ def _finish_call(call: _Call, taken: set[str]) -> ToolCall:
     finished: ToolCall = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
     if call.provider_fields:
         finished["provider_fields"] = call.provider_fields
-    if problem := _problem_with(arguments):
+    if problem := problem_with_arguments(arguments):
         finished["function"]["arguments"] = "{}"
         finished["problem"] = f"{problem}, so nothing ran. Send the call again. Received: {one_line(arguments)}"
     return finished
 
 
-def _problem_with(arguments: str) -> str:
+def problem_with_arguments(arguments: str) -> str:
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not JSON")
 

@@ -57,6 +57,11 @@ class BaseLLM:
     def provider(self) -> str:
         return provider_of(self.model)
 
+    @property
+    def issuer(self) -> str:
+        """Who signs this model's reasoning, and alone may be sent it again."""
+        return self.provider
+
     @cached_property
     def info(self) -> ModelInfo:
         return model_info(self.model, self.api_base, self.model_settings)
@@ -129,7 +134,8 @@ class BaseLLM:
         info = self.info if model == self.model else model_info(model, self.api_base)
         reported = response.cost is not None and "inputCostPerMillion" not in self.model_settings
         cost = response.cost if reported else info.cost(response.usage)
-        return replace(response, cost=cost, model=model, provider=provider_of(model))
+        issuer = self.issuer if provider_of(model) == self.provider else provider_of(model)
+        return replace(response, cost=cost, model=model, provider=issuer)
 
     def flat_cost(self, messages: Sequence[ChatMessage]) -> float | None:
         """The cost of a call to a model that is not priced by tokens."""

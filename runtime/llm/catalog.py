@@ -18,6 +18,7 @@ _PRICE_KEYS = (
     "cache_read_input_token_cost",
     "cache_creation_input_token_cost",
 )
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
@@ -46,6 +47,9 @@ class ModelInfo:
     tools: bool | None = None
     vision: bool | None = None
     reasoning: bool | None = None
+    # The reasoning efforts that it accepts, where the table says.
+    efforts: tuple[str, ...] = ()
+    adaptive_thinking: bool = False
     mode: str = "chat"
     # Dollars for one image, character or second, where the model is not priced by tokens.
     unit_price: float | None = None
@@ -136,16 +140,27 @@ def _entry(entry: dict[str, Any]) -> Any:
         if key.endswith("k_tokens") and (match := _TIER.fullmatch(key))
         if (price := _price([entry.get(name + match[1], entry.get(name)) for name in _PRICE_KEYS]))
     ]
+    # Some entries list ranges of prompt sizes instead.
+    ranges = [
+        (int(each["range"][0]), price)
+        for each in entry.get("tiered_pricing") or []
+        if "range" in each and (price := _price([each.get(name) for name in _PRICE_KEYS]))
+    ]
+    efforts = entry.get("reasoning_effort_levels") or []
+    if not efforts and entry.get("supports_none_reasoning_effort") is False:
+        efforts = EFFORTS[2 if entry.get("supports_minimal_reasoning_effort") is False else 1 :]
     units = ("output_cost_per_image", "input_cost_per_image", "input_cost_per_character")
     units += ("output_cost_per_video_per_second", "output_cost_per_second")  # type: ignore[assignment]
     return provider, ModelInfo(
-        price=_price([entry.get(key) for key in _PRICE_KEYS]),
-        tiers=tuple(sorted(tiers, key=lambda tier: tier[0])),
+        price=_price([entry.get(key) for key in _PRICE_KEYS]) or next((price for _, price in ranges), None),
+        tiers=tuple(sorted(tiers or ranges[1:], key=lambda tier: tier[0])),
         window=_whole(entry.get("max_input_tokens")),
         max_output=_whole(entry.get("max_output_tokens")),
         tools=entry.get("supports_function_calling"),
         vision=entry.get("supports_vision", False),
         reasoning=entry.get("supports_reasoning", False),
+        efforts=tuple(effort for effort in EFFORTS if effort in efforts),
+        adaptive_thinking=bool(entry.get("supports_adaptive_thinking")),
         mode=entry.get("mode", "chat"),
         unit_price=next((entry[key] for key in units if entry.get(key)), None),
     )

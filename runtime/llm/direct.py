@@ -1,15 +1,17 @@
 """A small client for servers that speak OpenAI chat completions."""
 
 import json
+import re
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
 from bandstand.runtime.llm import errors
 from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.base import register_llm
+from bandstand.runtime.llm.dialects import in_dialect, nearest_effort, with_cache_breakpoints
 from bandstand.runtime.llm.http import proxy_for, session
-from bandstand.runtime.llm.providers import is_local, name_at_provider
-from bandstand.runtime.llm.remote import RemoteLLM, with_cache_breakpoints
+from bandstand.runtime.llm.providers import is_local, is_openai, name_at_provider
+from bandstand.runtime.llm.remote import RemoteLLM
 from bandstand.runtime.llm.sse import EventReader
 
 if TYPE_CHECKING:
@@ -64,15 +66,16 @@ class DirectLLM(RemoteLLM):
             raise errors.ended_early() from error
 
     def _body(self, address: str, model: str, messages: list[dict[str, Any]], options: dict[str, Any]) -> object:
+        messages = in_dialect(model, messages)
         if self.provider == "openrouter":
             messages = with_cache_breakpoints(model, messages)
         if effort := options.pop("reasoning_effort", None):
-            effort = "none" if effort == "disable" else effort
+            effort = nearest_effort(effort, model, self.info, options.get("max_tokens"))
             options |= (
                 {"reasoning": {"effort": effort}} if self.provider == "openrouter" else {"reasoning_effort": effort}
             )
         # OpenAI's reasoning models refuse the older name; most other servers know only that one.
-        if "max_tokens" in options and (address == OPENAI_ADDRESS or ".azure.com" in address):
+        if "max_tokens" in options and (is_openai(address) or ".azure.com" in address):
             options["max_completion_tokens"] = options.pop("max_tokens")
         options |= options.pop("extra_body", {})
         streaming = {"stream": True, "stream_options": {"include_usage": True}} if options.pop("stream", True) else {}
@@ -88,7 +91,8 @@ def _chunk(event: bytes, model: str) -> Chunk:
         raise errors.APIError("The server sent a chunk that is not a JSON object.")
     if failure := chunk.get("error"):
         code = failure.get("code") if isinstance(failure, dict) else None
-        raise errors.error_for_status(code if isinstance(code, int) else 500, _detail(chunk), model)
+        status = int(str(code)) if re.fullmatch("[45][0-9][0-9]", str(code)) else 500
+        raise errors.error_for_status(status, _detail(chunk), model)
     return chunk
 
 
@@ -98,17 +102,28 @@ async def _whole_reply(reply: "ClientResponse", model: str) -> Chunk:
     if reply.status != 200:
         try:
             detail = _detail(json.loads(body))
-        except ValueError:
+        except (ValueError, RecursionError):
             detail = body[:300].decode("utf-8", "replace")
         raise errors.error_for_status(reply.status, detail, model, reply.headers.get("Retry-After"))
     if reply.content_type == "text/html":
         raise errors.BadRequestError(f"{reply.url} is a web page, not a model: --api-base usually ends in /v1.")
     whole = _chunk(body, model)
-    choices = [{**each, "delta": each.get("message")} for each in whole.get("choices") or [] if isinstance(each, dict)]
-    return {**whole, "choices": choices}
+    match whole.get("choices"):
+        case [dict(choice), *_]:
+            ending = choice.get("finish_reason") or "stop"
+            return {**whole, "choices": [{**choice, "delta": choice.get("message"), "finish_reason": ending}]}
+    return whole
 
 
 def _detail(body: object) -> str:
-    while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
-        body = inner
+    match body:
+        case {"metadata": {"raw": str(raw)}} if raw:  # OpenRouter's own message is only "Provider returned error".
+            try:
+                return _detail(json.loads(raw))
+            except (ValueError, RecursionError):
+                return raw
+        case dict() if inner := body.get("error") or body.get("message") or body.get("detail"):
+            return _detail(inner)
+        case [{"error": inner}]:  # Gemini's chat completions route.
+            return _detail(inner)
     return str(body)

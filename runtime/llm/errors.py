@@ -60,37 +60,49 @@ class APITimeoutError(APIError):
     """The server fell silent."""
 
 
+# Finish reasons that stand for a failure, which another attempt may not meet.
+BROKEN_ENDINGS = frozenset(
+    {"error", "ERROR", "abort", "network_error", "insufficient_system_resource"}
+    | {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"}
+)
+
 _OVERFLOW = re.compile(
     r"context.{0,20}(length|window|size|limit)|prompt is too long|input is too long|too many (input )?tokens"
     r"|exceeds the maximum number of tokens|maximum prompt length",
     re.IGNORECASE,
 )
 _NO_SUCH_MODEL = re.compile(r"(invalid|unknown|not a valid) model|model.{0,80}(not exist|not found)", re.IGNORECASE)
+_BAD_KEY = re.compile(r"(incorrect|invalid|valid) api.key|api.key not valid", re.IGNORECASE)
+_WAIT = re.compile(r"(?:retry|try again) in (?:(\d+)m)?(\d+(?:\.\d+)?)s", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance", re.IGNORECASE)
 
 
 def error_for_status(status: int, detail: str, model: str, retry_after: str | None = None) -> LLMError:
     """The one place where an HTTP failure becomes a sentence with a remedy."""
     provider, said = provider_of(model), one_line(detail, 300).rstrip(".") or "no reason given"
-    if status == 401:
+    wait = _seconds(retry_after)
+    if hint := _WAIT.search(detail):
+        wait = 60 * float(hint[1] or 0) + float(hint[2]) if wait is None else wait
+    if status == 401 or (status == 400 and _BAD_KEY.search(detail)):
         return AuthenticationError(
             f"{provider} refused the key ({said}): set {key_variable(provider)}, or use /login in the chat."
         )
-    if status in (402, 403) or _NO_CREDIT.search(detail):
+    # Gemini words a passing rate limit as OpenAI words an empty account, but adds when to come back.
+    if status in (402, 403) or (_NO_CREDIT.search(detail) and not hint):
         return PermissionDeniedError(f"{provider} denied the request ({said}): check the account's access and credit.")
     if status == 404 or (status < 500 and _NO_SUCH_MODEL.search(detail)):
         from bandstand.runtime.llm.catalog import models_of
 
-        hint = suggestion(model, (name for name in models_of(provider) if name != model))
-        return NotFoundError(f"The server does not know {model} ({said}): name another with --model or /model.{hint}")
+        near = suggestion(model, (name for name in models_of(provider) if name != model))
+        return NotFoundError(f"The server does not know {model} ({said}): name another with --model or /model.{near}")
     if status == 429:
-        return RateLimitError(f"{provider} is rate limiting ({said}).", retry_after=_seconds(retry_after))
+        return RateLimitError(f"{provider} is rate limiting ({said}).", retry_after=wait)
     if status == 413 or _OVERFLOW.search(detail):
         return ContextWindowExceededError(
             f"The conversation is too long for {model} ({said}): use /compact, /new or a larger model."
         )
     if status >= 500 or status in (408, 409):
-        return APIError(f"{provider} failed with status {status} ({said}).", retry_after=_seconds(retry_after))
+        return APIError(f"{provider} failed with status {status} ({said}).", retry_after=wait)
     return BadRequestError(f"{provider} rejected the request ({said}).")
 
 

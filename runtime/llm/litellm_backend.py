@@ -9,12 +9,13 @@ from bandstand.runtime.llm import errors
 from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.base import register_llm
 from bandstand.runtime.llm.catalog import ModelInfo
+from bandstand.runtime.llm.dialects import in_dialect, nearest_effort, with_cache_breakpoints
 from bandstand.runtime.llm.litellm_loader import loaded_litellm
-from bandstand.runtime.llm.providers import is_local, name_at_provider, provider_of
-from bandstand.runtime.llm.remote import OLLAMA_WINDOW, RemoteLLM, with_cache_breakpoints
+from bandstand.runtime.llm.providers import LOCAL_SERVERS, PROVIDERS, is_local, name_at_provider, provider_of
+from bandstand.runtime.llm.remote import OLLAMA_WINDOW, RemoteLLM
 
 _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception)(: | - | ))+")
-_MESSAGE = re.compile(r"""["']message["']: ?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')""")
+_MESSAGE = re.compile(r"""["'](?:message|error)["']: ?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')""")
 _NOT_LISTENING = re.compile(r"Cannot connect to host|Connection refused|Connect call failed|connection attempts failed")
 
 
@@ -54,7 +55,7 @@ class LiteLLM(RemoteLLM):
 
     def _request(self, model: str, messages: list[dict[str, Any]], options: dict[str, Any]) -> dict[str, Any]:
         request = {
-            "messages": with_cache_breakpoints(model, messages),
+            "messages": with_cache_breakpoints(model, in_dialect(model, messages)),
             "stream": True,
             "drop_params": True,
             # Retries and timeouts are ours, so that they can be seen and interrupted.
@@ -66,8 +67,8 @@ class LiteLLM(RemoteLLM):
         }
         if request["stream"]:
             request["stream_options"] = {"include_usage": True}
-        if request.get("reasoning_effort") == "disable":
-            request["reasoning_effort"] = "none"
+        if effort := request.get("reasoning_effort"):
+            request["reasoning_effort"] = nearest_effort(effort, model, self.info, request.get("max_tokens"))
         if self.provider == "ollama":
             request.setdefault("num_ctx", self.info.window or OLLAMA_WINDOW)  # Else Ollama cuts the prompt silently.
         return request
@@ -76,8 +77,9 @@ class LiteLLM(RemoteLLM):
         """The arguments that tell litellm where to go, for any of its functions."""
         prefix = {"ollama": "ollama_chat", "llamacpp": "openai"}.get(provider_of(model))
         route = f"{prefix}/{name_at_provider(model)}" if prefix else model
-        # litellm wants a key even for a server that has none.
-        key = self.api_key or ("none" if self.api_base and self.provider != "ollama" else None)
+        # litellm wants a key even for a server that has none. Bedrock and Azure would prefer it to their own sign-in.
+        keyless = self.provider in {*PROVIDERS, *LOCAL_SERVERS} - {"ollama"}
+        key = self.api_key or ("none" if self.api_base and keyless else None)
         return {"model": route, "api_base": self.api_base, "api_key": key}
 
     def translate(self, error: Exception, model: str) -> errors.LLMError:
@@ -91,6 +93,7 @@ class LiteLLM(RemoteLLM):
             return errors.APIConnectionError(f"Cannot reach {self.api_base or self.provider}: check the network.")
         match = _MESSAGE.search(text)
         detail = (match[1] or match[2] or "") if match else _PREFIXES.sub("", text.split("\nTraceback")[0])
+        detail = re.sub(r"\\+n", " ", detail)
         status = getattr(error, "status_code", None)
         if kind == "APIConnectionError" or not isinstance(status, int):
             return errors.APIConnectionError(f"The reply ended before it was complete ({one_line(detail)}).")
@@ -121,6 +124,8 @@ def _chunk(whole: Any, delta: Any, finish_reason: str | None) -> Chunk:
         if logprobs := getattr(first, "logprobs", None):
             choice["logprobs"] = logprobs if isinstance(logprobs, dict) else logprobs.model_dump()
         extra = {**(first.model_extra or {}), **(getattr(first, "provider_specific_fields", None) or {})}
+        if extra.get("native_finish_reason") in errors.BROKEN_ENDINGS:  # litellm calls these "stop".
+            choice["finish_reason"] = extra["native_finish_reason"]
         if ids := extra.get("token_ids"):
             choice["token_ids"] = ids
     if ids := getattr(whole, "prompt_token_ids", None):

@@ -45,6 +45,10 @@ def _import() -> Any:
     litellm.suppress_debug_info = True
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # Honest output repeats itself, as in a table of zeros.
     litellm.disable_token_counter = True  # Its guess would pass for the server's count; ours is labelled.
+    # It would turn these into "stop", and half an answer would pass for a whole one. On "error" it raises.
+    endings = getattr(sys.modules.get("litellm.litellm_core_utils.core_helpers"), "_FINISH_REASON_MAP", None)
+    if isinstance(endings, dict):
+        endings |= dict.fromkeys(("error", "network_error", "insufficient_system_resource"), "error")
     for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
         logger = logging.getLogger(name)
         logger.handlers = [logging.NullHandler()]

@@ -126,7 +126,9 @@ def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str,
             content = [{"type": "text", "text": content or "(image)"}, *parts]
         else:
             content = f"{content or ''}\n[An image is left out: this model cannot see.]"
-    sent = {"role": message["role"], "content": content, **(message.get("provider_fields", {}) if own else {})}
+    sent = {"role": message["role"], "content": content}
+    for key, value in message.get("provider_fields", {}).items() if own else ():
+        sent[key] = well_formed(value) if isinstance(value, str) else value
     if calls := message.get("tool_calls"):
         sent["tool_calls"] = [
             {

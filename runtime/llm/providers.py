@@ -84,6 +84,10 @@ def is_local(address: str | None) -> bool:
         return host == "localhost" or host.endswith((".localhost", ".local"))
 
 
+def is_openai(address: str | None) -> bool:
+    return f".{urlsplit(address or '').hostname}".endswith(".api.openai.com")
+
+
 def _stored_keys(home: Home) -> dict[str, str]:
     keys = read_json_object(home.credentials_file).get("keys")
     return {name: key for name, key in keys.items() if isinstance(key, str)} if isinstance(keys, dict) else {}

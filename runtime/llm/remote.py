@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from bandstand.runtime.base.secrets import remember_secret
 from bandstand.runtime.llm.base import BaseLLM
@@ -14,6 +15,7 @@ from bandstand.runtime.llm.providers import (
     default_address,
     find_key,
     is_local,
+    is_openai,
     key_variable,
     name_at_provider,
 )
@@ -34,6 +36,14 @@ class RemoteLLM(BaseLLM):
     @property
     def api_key(self) -> str | None:
         return self._api_key or find_key(self.provider)
+
+    @property
+    def issuer(self) -> str:
+        # Any server may stand behind "openai/".
+        host = urlsplit(self.api_base or "").netloc.rpartition("@")[2]
+        return (
+            f"openai@{host}" if self.provider == "openai" and host and not is_openai(self.api_base) else self.provider
+        )
 
     def require_key(self) -> None:
         hosted = self.provider in PROVIDERS and (not self.api_base or self.provider == "openrouter")
@@ -70,17 +80,3 @@ class RemoteLLM(BaseLLM):
             if (entry["id"] == name or len(entries) == 1) and isinstance(window, int):
                 return replace(listed, window=window)
         return listed
-
-
-def with_cache_breakpoints(model: str, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Claude caches only up to marked messages: the system prompt, the previous call's end and this call's end."""
-    if "claude" not in model or not messages:
-        return messages
-    last_reply = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=1)
-    marked = list(messages)
-    for at in {0, last_reply - 1, len(messages) - 1}:
-        content = marked[at].get("content") if at >= 0 else None
-        if content:
-            *parts, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            marked[at] = {**marked[at], "content": [*parts, {**last, "cache_control": {"type": "ephemeral"}}]}
-    return marked

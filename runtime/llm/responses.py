@@ -31,6 +31,7 @@ class LLMResponse:
     usage: Usage = Usage()
     cost: float | None = None
     model: str = ""
+    # The backend's `issuer`, to which alone `provider_fields` are sent again.
     provider: str = ""
     provider_fields: dict[str, Any] = field(default_factory=dict)
     # Token ids and log-probabilities, when the server was asked for them and reports them.

@@ -1,5 +1,7 @@
 """Server-sent events."""
 
+from codecs import BOM_UTF8
+
 from bandstand.runtime.llm.errors import APIError
 
 MAX_EVENT_BYTES = 32_000_000
@@ -13,6 +15,7 @@ class EventReader:
         self._data: list[bytes] = []
         self._size = 0
         self._after_cr = False
+        self._first_line = True
 
     def feed(self, received: bytes) -> list[bytes]:
         if not received:
@@ -28,6 +31,8 @@ class EventReader:
             self._open_line.clear()
         self._open_line += rest
         events = []
+        if lines and self._first_line:
+            lines[0], self._first_line = lines[0].removeprefix(BOM_UTF8), False
         for line in lines:
             if line.startswith(b"data:"):
                 self._data.append(line[5:].removeprefix(b" "))

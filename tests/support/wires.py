@@ -1,4 +1,4 @@
-"""Gemini's and the Responses API's streams, as routes of the scripted server."""
+"""Streams written event by event in providers' formats, as routes of the scripted server."""
 
 import json
 
@@ -19,6 +19,20 @@ def serve(server, paths, *streams):
 
     server.routes |= dict.fromkeys(paths, handle)
     return bodies
+
+
+def refuse(server, paths, status, body):
+    async def handle(http):
+        return web.json_response(body, status=status)
+
+    server.routes |= dict.fromkeys(paths, handle)
+
+
+def chat_completion(*deltas, finish="stop", **last):
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    events = [head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    end = head | {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]} | last
+    return sse(*events, end) + b"data: [DONE]\n\n"
 
 
 def gemini_paths(model):
