@@ -87,7 +87,7 @@ class _Query:
 
     def _supplied(self, supply: fx.SupplyLLMResponse) -> LLMResponse:
         usage, calls = Usage(supply.prompt_tokens, supply.completion_tokens), tuple(supply.tool_calls)
-        return LLMResponse(supply.content, "", calls, "stop", usage, supply.cost_usd, self.llm.model, self.llm.provider)
+        return LLMResponse(supply.content, "", calls, "stop", usage, supply.cost_usd, self.llm.model, self.llm.issuer)
 
     async def _call(self, messages: Sequence[ChatMessage], limit: int | None) -> LLMResponse:
         run, llm = self.run, self.llm
@@ -99,7 +99,7 @@ class _Query:
             options["max_tokens"] = min(limit, own_limit)
         if run.tool_schemas:
             options["tools"] = list(run.tool_schemas)
-        wire = for_wire(messages, llm.provider, vision=llm.info.vision is not False)
+        wire = for_wire(messages, llm.issuer, vision=llm.info.vision is not False)
         while True:
             try:
                 response = await self._attempt(wire, options, estimate)

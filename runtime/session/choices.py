@@ -9,7 +9,14 @@ from bandstand.runtime.agents.library import Library
 from bandstand.runtime.exceptions import ConfigError, NoModelError
 from bandstand.runtime.llm.base import BACKENDS, BaseLLM
 from bandstand.runtime.llm.litellm_backend import LiteLLM
-from bandstand.runtime.llm.providers import PROVIDERS, default_address, find_key, provider_of, providers_with_keys
+from bandstand.runtime.llm.providers import (
+    PROVIDERS,
+    default_address,
+    find_key,
+    is_openai,
+    provider_of,
+    providers_with_keys,
+)
 from bandstand.runtime.llm.remote import RemoteLLM
 from bandstand.runtime.options import Options
 
@@ -126,7 +133,9 @@ class Choices:
     def _backend(self, model: str, address: str | None) -> type[BaseLLM]:
         tag, provider = self.options.backend or self.library.settings.backend, provider_of(model)
         if tag == "auto":
-            direct = provider in _DIRECT_PROVIDERS or (provider == "openai" and (address or default_address(provider)))
+            # OpenAI's own newer models take tools only through its Responses API, which litellm speaks.
+            address = address or default_address(provider)
+            direct = provider in _DIRECT_PROVIDERS or (provider == "openai" and address and not is_openai(address))
             tag = "direct" if direct else "litellm"
         if tag not in BACKENDS:
             raise ConfigError(f'There is no backend "{tag}": use {", ".join(["auto", *BACKENDS])}, or a plugin\'s tag.')
