@@ -17,8 +17,10 @@ from pydantic import TypeAdapter, ValidationError
 from bandstand.runtime.base.files import make_private_folder
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.exceptions import ConversationLockedError, StoreError
+from bandstand.runtime.llm.assembly import problem_with_arguments
+from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.store import jsonl
-from bandstand.runtime.updates import LEAD, UPDATE_TYPES, Update
+from bandstand.runtime.updates import LEAD, UPDATE_TYPES, MessageAdded, Spent, Update
 
 MAX_ID_LENGTH = 1000
 
@@ -118,9 +120,25 @@ class ConversationLog:
 def parse_update(record: dict[str, Any]) -> Update | None:
     kind = str(record.get("type"))
     try:
-        return _adapter(kind).validate_python(record) if kind in UPDATE_TYPES else None
+        update = _adapter(kind).validate_python(record) if kind in UPDATE_TYPES else None
     except ValidationError:
         return None
+    if isinstance(update, MessageAdded) and "id" not in update.message:
+        update.message["id"] = new_id()
+    return update if update and _plausible(update) else None
+
+
+def _plausible(update: Update) -> bool:
+    """Damage can leave valid JSON. A bad cost would switch the cap off, and a bad call fail every later request."""
+    numbers = [update.at]
+    if isinstance(update, Spent):
+        numbers += [update.cost or 0, update.prompt_tokens, update.completion_tokens, update.cache_read_tokens]
+    elif isinstance(update, MessageAdded):
+        for call in update.message.get("tool_calls", []):
+            named = all(word and word.isascii() for word in (call["id"], call["function"]["name"]))
+            if not named or problem_with_arguments(call["function"]["arguments"]):
+                return False
+    return all(0 <= number < 1e11 for number in numbers)
 
 
 @functools.cache
