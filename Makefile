@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run demo test lint bench screenshots pins clean
+.PHONY: run demo test lint bench screenshots docs pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/bandstand $(ARGS)
@@ -24,6 +24,9 @@ bench: $(VENV)/.dev
 
 screenshots: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m support.scenes screenshots
+
+docs: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m support.tables
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bandstand needs Python 3.11 or later: make PYTHON=python3.12")'

@@ -4,10 +4,12 @@ import asyncio
 import gc
 import logging
 import signal
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from textual.message import Message
@@ -22,6 +24,7 @@ from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.options import Options
 from bandstand.runtime.updates import LEAD, DraftReturned
 from bandstand.runtime.view import ConversationView
+from bandstand.widgets.drawing.markdown import prepare_markdown
 
 if TYPE_CHECKING:
     from bandstand.runtime.conversation import Conversation
@@ -65,6 +68,7 @@ class ChatApp(Shell, inherit_bindings=False):
     def _start(self, opening: Future[Feed]) -> None:
         self.run_worker(self.bridge.serve, "runtime", thread=True)
         self.spawn(self._first_conversation(opening))
+        threading.Thread(target=_load_ahead, daemon=True).start()
 
     async def _first_conversation(self, opening: Future[Feed]) -> None:
         try:
@@ -75,6 +79,7 @@ class ChatApp(Shell, inherit_bindings=False):
             self.exit(return_code=1)
             return
         gc.freeze()
+        gc.set_threshold(5000)  # Drawing makes many small objects, and few cycles.
         gc.enable()
         self.chat.opened()
         if self._first_command:
@@ -101,8 +106,8 @@ class ChatApp(Shell, inherit_bindings=False):
 
     def _adopt(self, feed: Feed) -> None:
         self.feed = feed
-        self.chat.view_agent(feed.view.lead)
         self.on_chat_app_updated()
+        self.chat.view_agent(feed.view.lead)
 
     def on_chat_app_updated(self) -> None:
         try:
@@ -164,3 +169,9 @@ class ChatApp(Shell, inherit_bindings=False):
         for cleanup in self.cleanups:
             with suppress(BandstandError, OSError):
                 cleanup()
+
+
+def _load_ahead() -> None:
+    """What the first reply needs, so that neither it nor the keys wait for an import."""
+    import_module("aiohttp")  # First: reading certificates leaves the interpreter to the runtime's own imports.
+    prepare_markdown()

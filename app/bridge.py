@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.options import Options
 from bandstand.runtime.updates import DraftReturned, Update
 from bandstand.runtime.view import ConversationView
 
 if TYPE_CHECKING:
     from bandstand.runtime.conversation import Conversation
+    from bandstand.runtime.llm.base import BaseLLM
 
 T = TypeVar("T")
-BATCHES_A_SECOND = 25
+BATCHES_A_SECOND = 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Target:
     options: Options = field(default_factory=Options)
     id: str | None = None
     # The tour's scripted model.
-    llm: BaseLLM | None = None
+    llm: "BaseLLM | None" = None
 
 
 @dataclass

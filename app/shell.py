@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from textual import events
 from textual.app import App
-from textual.binding import Binding
 from textual.dom import DOMNode
 from textual.message import Message
 from textual.timer import Timer
 
 from bandstand import themes
+from bandstand.app.keymap import bindings_by_id, checked_keymap
 from bandstand.app.logs import log_file
 from bandstand.runtime.base.files import read_json_object
 from bandstand.runtime.base.home import Home, short_path
@@ -88,35 +88,9 @@ class Shell(App[None], inherit_bindings=False):
             for canvas in screen.query(Canvas):
                 canvas.redraw()
 
-    def bindings_by_id(self) -> dict[str, tuple[str, Binding]]:
-        """Every binding that `keymap` can change, with the title of its group."""
-        from bandstand.app.screens.chat import ChatScreen
-        from bandstand.app.screens.find import FindField
-        from bandstand.widgets.agent_list import AgentList
-        from bandstand.widgets.card import Card
-        from bandstand.widgets.composer import Composer
-        from bandstand.widgets.transcript import Transcript
-
-        return {
-            binding.id: (owner.BINDING_GROUP_TITLE or "", binding)
-            for owner in (ChatScreen, Composer, AgentList, Card, Transcript, FindField, Editor)
-            for binding in vars(owner)["BINDINGS"]
-        }
-
     def _load_keymap(self) -> list[str]:
-        bindings, given = self.bindings_by_id(), self.preferences.get("keymap")
-        keymap, problems = {}, []
-        for name, keys in given.items() if isinstance(given, dict) else []:
-            typed_while_writing = name.startswith(("chat.", "composer.", "edit."))
-            if name not in bindings:
-                problems.append(f'keymap: there is no binding "{name}".{suggestion(name, bindings)}')
-            elif not isinstance(keys, str) or not all(key.strip() for key in keys.split(",")):
-                problems.append(f'keymap: "{name}" needs keys, such as "ctrl+k".')
-            elif typed_while_writing and any(_is_typing(name, key.strip()) for key in keys.split(",")):
-                problems.append(f'keymap: "{name}" cannot use "{keys}", which ordinary typing would trigger.')
-            else:
-                keymap[name] = keys.replace(" ", "")
-        self._keys = {name: keymap.get(name, binding.key) for name, (_, binding) in bindings.items()}
+        keymap, problems = checked_keymap(self.preferences.get("keymap"))
+        self._keys = {name: keymap.get(name, binding.key) for name, (_, binding) in bindings_by_id().items()}
         if keymap or self.is_running:
             self.set_keymap(keymap)
         return problems
@@ -184,8 +158,3 @@ def _is_text(key: str, character: str) -> bool:
     # `isprintable` refuses joiners and wide spaces, which are part of emoji and of Chinese text.
     control = character < " " or "\x7f" <= character <= "\x9f"
     return not control and not any(modifier in key for modifier in ("ctrl+", "alt+", "super+", "meta+"))
-
-
-def _is_typing(name: str, key: str) -> bool:
-    sends = key in ("enter", "shift+enter", "backspace") and name in ("chat.approve", "chat.deny")
-    return sends or len(key.removeprefix("shift+")) == 1 or key == "space"

@@ -61,7 +61,7 @@ def bars(rows: Sequence[tuple[str, float, str, str]], whole: float | None = None
     def draw(row: tuple[str, float, str, str], width: int, palette: Palette) -> list[Line]:
         name, value, figure, note = row
         column = min(names, width // 3)
-        bar = meter(value / largest, max(4, min(28, width - column - 50)), palette.accent, palette)
+        bar = meter(value / largest, max(4, min(28, width - column - 39)), palette.accent, palette)
         parts = [
             cell(name, column),
             Segment("  "),

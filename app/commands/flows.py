@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from bandstand.app.commands import COMMANDS
+from bandstand.app.keymap import bindings_by_id
 from bandstand.app.screens.dialogs import Pager, Picker, Prompt
 from bandstand.runtime.base.text import one_line, revealed
 from bandstand.runtime.exceptions import BandstandError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 async def palette(app: "ChatApp", _: str) -> None:
     """Every command, and every action that a key has."""
-    chat, bindings, request = app.chat, app.bindings_by_id(), app.chat.card.request
+    chat, bindings, request = app.chat, bindings_by_id(), app.chat.card.request
     choices = [Choice(f"/{each.name}", each.description, note=f"/{each.name}", keywords=each.name) for each in COMMANDS]
     owners = {
         "chat": chat,

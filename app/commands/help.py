@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from bandstand.app.commands import COMMANDS
 from bandstand.app.commands.documents import heading, pairs
+from bandstand.app.keymap import bindings_by_id
 from bandstand.app.screens.dialogs import Pager, Picker
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.exceptions import BandstandError
@@ -24,7 +25,7 @@ PREFIXES = [
 
 async def show_help(app: "ChatApp", _: str) -> None:
     parts = [heading("In a message"), *pairs(PREFIXES, 30)]
-    for group, members in groupby(app.bindings_by_id().items(), key=lambda item: item[1][0]):
+    for group, members in groupby(bindings_by_id().items(), key=lambda item: item[1][0]):
         rows = [
             (", ".join(app.keys_for(name)[:3]), each.description) for name, (_, each) in members if each.description
         ]

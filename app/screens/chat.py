@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
+from textual.geometry import Region
 from textual.screen import Screen
+from textual.strip import Strip
 from textual.timer import Timer
 from textual.widget import Widget
 
@@ -21,7 +23,7 @@ from bandstand.app.screens import guidance
 from bandstand.app.screens.find import FindBar
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.options import PolicyName
-from bandstand.runtime.updates import DraftReturned, RunEnded, StatusChanged, Update
+from bandstand.runtime.updates import DraftReturned, RunEnded, StatusChanged, Streamed, ToolProgress, Update
 from bandstand.runtime.view import AgentView
 from bandstand.themes.palette import Palette
 from bandstand.widgets import bars
@@ -73,7 +75,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.transcript = Transcript(Part(partial(guidance.welcome, self)))
         self.activity, self.card, self.subagents = bars.Activity(), Card(), AgentList()
         self.completions = ChoiceList()
-        complete = Completions(lambda: app.view, lambda: self.folder, lambda: app.call_later(self.composer.suggest))
+        complete = Completions(lambda: app.view, lambda: self.folder, self._suggest_again)
         self.composer: Composer = Composer(self.completions, complete)
         self.header, self.meters = Row(self._header), Row(self._meters)
         self.marker = Row(self._marker, classes="marker")
@@ -106,6 +108,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if self.owner.look_problems:
             self.owner.notify(" ".join(self.owner.look_problems), severity="warning")
 
+    def _suggest_again(self) -> None:
+        self.owner.call_later(self.call_after_refresh, self.composer.suggest)
+
     def closing(self) -> None:
         self.left_at = time.time()
         self._save_draft()
@@ -115,14 +120,19 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         return Path(self.agent.facts.get("folder") or self.owner.target.folder)
 
     def take(self, updates: Iterable[Update]) -> None:
+        only_text = True
         for update in updates:
+            only_text &= isinstance(update, Streamed | ToolProgress)
             if isinstance(update, DraftReturned):
                 self.composer.set_draft("\n\n".join(filter(None, [update.text, self.composer.full_text])))
             elif isinstance(update, StatusChanged) and "look_edited" in update.status:
                 self.owner.reload_look()
             elif isinstance(update, RunEnded) and update.agent == self.agent.id:
                 self._place = ""
-        self.action_redraw()
+        if not only_text:
+            self.action_redraw()
+        elif self.meters.is_attached:  # The figures that streamed text moves can wait for the next tick.
+            self.transcript.show(self.agent)
 
     def view_agent(self, agent: AgentView) -> None:
         self.agent, self._place = agent, ""
@@ -151,8 +161,11 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             (self._ticker.resume if any(each.working_since for each in view.agents.values()) else self._ticker.pause)()
 
     def _tick(self) -> None:
-        self.activity.redraw()
-        self.subagents.redraw()
+        for canvas in (self.activity, self.subagents, self.meters):
+            canvas.redraw()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        return []  # The widgets cover every cell, and drawing what lies behind them costs a fifth of each frame.
 
     def _header(self, width: int, palette: Palette) -> Line:
         if not self._place:

@@ -97,33 +97,44 @@ def models_of(provider: str) -> dict[str, ModelInfo]:
     }
 
 
+@functools.cache
 def _listed(model: str) -> ModelInfo | None:
-    table, provider, name = _table(), provider_of(model), name_at_provider(model)
-    if info := table.get(f"{provider}/{name}"):
-        return info
-    if provider in LOCAL_SERVERS:
-        return None
-    # A gateway passes on the maker's price: `openai/claude-…` at a proxy, `openrouter/anthropic/claude-…`.
-    for each in (name, name.replace(".", "-")):
-        if info := table.get(each) or table.get(f"anthropic/{each}") or table.get(f"gemini/{each}"):
-            return info
+    provider, name = provider_of(model), name_at_provider(model)
+    keys = [f"{provider}/{name}"]
+    if provider not in LOCAL_SERVERS:
+        # A gateway passes on the maker's price: `openai/claude-…` at a proxy, `openrouter/anthropic/claude-…`.
+        keys += [f"{maker}{each}" for each in (name, name.replace(".", "-")) for maker in ("", "anthropic/", "gemini/")]
+    source = _source()
+    return next((info for key in dict.fromkeys(keys) if "/" in key and (info := _find(source, key))), None)
+
+
+def _source() -> str:
+    spec = find_spec("litellm")
+    if not spec or not spec.origin:
+        return "{}"
+    source = Path(spec.origin).with_name("model_prices_and_context_window_backup.json").read_text(encoding="utf-8")
+    return source if '": {' in source[:1000] else json.dumps(json.loads(source))  # `_find` relies on this spacing.
+
+
+def _find(source: str, key: str) -> ModelInfo | None:
+    """One model's entry. Parsing all the others would hold the first call up by a tenth of a second."""
+    provider, _, bare = key.partition("/")
+    for name in (key, bare) if "/" not in bare else (key,):
+        if (at := source.find(label := f"{json.dumps(name)}: {{")) >= 0:
+            entry, _ = json.JSONDecoder(object_hook=_entry).raw_decode(source, at + len(label) - 1)
+            if isinstance(entry, tuple) and (name == key or entry[0] == provider):
+                info: ModelInfo = entry[1]
+                return info
     return None
 
 
 @functools.cache
 def _table() -> dict[str, ModelInfo]:
-    spec = find_spec("litellm")
-    if not spec or not spec.origin:
-        return {}
-    with Path(spec.origin).with_name("model_prices_and_context_window_backup.json").open(encoding="utf-8") as file:
-        # Shrinking each entry as it is parsed saves memory, and lets other threads run meanwhile.
-        entries = json.load(file, object_hook=_entry)
-    table: dict[str, ModelInfo] = {}
-    for name, entry in entries.items():
-        if isinstance(entry, tuple):
-            provider, info = entry
-            table.setdefault(name if "/" in name else f"{provider}/{name}", info)
-    return table
+    # Shrinking each entry as it is parsed saves memory, and lets other threads run meanwhile.
+    entries = json.loads(_source(), object_hook=_entry)
+    listed = {name: entry for name, entry in entries.items() if isinstance(entry, tuple)}
+    bare = {f"{provider}/{name}": info for name, (provider, info) in listed.items() if "/" not in name}
+    return bare | {name: info for name, (_, info) in listed.items() if "/" in name}
 
 
 def _entry(entry: dict[str, Any]) -> Any:

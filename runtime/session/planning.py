@@ -16,7 +16,7 @@ from bandstand.runtime.tools.tool import tool
 from bandstand.runtime.updates import Asked
 
 
-class Todo(BaseModel):
+class Todo(BaseModel, defer_build=True):
     text: str
     status: Literal["pending", "in_progress", "done"] = "pending"
 

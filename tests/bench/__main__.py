@@ -17,6 +17,8 @@ TITLES = {"direct": "`direct`", "litellm": "`litellm`", "textual": "Bare Textual
 
 def measure(program, names, runs, scale):
     values = defaultdict(list)
+    with setting(program) as made:
+        made.warm_up()
     for name in names:
         function, programs = CASES[name]
         for _ in range(runs * (program in programs)):

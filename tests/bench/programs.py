@@ -142,9 +142,18 @@ class Setting:
     def project(self):
         return self.root / "project"
 
+    def warm_up(self):
+        """Launch once unmeasured, so that files are compiled and cached as on a machine in use."""
+        with self.start() as program:
+            program.takes_keys()
+            if self.name != "textual":
+                program.enter("bench-turn")
+                program.shows("Turn0ended")
+
     def start(self, *arguments):
         environment = {"HOME": str(self.root), "OPENAI_API_KEY": "none", "MISTRAL_API_KEY": "none"}
         environment |= {"BANDSTAND_HOME": str(self.home), "VIBE_HOME": str(self.home)}
+        environment["PYTHONDONTWRITEBYTECODE"] = ""  # An installed program has its bytecode.
         program = os.environ.get("BANDSTAND", BANDSTAND)
         if self.name == "textual":
             program, arguments = sys.executable, ["-c", BARE]

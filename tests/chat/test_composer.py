@@ -1,6 +1,6 @@
 import threading
 
-from bandstand.app.completion import FileIndex
+from bandstand.app.file_search import FileIndex
 from support.driving import until
 from support.server import Reply, call, held
 
@@ -77,11 +77,18 @@ async def test_mentions_attach_files_and_lines(chat, server, project, write):
 
 def test_file_search_ranks_names_first_among_many():
     index = FileIndex([f"pkg{n % 300}/mod{n}/readme_{n}.py" for n in range(100_000)] + ["docs/README.md", "a/bread.py"])
-    assert index.search("readme")[0] == "docs/README.md"
-    assert index.search("brea") == ["a/bread.py"]
-    assert index.search("p7m99907r")[0] == "pkg7/mod99907/readme_99907.py"
-    assert index.search("zzz") == []
-    assert index.search("docs") == ["docs/", "docs/README.md"]
+
+    def search(query):
+        finished = False
+        while not finished:
+            found, finished = index.search(query)
+        return found
+
+    assert search("readme")[0] == "docs/README.md"
+    assert search("brea") == ["a/bread.py"]
+    assert search("p7m99907r")[0] == "pkg7/mod99907/readme_99907.py"
+    assert search("zzz") == []
+    assert search("docs") == ["docs/", "docs/README.md"]
 
 
 async def test_a_command_of_the_users_own_runs_unasked_and_the_agent_sees_it(chat, server, project):

@@ -8,7 +8,7 @@ import pytest
 
 from bandstand.runtime import updates as up
 from bandstand.runtime.llm import DirectLLM, LiteLLM
-from bandstand.runtime.llm.catalog import model_info
+from bandstand.runtime.llm.catalog import model_info, models_of
 from bandstand.runtime.llm.providers import PROVIDERS
 from support.driving import Driven, until
 from support.server import Reply, call
@@ -286,3 +286,9 @@ def test_where_a_price_comes_from():
     assert model_info("openai/gpt-5.4").price_at(300_000).output == 22.5e-6
     assert model_info("openai/mine", local).price.output == 0
     assert model_info("openai/mine", remote).price is None
+
+
+def test_looking_up_one_model_agrees_with_the_whole_catalog():
+    for provider in ("anthropic", "openai", "gemini", "openrouter"):
+        for name, info in list(models_of(provider).items())[::25]:
+            assert model_info(name) == info

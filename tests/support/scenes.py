@@ -205,7 +205,7 @@ async def photograph(name, theme, target):
         os.environ.update({each.address_variable: f"{server.root}/none" for each in LOCAL_SERVERS.values()})
         os.environ.update(HOME=str(root), BANDSTAND_HOME=str(root / "home"), OPENAI_API_KEY="none")
         app = stage(server, Home.find(), root / "shop", theme)
-        async with app.run_test(size=(110, 34 if name != "chat" else 38)) as pilot:
+        async with app.run_test(size=(110, {"chat": 38, "team": 29}.get(name, 30))) as pilot:
             await play(name, pilot, server)
             target.write_text(self_contained(app.export_screenshot(title="bandstand", simplify=True)))
         server.close()

@@ -24,7 +24,9 @@ def parser(*, inline: bool) -> "MarkdownIt":
 
     # A link definition could restyle text long after it was drawn, and HTML is shown as it was written.
     markdown = MarkdownIt("gfm-like", {"html": False, "linkify": False}).disable(["reference", "linkify"])
-    return markdown if inline else markdown.disable(["inline", "text_join"])
+    markdown = markdown if inline else markdown.disable(["inline", "text_join"])
+    markdown.parse("*text*")  # It compiles its rules on first use, which two threads must not do at once.
+    return markdown
 
 
 @dataclass(eq=False)

@@ -2,7 +2,9 @@
 
 import functools
 import re
+import threading
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from rich.segment import Segment
@@ -28,6 +30,7 @@ _ROLES = (
     *(("Generic.Inserted", "success"), ("Generic.Deleted", "error"), ("Generic.Subheading", "accent")),
     ("Generic.Heading", "accent"),
 )
+_compiling = threading.Lock()
 _HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
 
 
@@ -38,15 +41,16 @@ def _role(token: Any) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _lexer(language: str) -> "Lexer | None":
+def lexer_for(language: str) -> "Lexer | None":
     """By name or file extension. Pygments' own look-ups search installed plugins on a miss, which is slow."""
     from pygments.lexers import LEXERS, find_lexer_class
 
     known = [(name, aliases, patterns) for _, name, aliases, patterns, _ in LEXERS.values()]
     names = [name for name, aliases, _ in known if language in aliases]
     names += [name for name, _, patterns in known if f"*.{language}" in patterns]
-    kind = find_lexer_class(names[0]) if names else None
-    return kind(stripnl=False, ensurenl=True) if kind else None
+    with _compiling:
+        kind = find_lexer_class(names[0]) if names else None
+        return kind(stripnl=False, ensurenl=True) if kind else None
 
 
 def language_of(path: str) -> str:
@@ -56,14 +60,14 @@ def language_of(path: str) -> str:
 def highlight(code: str, language: str, palette: Palette) -> list[list[Segment]]:
     """The spans of each line of text that is already safe to show."""
     code = code.expandtabs(4)
-    lexer = _lexer(language.lower()) if language and len(code) <= MAX_HIGHLIGHTED_CHARACTERS else None
+    lexer = lexer_for(language.lower()) if language and len(code) <= MAX_HIGHLIGHTED_CHARACTERS else None
     plain = [[Segment(line)] for line in code.split("\n")]
     if not lexer:
         return plain
     lines: list[list[Segment]] = [[]]
-    for _, token, text in lexer.get_tokens_unprocessed(code + "\n"):
-        style: Style = getattr(palette, _role(token))
-        first, *rest = text.split("\n")
+    for role, tokens in groupby(lexer.get_tokens_unprocessed(code + "\n"), lambda token: _role(token[1])):
+        style: Style = getattr(palette, role)
+        first, *rest = "".join(text for _, _, text in tokens).split("\n")
         lines[-1].append(Segment(first, style))
         lines += [[Segment(each, style)] for each in rest]
     # Colour is optional; showing exactly the text is not.

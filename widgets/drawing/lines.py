@@ -69,7 +69,7 @@ def spans(text: str, style: Style | None = None) -> list[Segment]:
 
 
 def width_of(parts: Iterable[Segment]) -> int:
-    return sum(cell_len(part.text) for part in parts)
+    return sum([cell_len(part.text) for part in parts])
 
 
 def clip(parts: Spans, width: int) -> list[Segment]:
@@ -125,6 +125,8 @@ def meter(fraction: float, cells: int, style: Style, palette: Palette) -> list[S
 def wrap(parts: Spans, width: int, *, words: bool = True) -> list[Line]:
     """Break at spaces, or with `words` off at the edge, which keeps every space as code needs."""
     width = max(width, 2)
+    if "\n" not in (whole := "".join(part.text for part in parts)) and cell_len(whole) <= width:
+        return [Line([part for part in parts if part.text])]
     lines, current, used, joint = list[Line](), list[Segment](), 0, "\n"
 
     def finish(next_joint: str) -> None:

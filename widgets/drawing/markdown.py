@@ -10,7 +10,7 @@ from rich.style import Style
 from bandstand.runtime.base.text import printable
 from bandstand.themes.palette import Palette
 from bandstand.widgets.drawing.blocks import Block, Table, parser
-from bandstand.widgets.drawing.code import code_lines
+from bandstand.widgets.drawing.code import code_lines, lexer_for
 from bandstand.widgets.drawing.lines import BLANK, Line, hanging, width_of, wrap
 
 if TYPE_CHECKING:
@@ -34,6 +34,14 @@ def draw_block(block: Block, width: int, palette: Palette) -> list[Line]:
     if block.kind == "item" and nodes and nodes[0].type.endswith("_list"):
         return _list(nodes[0], width, palette, block.number)
     return _nodes(nodes, width, palette)
+
+
+def prepare_markdown() -> None:
+    """Load the parser and the commonest lexers, which takes a tenth of a second."""
+    for inline in (False, True):
+        parser(inline=inline)
+    for language in ("bash", "python"):
+        lexer_for(language)
 
 
 def linked(text: str, style: Style | None, palette: Palette) -> Iterator[Segment]:
