@@ -1,5 +1,6 @@
 """What a shared note is, and how large it may be. Both stores hold to this."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from bandstand.runtime.base.secrets import redact
@@ -8,6 +9,8 @@ from bandstand.runtime.exceptions import StoreError
 
 DEFAULT_COLLECTION = "jazz-dev"
 SHARED_TAG = "shared"
+# On a note by an agent that has read content from outside.
+UNTRUSTED_TAG = "untrusted"
 MAX_TITLE = 500
 MAX_BODY = 500_000
 MAX_NAME = 200
@@ -56,3 +59,12 @@ def _checked(what: str, value: object, limit: int, *, may_be_blank: bool = False
     if not may_be_blank and not value.strip():
         raise InvalidNoteError(f"A note's {what} cannot be empty.")
     return well_formed(value)
+
+
+def byline(note: Note) -> str:
+    """A note's id, its time on this machine's clock, and its own tags."""
+    try:
+        when = f"{datetime.fromisoformat(note['created']).astimezone():%Y-%m-%d %H:%M}"
+    except (ValueError, OverflowError):
+        when = note["created"]
+    return "  ".join([str(note["id"]), when, *(tag for tag in note["tags"] if tag != SHARED_TAG)])
