@@ -13,7 +13,9 @@ from bandstand.runtime.base.files import read_start, split_bom, write_whole
 from bandstand.runtime.base.text import count
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
+from bandstand.runtime.llm.media import MediaFile, read_media
 from bandstand.runtime.tools.context import ToolContext
+from bandstand.runtime.tools.documents import is_pdf, pdf_text
 from bandstand.runtime.tools.textfile import MAX_EDITED_BYTES, TextFile, current_bytes, diff_summary, unified_diff
 from bandstand.runtime.tools.tool import Action, tool
 from bandstand.runtime.updates import FactsChanged
@@ -36,7 +38,7 @@ def reading(context: ToolContext, path: str, action: str, perform: Callable[[Pat
 
 @tool(Risk.READ)
 def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count = 0) -> Action:
-    """Read a text file. Each line comes after its number and a tab, which are not part of the file.
+    """Read a text file, PDF or picture. Each line comes after its number and a tab, which are not part of the file.
 
     Args:
         offset: The first line to read, from 1.
@@ -44,6 +46,8 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
     """
 
     def perform(real: Path) -> ToolResult:
+        if media := read_media(real):
+            return _picture(context, media)
         text, note = read_text(real)
         lines = text.removesuffix("\n").split("\n") if text else []
         first = max(offset, 1)
@@ -65,9 +69,23 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
     return reading(context, path, "read a file", perform)
 
 
+def _picture(context: ToolContext, media: MediaFile) -> ToolResult:
+    """The picture itself for a model that can see; otherwise the way to have it examined."""
+    why = "Code cannot read media" if context.from_code else media.why_not_shown(context.run.config.llm.info.vision)
+    if not why:
+        return ToolResult("The picture follows.", display={"summary": media.type}, images=(media.url,))
+    if any(schema["function"]["name"] == "analyze_media" for schema in context.run.tool_schemas):
+        raise ToolError(f"This is {media.type}. {why}: use analyze_media.")
+    raise ToolError(f'This is {media.type}. {why}: the user can bind an "analyze:{media.kind}" companion.')
+
+
 def read_text(path: Path) -> tuple[str, str]:
     """A file's text, and a note on anything that is amiss with it."""
     data = read_start(path, MAX_READ_BYTES + 1)
+    if is_pdf(data):
+        if len(data) > MAX_READ_BYTES:
+            raise ToolError("The PDF is over the limit of 50 MB. Convert it with a command.")
+        return pdf_text(data)
     note = "[Only the first 50 MB can be read; use a command for the rest.]" if len(data) > MAX_READ_BYTES else ""
     mark, encoding = split_bom(data)
     if encoding == "utf-8" and b"\0" in data[:8192]:
