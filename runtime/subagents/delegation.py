@@ -169,6 +169,8 @@ class Delegation:
             team.pause(child, parent.name)
         else:
             if message.strip():
+                if parent.untrusted:  # Guidance, like a task, may carry whatever the parent read.
+                    child.note(untrusted=True)
                 team.tell(child, user_message(message, "parent"))
             if action == "resume":
                 team.resume(child)
