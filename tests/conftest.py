@@ -134,3 +134,16 @@ def use(start, server):
         return results[0] if len(calls) == 1 else results
 
     return use
+
+
+@pytest.fixture
+def bind(server, home, write, configure):
+    """Gives the agent these companions, which the scripted server also answers for."""
+
+    def bind(companions, models=None, *, sees=None, **config):
+        write(
+            home.settings / "agents" / "artist.json", {"id": "artist", "config": {"companions": companions, **config}}
+        )
+        configure(agent="artist", models={MODEL: PRICE | {"supportsVision": sees}, **(models or {})})
+
+    return bind
