@@ -35,7 +35,7 @@ async def session() -> "ClientSession":
     """The loop's session. Call it inside `shared_connections`."""
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
-        trust = await THREADS.run(_load_client)
+        trust = await THREADS.run(load_client)
         import aiohttp
 
         if loop not in _sessions:
@@ -47,7 +47,7 @@ async def session() -> "ClientSession":
     return _sessions[loop]
 
 
-def _load_client() -> Any:
+def load_client() -> Any:
     """Import aiohttp, and return the certificates to trust. Python itself reads SSL_CERT_FILE and SSL_CERT_DIR."""
     import ssl
 

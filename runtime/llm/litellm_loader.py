@@ -49,6 +49,6 @@ def _import() -> Any:
         logger = logging.getLogger(name)
         logger.handlers = [logging.NullHandler()]
         logger.setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Item .* is using the `ReadOnly`")
+    warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Items? .* using the `ReadOnly`")
     warnings.filterwarnings("ignore", module="litellm")
     return litellm

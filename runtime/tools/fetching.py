@@ -15,7 +15,7 @@ from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import decode_document, split_bom
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import ToolError
-from bandstand.runtime.llm.http import _load_client
+from bandstand.runtime.llm.http import load_client
 from bandstand.runtime.tools.documents import html_markdown, is_pdf, pdf_text
 
 FETCH_SECONDS = 30
@@ -76,7 +76,7 @@ async def look_up(url: str) -> tuple[str, ...]:
 
 async def get(url: str, addresses: tuple[str, ...], proxy: str | None) -> Reply:
     """Sends no cookies or credentials, and follows no redirect."""
-    trust = await THREADS.run(_load_client)
+    trust = await THREADS.run(load_client)
     connector = aiohttp.TCPConnector(resolver=None if proxy else _Pinned(addresses), ssl=trust)
     try:
         async with (
