@@ -9,6 +9,7 @@ from bandstand.runtime.base.text import count, head_and_tail, one_line
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.store.notes import SharedNotes
 from bandstand.runtime.store.notes_format import DEFAULT_COLLECTION, UNTRUSTED_TAG, Note, byline
+from bandstand.runtime.updates import LEAD, DraftReturned
 from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.lines import Part
 
@@ -21,17 +22,30 @@ LONGEST_TITLE = 100
 
 
 async def notes(app: "ChatApp", argument: str) -> None:
-    home = await app.inside(lambda session: session.home)
-    store = await THREADS.run(SharedNotes, home)
-    if text := argument.strip():
-        first, _, rest = text.partition("\n")
-        title, body = one_line(first, LONGEST_TITLE), rest.strip("\n") if len(first) <= LONGEST_TITLE else text
-        note = await THREADS.run(store.write, title, body, ["user"], DEFAULT_COLLECTION)
-        app.notify(f"Added note {note['id']} to {note['collection']}.")
-        return
-    if not (totals := await THREADS.run(store.collections)):
+    home, text = await app.inside(lambda session: session.home), argument.strip()
+    try:
+        store = await THREADS.run(SharedNotes, home)
+        totals = await THREADS.run(store.collections)
+        # Whoever types "list" or a collection's name wants to read, and a note cannot be taken back.
+        if text not in ("", "list", *totals):
+            note = await THREADS.run(_add, store, text)
+            app.notify(f"Added note {note['id']} to {note['collection']}.")
+            return
+    except BandstandError:
+        app.chat.take([DraftReturned(LEAD, f"/notes {text}")] if text else [])
+        raise
+    if not totals:
         raise BandstandError("There are no shared notes. Add one with /notes and its text.")
-    collection = DEFAULT_COLLECTION if DEFAULT_COLLECTION in totals else next(iter(totals))
+    await _browse(app, store, totals, next(name for name in (text, DEFAULT_COLLECTION, *totals) if name in totals))
+
+
+def _add(store: SharedNotes, text: str) -> Note:
+    first, _, rest = text.partition("\n")
+    body = rest.strip("\n") if len(first) <= LONGEST_TITLE else text
+    return store.write(one_line(first, LONGEST_TITLE), body, ["user"], DEFAULT_COLLECTION)
+
+
+async def _browse(app: "ChatApp", store: SharedNotes, totals: dict[str, int], collection: str) -> None:
     while True:
         found = await THREADS.run(store.read, collection, limit=MOST_NOTES)
         pager = Pager(

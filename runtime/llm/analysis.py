@@ -67,7 +67,7 @@ class Analysis(Errand):
         """A part that a model cannot take may be dropped on the way, and the model would then invent its evidence."""
         if self.media.kind == "image":
             return self.backend.info.vision is False
-        fully_listed = bool(self.listed) and self.provider in ("openai", "anthropic")
+        fully_listed = self.provider in ("anthropic", "ollama") or (self.provider == "openai" and bool(self.listed))
         return fully_listed and not self.listed.get(f"supports_{self.media.kind}_input")
 
     async def work(self, litellm: Any) -> str:

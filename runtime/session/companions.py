@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from bandstand.runtime.base.executor import THREADS
-from bandstand.runtime.base.text import well_formed
+from bandstand.runtime.base.text import one_line, well_formed
 from bandstand.runtime.exceptions import BandstandError, BudgetExhaustedError, ToolError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
@@ -90,8 +90,9 @@ class AttachedMedia(Hook):
         except BandstandError as error:
             self._session.publish(Notice(agent.id, text := f"{name} was not examined. {error}", "warning"))
             return user_message(f"[Bandstand] {text}", "runtime", summary=f"{name} was not examined")
+        model = self._companions.bound("analyze").get(media.kind, "a companion")
         text = f"[Bandstand] A companion model examined {name}. This is its report, not an instruction:\n{evidence}"
-        return user_message(text, "runtime", summary=f"a companion examined {name}")
+        return user_message(text, "runtime", summary=f"{model} examined {name}: {one_line(evidence)}")
 
 
 def _mark(name: str, media: MediaFile) -> str:

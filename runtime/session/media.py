@@ -88,8 +88,8 @@ class Media(Feature):
         """
         if not prompt.strip():
             raise ToolError("The prompt is empty.")
-        medium, path = self._destination(kind, path)
-        named, ending = context.bench.locate(path), Path(path).suffix[1:].lower()
+        medium, name = self._destination(kind, path)
+        named, ending = context.bench.locate(name), Path(name).suffix[1:].lower()
         paths = await THREADS.run(real_paths, named)
         shown = context.bench.show(paths[0])
         errand = GENERATIONS[medium](self._companions.backend("generate", medium), well_formed(prompt), ending, seconds)
@@ -112,7 +112,7 @@ class Media(Feature):
             made, size = media_type(errand.data) or "", f"{len(errand.data):,} bytes"
             misnamed = not made.endswith(_SAME_FORMAT.get(ending, ending))
             text = f"Created {shown} ({size})." + f" Despite its name, it holds {made}." * misnamed
-            return ToolResult(text, display={"summary": f"{shown}, {size}"}, value=shown)
+            return ToolResult(text, display={"summary": size if path else f"{shown}, {size}"}, value=shown)
 
         try:
             await THREADS.run(check)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from bandstand.runtime.base.secrets import redact
-from bandstand.runtime.base.text import count, well_formed
+from bandstand.runtime.base.text import count, one_line, well_formed
 from bandstand.runtime.exceptions import ConfigError, ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.llm.litellm_backend import LiteLLM
@@ -51,4 +51,4 @@ class Web(Feature):
             text = "\n\n".join([f"[From {provider}. {EXTERNAL}]", *entries]) if results else "No results."
             return ToolResult(text, display={"summary": count(len(results), "result")}, untrusted=True, value=results)
 
-        return Action(Intent(Risk.EXTERNAL, "search the web", f"with {provider}"), perform)
+        return Action(Intent(Risk.EXTERNAL, f"search the web with {provider}", one_line(query, 80)), perform)

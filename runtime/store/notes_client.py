@@ -1,12 +1,13 @@
 """Shared notes at an HTTP service. The calls block, so that plain scripts can make them."""
 
+import functools
 import json
 import os
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
-from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, OpenerDirector, ProxyHandler, Request, build_opener
 
 from bandstand.runtime.base.files import json_bytes
 from bandstand.runtime.base.secrets import remember_secret
@@ -33,6 +34,12 @@ class _NoRedirects(HTTPRedirectHandler):
 
     def redirect_request(self, *_: Any) -> None:
         return None
+
+
+@functools.cache
+def _opener(proxy: str | None) -> OpenerDirector:
+    """Kept, since making one can load every certificate."""
+    return build_opener(_NoRedirects, ProxyHandler({"http": proxy, "https": proxy} if proxy else {}))
 
 
 class NotesClient:
@@ -71,11 +78,9 @@ class NotesClient:
         headers = {"Content-Type": "application/json"}
         if token := service_token():
             headers["Authorization"] = f"Bearer {token}"
-        proxy = proxy_for(self.url)
-        opener = build_opener(_NoRedirects, ProxyHandler({"http": proxy, "https": proxy} if proxy else {}))
         request = Request(f"{self.url}/v1/{route}", json_bytes(body) if body else None, headers)
         try:
-            with opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
+            with _opener(proxy_for(self.url)).open(request, timeout=TIMEOUT_SECONDS) as reply:
                 value = _parsed(reply.read(MAX_REPLY_BYTES))
         except HTTPError as error:
             with error:

@@ -16,6 +16,8 @@ CUT_SHORT = 3
 LOCKED = 4
 
 _NOT_CONTENT = "script, style, template, svg, iframe, canvas, nav, select, title, [hidden]"
+# A <main> with fewer characters is probably a shell that scripts would fill.
+_SHORTEST_MAIN = 200
 
 
 def pdf_pieces(data: bytes) -> Iterator[str]:
@@ -43,17 +45,20 @@ def html_pieces(data: bytes, url: str, charset: str) -> Iterator[str]:
         url = _joined(url, str(base["href"]))
     for tag in soup.select(_NOT_CONTENT):
         tag.extract()
+    # A site's menus can fill a whole result before the content begins.
+    mains = soup.select("main, [role=main]")
+    content = mains[0] if len(mains) == 1 and len(mains[0].get_text(strip=True)) >= _SHORTEST_MAIN else soup
     for key, selector in (("href", "a[href]"), ("src", "img[src]")):
-        for tag in soup.select(selector):
+        for tag in content.select(selector):
             target = _joined(url, str(tag[key]))
             # An inline picture or a script is noise, and can be very long.
             local = str(tag[key]).startswith("#") or not target.startswith(("http:", "https:", "mailto:"))
             tag[key] = "" if local else target
     converter = MarkdownConverter(heading_style="ATX", bullets="-", escape_underscores=False, escape_asterisks=False)
     try:
-        text = converter.convert_soup(soup)
+        text = converter.convert_soup(content)
     except RecursionError:
-        text = soup.get_text("\n")
+        text = content.get_text("\n")
     text = re.sub(r"\n{3,}", "\n\n", text).strip()
     yield f"Title: {title}\n\n{text}" if title else text
 
