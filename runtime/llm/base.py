@@ -65,10 +65,11 @@ class BaseLLM:
         """Learn what can be learned of the model before the first call."""
         if not self._prepared:
             # Runs that start together share one look.
-            if not self._preparing or self._preparing.get_loop() is not asyncio.get_running_loop():
-                self._preparing = asyncio.ensure_future(self._learn())
-                self._preparing.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.shield(self._preparing)
+            look = self._preparing  # A run on another thread may replace it at any moment.
+            if not look or look.get_loop() is not asyncio.get_running_loop():
+                look = self._preparing = asyncio.ensure_future(self._learn())
+                look.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.shield(look)
 
     async def _learn(self) -> None:
         try:

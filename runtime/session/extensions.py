@@ -13,10 +13,14 @@ from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.settings import Settings
 
 
-def load_extensions(settings: Settings, home: Home) -> list[Hook]:
-    """Import the plugins, and make the hooks. A failure stops the start, since a hook may be a guard."""
+def load_plugins(settings: Settings, home: Home) -> None:
     for name in settings.plugins:
         _module(name, home)
+
+
+def load_extensions(settings: Settings, home: Home) -> list[Hook]:
+    """Import the plugins, and make the hooks. A failure stops the start, since a hook may be a guard."""
+    load_plugins(settings, home)
     hooks = []
     for entry in settings.hooks:
         path, arguments = (entry, {}) if isinstance(entry, str) else (entry.path, entry.args)

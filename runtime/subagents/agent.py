@@ -8,7 +8,7 @@ from typing import Any
 from bandstand.runtime.core.history import History
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.llm.messages import ChatMessage
-from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.tools.context import Invocation, Workbench
 from bandstand.runtime.updates import (
     AgentAdded,
     FactsChanged,
@@ -52,8 +52,8 @@ class Agent:
     activity: str = ""
     shown: StateChanged | None = None
     seconds: float = 0.0
-    # Inputs that its code-writing run starts with, when code started it.
-    inputs: dict[str, Any] | None = None
+    # When code started it. It is not saved, since it holds that code's data.
+    invocation: Invocation | None = None
 
     def __post_init__(self) -> None:
         self.history = _SavedHistory(self)

@@ -21,7 +21,7 @@ from bandstand.runtime.subagents.agent import USER, Agent
 from bandstand.runtime.subagents.models import allowed_model
 from bandstand.runtime.subagents.schemas import check_schema
 from bandstand.runtime.subagents.team import Team
-from bandstand.runtime.tools.context import ToolContext
+from bandstand.runtime.tools.context import Invocation, ToolContext
 from bandstand.runtime.tools.tool import tool
 from bandstand.runtime.updates import AgentAdded
 
@@ -69,7 +69,7 @@ class Delegation:
             resultSchema: A JSON Schema of type object that its answer must match.
         """
         spec = await self.brief(context, task, name, persona, model, tools, resultSchema, maxIterations, maxCostUSD)
-        child = self.launch(spec)
+        child = self.launch(spec, context.invocation)
         value = {"agentId": child.id, "name": child.name, "status": str(self.team.state(child))}
         return ToolResult(json.dumps(value), display={"summary": one_line(task, 80)}, value=value)
 
@@ -215,7 +215,7 @@ class Delegation:
             folder=str(parent.bench.folder),
         )
 
-    def launch(self, spec: AgentAdded) -> Agent:
+    def launch(self, spec: AgentAdded, invocation: Invocation | None = None) -> Agent:
         self._check_room(1)
         team, name, number = self.team, spec.name, 1
         taken = {USER, *(agent.name for agent in team.agents.values())}
@@ -224,6 +224,9 @@ class Delegation:
         spec = replace(spec, agent=team.next_id(), name=name)
         child = team.add(spec)
         child.bench.publish(spec)
+        if invocation:
+            child.invocation = invocation
+            child.note(writes_code=True)
         if team.agents[spec.parent].untrusted:  # Its task may carry whatever the parent read.
             child.note(untrusted=True)
         team.tell(child, user_message(spec.task, "parent"))

@@ -142,6 +142,11 @@ class Team:
             agent.waiting -= 1
             self.show(agent)
 
+    def rest(self, agent: Agent) -> None:
+        """Code may call a tool while it also waits for children. Afterwards it gives its slot back."""
+        if agent.waiting:
+            self._reconsider(agent)
+
     def recipient(self, agent: Agent) -> Agent:
         """Who gets a child's result: its parent or, if that has ended, the nearest ancestor still at work."""
         return next((each for each in agent.lineage() if each is not agent and each.live), self.lead)

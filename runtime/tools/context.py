@@ -1,10 +1,10 @@
 """What a tool may use while it runs."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from bandstand.runtime.approvals.paths import Boundary
 from bandstand.runtime.approvals.sandbox import Sandbox
@@ -12,6 +12,7 @@ from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.secrets import environment_without_secrets
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.store.results import ResultStore
@@ -49,6 +50,21 @@ class Workbench:
         return short_path(path, self.folder)
 
 
+@dataclass(eq=False)
+class Invocation:
+    """What code gives to a subagent that it starts, and what it gets back."""
+
+    inputs: dict[str, Any] = field(default_factory=dict)
+    hooks: Sequence[Hook] = ()
+    value: Any = None
+
+
+class InnerCaller(Protocol):
+    async def __call__(
+        self, name: str, arguments: Mapping[str, Any], invocation: Invocation | None = None
+    ) -> ToolResult: ...
+
+
 @dataclass
 class ToolContext:
     """One call's view of its run. A tool that names it as its first parameter receives it."""
@@ -57,11 +73,13 @@ class ToolContext:
     run: Run
     call_id: str
     # Calls another tool from inside this one, through the same hooks and gate.
-    call: Callable[[str, Mapping[str, Any]], Awaitable[ToolResult]]
+    call: InnerCaller
     # The longest result that reaches the model uncut.
     limit: int = MAX_RESULT_CHARACTERS
     # The caller is code, which wants data and not a rendering for a model.
     from_code: bool = False
+    # The call stands for `invoke`, so the subagent that it starts writes code.
+    invocation: Invocation | None = None
     started: bool = False
     # What the tool had produced when it was interrupted.
     partial: str = ""

@@ -18,7 +18,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.results import Continue, ExecResult, Intent, Return, Risk, ToolResult
 from bandstand.runtime.llm.messages import UNKNOWN_EFFECT, ChatMessage, ToolCall, new_id, stand_in_result
 from bandstand.runtime.llm.responses import LLMResponse
-from bandstand.runtime.tools.context import ToolContext, Workbench, result_limit
+from bandstand.runtime.tools.context import Invocation, ToolContext, Workbench, result_limit
 from bandstand.runtime.tools.tool import Action, Tool, call_function
 from bandstand.runtime.updates import InnerCall, ToolProgress
 
@@ -58,7 +58,7 @@ class ToolCalls(Protocol):
 
     async def run_calls(self, run: Run, calls: Sequence[ToolCall]) -> None:
         """Give each call exactly one result in the history, however this ends."""
-        unanswered = {call["id"]: (call, self._context(run, call["id"])) for call in calls}
+        unanswered = {call["id"]: (call, self.context(run, call["id"])) for call in calls}
 
         async def answer(call: ToolCall) -> None:
             context = unanswered[call["id"]][1]
@@ -95,9 +95,12 @@ class ToolCalls(Protocol):
             joinable = independent
         return batches
 
-    def _context(self, run: Run, call_id: str, *, from_code: bool = False) -> ToolContext:
-        async def call_inside(name: str, arguments: Mapping[str, Any]) -> ToolResult:
-            inner = self._context(run, f"call_{new_id()}", from_code=True)
+    def context(self, run: Run, call_id: str, *, from_code: bool = False) -> ToolContext:
+        async def call_inside(
+            name: str, arguments: Mapping[str, Any], invocation: Invocation | None = None
+        ) -> ToolResult:
+            inner = self.context(run, f"call_{new_id()}", from_code=True)
+            inner.invocation = invocation
             result = await self._span(inner, name, arguments, inside=call_id)
             shown, output = json.dumps(dict(arguments), default=repr), redact(head_and_tail(result.text, 2000))
             self.bench.publish(InnerCall(self.bench.agent, call_id, inner.call_id, name, shown, output, _shown(result)))
