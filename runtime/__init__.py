@@ -7,6 +7,11 @@ if TYPE_CHECKING:
     from bandstand.runtime.approvals.requests import Answer as Answer
     from bandstand.runtime.conversation import Conversation as Conversation
     from bandstand.runtime.conversation import TurnResult as TurnResult
+    from bandstand.runtime.invocation.ambient import ConfigOverride as ConfigOverride
+    from bandstand.runtime.invocation.ambient import configure as configure
+    from bandstand.runtime.invocation.ambient import scope as scope
+    from bandstand.runtime.invocation.calling import ainvoke as ainvoke
+    from bandstand.runtime.invocation.calling import invoke as invoke
     from bandstand.runtime.options import Options as Options
 
 _HOMES = {
@@ -14,12 +19,17 @@ _HOMES = {
     "Conversation": "conversation",
     "Options": "options",
     "TurnResult": "conversation",
+    "ConfigOverride": "invocation.ambient",
+    "configure": "invocation.ambient",
+    "scope": "invocation.ambient",
+    "ainvoke": "invocation.calling",
+    "invoke": "invocation.calling",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("exceptions", "hooks", "llm", "updates"):
+    if name in ("exceptions", "hooks", "llm", "repl", "updates"):
         return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -59,3 +59,23 @@ class RepeatedFailureError(BandstandError):
 
 class StaleQueryError(BandstandError):
     """A query that was not sent is out of date, and starts again from its Enter stage."""
+
+
+class RecursionLimitError(BandstandError):
+    """Runs are nested deeper than is allowed."""
+
+
+class ReturnTypeError(BandstandError, TypeError):
+    """A run returned a value of another type than was asked for."""
+
+
+class REPLTimeoutError(BandstandError, TimeoutError):
+    """One turn's code ran past its time limit."""
+
+
+class SandboxError(BandstandError):
+    """The sandbox could not start, or could not finish the code."""
+
+
+class MissingAwaitError(BandstandError):
+    """Sandboxed code called an async function and never awaited it."""

@@ -1,10 +1,10 @@
-"""Limits on the length of a run."""
+"""Limits on the length and depth of runs."""
 
 from bandstand.runtime.base.text import count
-from bandstand.runtime.exceptions import IterationLimitExhaustedError
+from bandstand.runtime.exceptions import IterationLimitExhaustedError, RecursionLimitError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
-from bandstand.runtime.hooks.effects import Abort
+from bandstand.runtime.hooks.effects import Abort, DisableRecursion
 
 
 class IterationLimit(Hook):
@@ -21,3 +21,19 @@ class IterationLimit(Hook):
         if event.iteration < self.max_iterations:
             return None
         return [Abort(IterationLimitExhaustedError(f"Reached the limit of {count(self.max_iterations, 'iteration')}."))]
+
+
+class RecursionLimit(Hook):
+    """A run at `max_depth` has no `invoke`, and one that starts deeper all the same fails. The root is at depth 1."""
+
+    sees_side_calls = False
+
+    def __init__(self, *, max_depth: int) -> None:
+        if max_depth < 1:
+            raise ValueError("max_depth must be 1 or more.")
+        self.max_depth = max_depth
+
+    async def on_invoke_enter(self, event: ev.InvokeEnter) -> Effects:
+        if event.depth > self.max_depth:
+            return [Abort(RecursionLimitError(f"A run at depth {event.depth} is past the limit of {self.max_depth}."))]
+        return [DisableRecursion()] if event.depth == self.max_depth else None

@@ -1,0 +1,7 @@
+"""Code as action: the model's reply is Python, and a REPL runs it."""
+
+from bandstand.runtime.repl.base import BaseREPL
+from bandstand.runtime.repl.python_repl import PythonREPL
+from bandstand.runtime.repl.sandbox_repl import SandboxREPL
+
+__all__ = ["BaseREPL", "PythonREPL", "SandboxREPL"]

@@ -27,6 +27,7 @@ from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.subagents.delegation import Delegation
 from bandstand.runtime.subagents.steering import Finishing, LastLook, Steering
 from bandstand.runtime.tools import files, retrieval, search, shell
+from bandstand.runtime.tools.context import Invocation
 from bandstand.runtime.tools.protocol import ToolCalls
 from bandstand.runtime.tools.tool import Tool, tools_of
 
@@ -103,18 +104,22 @@ class Runs:
                 session.warn_once(f"{short_path(file.path)} {why}.")
         skills = self.skills().values() if "load_skill" in names else []
         memory = self.memory.read() if "view_memory" in names else ""
-        parts = self.persona(agent), names, agent.bench.folder, instructions, skills, memory, agent.spec
+        advised = [] if agent.facts.get("writes_code") else names  # The advice is about tool calls.
+        parts = self.persona(agent), advised, agent.bench.folder, instructions, skills, memory, agent.spec
         return system_prompt(*parts, attended=session.requests.attended)
 
     def build(self, agent: Agent, extra: Sequence[Hook] = ()) -> Run:
         session = self._session
+        calls = ToolCalls(lambda: self.tools(agent), agent.bench, lambda: self.offered(agent))
+        given = agent.invocation or Invocation()
+        task = next((each["content"] for each in reversed(agent.history.messages) if each["role"] == "user"), "")
         run = agent.run = Run(
-            ev.Config(session.choices.llm(agent.spec.model if agent.spec else "")),
-            ToolCalls(lambda: self.tools(agent), agent.bench, lambda: self.offered(agent)),
-            [*self._hooks(agent), *extra],
+            ev.Config(session.choices.llm(agent.spec.model if agent.spec else ""), session.code.repl),
+            session.code.protocol(agent, calls) if agent.facts.get("writes_code") else calls,
+            [*self._hooks(agent), *given.hooks, *extra],
             history=agent.history,
             system=str(self.prompt(agent)),
-            inputs={"task": next((m["content"] for m in reversed(agent.history.messages) if m["role"] == "user"), "")},
+            inputs={"task": task, **given.inputs},
             name=agent.name if agent.parent else session.choices.agent.id,
             depth=agent.depth + 1,
             parent_invoke_id=self._last_run_ids.get(agent.parent.id) if agent.parent else None,
@@ -129,7 +134,10 @@ class Runs:
             await feature.before_run(agent)
         run = self.build(agent)
         value = await run.execute()
-        assert isinstance(run.protocol, ToolCalls)
+        if not isinstance(run.protocol, ToolCalls):
+            if agent.invocation:
+                agent.invocation.value = value
+            return value if isinstance(value, str) else repr(value)
         finish = run.protocol.last_response.finish_reason
         if finish == "length":
             raise OutputLimitError("The answer was cut off at the model's output limit.")

@@ -97,7 +97,8 @@ class Session:
         self.runs: Runs = Runs(self)
         self.turns = Turns(self)
         self.mcp = Mcp(self)
-        self.features: list[Feature] = [Web(self), Code(self), Notes(self), Media(self), self.mcp, Reloading(self)]
+        self.code = Code(self)
+        self.features: list[Feature] = [Web(self), self.code, Notes(self), Media(self), self.mcp, Reloading(self)]
 
         providers_with_keys(self.home)  # Finding a key also marks it as a secret to hide.
         for update in saved:

@@ -1,0 +1,1 @@
+"""`invoke`: an agent that writes Python, called like a function."""

@@ -1,0 +1,99 @@
+"""How inputs appear in the prompt: data by a bounded preview, a function by its signature, an object by its methods."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from textwrap import indent
+from typing import Any
+
+from bandstand.runtime.base.text import count, head_and_tail
+from bandstand.runtime.hooks.observer import preview
+
+TASK_CHARACTERS = 100_000
+TEXT_CHARACTERS = 8000
+VALUE_CHARACTERS = 2000
+# All the previews share this much.
+TOTAL_CHARACTERS = 40_000
+MAX_METHODS = 60
+
+_DATA = (str, bytes, int, float, complex, list, tuple, dict, set, frozenset, range, type(None))
+# An address would make every prompt differ from the last run's, and so miss the provider's cache.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+def describe_inputs(inputs: Mapping[str, Any]) -> str:
+    if not inputs:
+        return "There are no inputs."
+    share = max(200, TOTAL_CHARACTERS // len(inputs))
+    parts = [_described(name, value, share) for name, value in inputs.items()]
+    return "\n\n".join(["Your inputs, each already a variable:", *parts])
+
+
+def _described(name: str, value: Any, share: int) -> str:
+    try:
+        return describe(name, value, share)
+    except Exception:  # An object may fail at being looked at, and still be of use.
+        return f"`{name}` ({type(value).__name__})"
+
+
+def describe(name: str, value: Any, share: int) -> str:
+    kind = type(value).__name__
+    if isinstance(value, str):
+        limit = TASK_CHARACTERS if name == "task" else min(share, TEXT_CHARACTERS)
+        size = f", {count(len(value), 'character')}" if len(value) > limit else ""
+        return f"`{name}` ({kind}{size}):\n{preview(value, limit)}"
+    if inspect.isroutine(value) or inspect.isclass(value) or isinstance(value, partial) or _wraps(value):
+        return _function(name, value, share)
+    shown = _ADDRESS.sub("", preview(value, min(share, VALUE_CHARACTERS)))
+    if isinstance(value, _DATA):
+        size = f", {count(len(value), 'item')}" if isinstance(value, list | tuple | dict | set | frozenset) else ""
+        return f"`{name}` ({kind}{size}): {shown}"
+    about = _first_paragraph(vars(value).get("__doc__") if inspect.ismodule(value) else type(value).__doc__)
+    own_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
+    head = "\n".join(filter(None, [f"`{name}` ({kind}): {about}".removesuffix(": "), shown if own_repr else ""]))
+    return "\n".join([head, *(indent(line, "  ") for line in _members(name, value, share))])
+
+
+def _wraps(value: object) -> bool:
+    return callable(value) and hasattr(value, "__wrapped__")
+
+
+def _function(name: str, function: Callable[..., Any], limit: int, *, brief: bool = False) -> str:
+    try:
+        signature = _ADDRESS.sub("", str(inspect.signature(function)))
+    except (TypeError, ValueError):
+        signature = "(...)"
+    kind = "async " if inspect.iscoroutinefunction(function) else "class " if inspect.isclass(function) else ""
+    doc = function.__doc__ if inspect.isclass(function) else inspect.getdoc(getattr(function, "func", function))
+    doc = _first_paragraph(doc) if brief else head_and_tail(inspect.cleandoc(doc or ""), limit)
+    if inspect.isclass(function) and (members := getattr(function, "__members__", None)):
+        signature, doc = "", f"one of {preview(', '.join(members), limit)}"
+    return f"`{kind}{name}{preview(signature, 1000)}`: {doc}".removesuffix(": ")
+
+
+def _members(name: str, value: object, share: int) -> list[str]:
+    """Looks without running a property."""
+    methods, attributes = list[str](), list[str]()
+    for key in dir(value):
+        # pydantic's own methods would bury a model's.
+        if key.startswith("_") or (hasattr(type(value), "model_fields") and _from_pydantic(type(value), key)):
+            continue
+        found = inspect.getattr_static(value, key, None)
+        is_method = isinstance(found, staticmethod | classmethod) or callable(found)
+        (methods if is_method else attributes).append(key)
+    lines = [_function(name, value.__call__, share, brief=True)] if callable(value) else []
+    if len(methods) > MAX_METHODS:
+        lines.append(f"Methods: {preview(', '.join(methods), VALUE_CHARACTERS)}")
+    else:
+        brief = len(methods) > 12
+        lines += [_function(f"{name}.{key}", getattr(value, key), share // 12, brief=brief) for key in methods]
+    return lines + ([f"Attributes: {preview(', '.join(attributes), 600)}"] if attributes else [])
+
+
+def _from_pydantic(kind: type, key: str) -> bool:
+    return any(key in vars(base) for base in kind.__mro__ if base.__module__.startswith("pydantic."))
+
+
+def _first_paragraph(doc: object) -> str:
+    return " ".join(doc.strip().partition("\n\n")[0].split())[:300] if isinstance(doc, str) else ""

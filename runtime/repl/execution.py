@@ -1,0 +1,243 @@
+"""One turn of code on a thread of this process: its clock, how it is stopped, and where its prints go."""
+
+import asyncio
+import signal
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from bandstand.runtime.base.executor import blocking
+from bandstand.runtime.core.driving import drive
+from bandstand.runtime.exceptions import RecursionLimitError
+from bandstand.runtime.repl.base import Output
+
+T = TypeVar("T")
+
+# Code that swallows its interruption is interrupted again after this long.
+_AGAIN_SECONDS = 0.1
+_CLEAN_UP_SECONDS = 2
+_SPARE_FRAMES = 150
+
+current_execution: ContextVar["Execution | None"] = ContextVar("current_execution", default=None)
+
+
+class Stop(BaseException):
+    """Ends code whose time is up, or whose run was cancelled."""
+
+
+class Execution:
+    def __init__(self, seconds: float | None, output: Output) -> None:
+        self.output = output
+        self.stopped = False
+        self._left = float("inf") if seconds is None else seconds
+        # Infinite while the clock stands still.
+        self._deadline = float("inf")
+        self._lock = threading.RLock()
+        # The thread, while it is in the code itself and so may be interrupted.
+        self._thread: int | None = None
+        self._nested = 0
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.over = False
+
+    async def run(self, function: Callable[[], T]) -> T | BaseException:
+        """What `function` returns or raises, on the run's executor. `stopped` then tells whether it was cut short."""
+        job = asyncio.ensure_future(blocking(self._guarded, function))
+        try:
+            await self._watch(job)
+        except asyncio.CancelledError:
+            self.stopped = True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                    await self._watch(job)
+            job.cancel()
+            raise
+        finally:
+            self.over = True
+        return job.result()
+
+    def check(self) -> None:
+        if not self.over and time.monotonic() >= self._deadline:
+            self.stopped = True
+        if self.stopped:
+            raise Stop
+
+    def wait(self, make: Callable[[], Awaitable[T]]) -> T:
+        """Await something for the code. Its thread does other runs' work meanwhile, so it must not be interrupted."""
+
+        async def watched() -> T:
+            task = asyncio.current_task()
+            assert task
+            self._tasks.add(task)
+            try:
+                if self.stopped:
+                    raise asyncio.CancelledError
+                return await make()
+            finally:
+                self._tasks.discard(task)
+
+        own = self._thread == threading.get_ident()
+        try:
+            if own:
+                self._leave()
+            return drive(watched)
+        finally:
+            if own:
+                self._thread = threading.get_ident()
+            self.check()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            if not self._nested:
+                self._left, self._deadline = self._deadline - time.monotonic(), float("inf")
+            self._nested += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._nested -= 1
+                if not self._nested:
+                    self._deadline = time.monotonic() + self._left
+
+    async def _watch(self, job: "asyncio.Future[Any]") -> None:
+        while not job.done():
+            if self.stopped or time.monotonic() >= self._deadline:
+                self.stopped = True
+                self._interrupt()
+            await asyncio.wait([job], timeout=_AGAIN_SECONDS)
+
+    def _guarded(self, function: Callable[[], T]) -> T | BaseException:
+        current_execution.set(self)
+        with _routed_streams(), _wakeable():
+            try:
+                try:
+                    self._deadline, self._thread = time.monotonic() + self._left, threading.get_ident()
+                    self.check()
+                    return function()
+                finally:
+                    self._leave()
+            except BaseException as error:
+                self._leave()  # The interruption may have landed in the first attempt.
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+                return error
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._thread = None
+            if self.stopped:
+                _raise_in(threading.get_ident(), None)
+
+    def _interrupt(self) -> None:
+        for task in list(self._tasks):
+            with suppress(RuntimeError):  # Its loop has closed.
+                task.get_loop().call_soon_threadsafe(_cancel_once, task)
+        with self._lock:
+            if self._thread:
+                _raise_in(self._thread, Stop)
+                if self._thread == threading.main_thread().ident:
+                    signal.pthread_kill(self._thread, signal.SIGURG)
+
+
+def check() -> None:
+    """Called by compiled code wherever it could outlast an interruption."""
+    if execution := current_execution.get():
+        if isinstance(handled := sys.exception(), KeyboardInterrupt):
+            raise handled
+        execution.check()
+
+
+def wait_for(make: Callable[[], Awaitable[T]]) -> T:
+    """Await `make()` for a caller that is not async, which may be a run's code."""
+    try:
+        sys._getframe(sys.getrecursionlimit() - _SPARE_FRAMES)
+    except ValueError:
+        execution = current_execution.get()
+        return execution.wait(make) if execution else drive(make)
+    raise RecursionLimitError("Runs are nested as deeply as Python's stack allows. Do this work without invoke.")
+
+
+@contextmanager
+def apart_from_caller() -> Iterator[None]:
+    """A nested run's time is not its parent's, and neither is what its hooks print."""
+    if not (parent := current_execution.get()):
+        yield
+        return
+    token = current_execution.set(None)
+    try:
+        with parent.paused():
+            yield
+    finally:
+        current_execution.reset(token)
+
+
+def _cancel_once(task: "asyncio.Task[Any]") -> None:
+    if not task.cancelling():
+        task.cancel()
+
+
+def _raise_in(thread: int, error: type[BaseException] | None) -> None:
+    """Raise an error at a thread's next instruction, or with None withdraw one that has not arrived."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error) if error else None)
+
+
+@contextmanager
+def _wakeable() -> Iterator[None]:
+    """Only a signal ends a `sleep`, and only on the main thread. A stray SIGURG is harmless."""
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGURG) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGURG, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGURG, signal.SIG_DFL)
+
+
+class _Routed:
+    """Stands in for stdout or stderr. What a turn writes goes to that turn, and the rest passes through."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        execution = current_execution.get()
+        target = execution.output if execution and not execution.over else self.stream
+        return target.write(text) if target else len(text)
+
+    def writelines(self, lines: list[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+_routing = threading.Lock()
+_routed_turns = 0
+# print() may be using a stand-in on another thread as it is taken out, without holding a reference to it.
+_stand_ins: dict[int, _Routed] = {}
+
+
+@contextmanager
+def _routed_streams() -> Iterator[None]:
+    global _routed_turns
+    with _routing:
+        _routed_turns += 1
+        for name in ("stdout", "stderr"):
+            if not isinstance(stream := getattr(sys, name), _Routed):
+                setattr(sys, name, _stand_ins.setdefault(id(stream), _Routed(stream)))
+    try:
+        yield
+    finally:
+        with _routing:
+            _routed_turns -= 1
+            for name in ("stdout", "stderr"):
+                if not _routed_turns and isinstance(stream := getattr(sys, name), _Routed):
+                    setattr(sys, name, stream.stream)

@@ -1,0 +1,186 @@
+"""The Monty process that runs one turn, and the answers to what it asks of the host."""
+
+import asyncio
+import inspect
+import os
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import pydantic_monty as monty
+
+from bandstand.runtime.base.executor import blocking
+from bandstand.runtime.base.text import count, well_formed
+from bandstand.runtime.base.waiting import cancel_and_wait
+from bandstand.runtime.core.loop import current_run
+from bandstand.runtime.exceptions import REPLTimeoutError, SandboxError
+from bandstand.runtime.repl.base import Output
+from bandstand.runtime.repl.sandbox_source import HOST_CALL
+from bandstand.runtime.repl.sandbox_values import Values
+
+T = TypeVar("T")
+
+
+class Worker:
+    """Each has a pool of its own, so that no turn waits for a process that its parent holds.
+
+    It uses Monty's blocking interface on a thread: the async one can abort the interpreter as it exits.
+    """
+
+    def __init__(self, values: Values, output: Output, seconds: float | None, memory: int, max_calls: int) -> None:
+        self._values, self._output = values, output
+        self._seconds, self._memory, self._max_calls = seconds, memory, max_calls
+        self._thread = ThreadPoolExecutor(1, "bandstand-sandbox")
+        self._stack = ExitStack()
+        self._session: monty.MontySession
+        self._pid: int | None = None
+        self._pending: dict[int, asyncio.Task[Any]] = {}
+        self._calls, self._slept, self._sleeps_until = 0, 0.0, 0.0
+        # How many calls were still under way when the code ended.
+        self.abandoned = 0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        closing = self._thread.submit(self._stack.close)
+        self._thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closing))
+
+    async def start(self, state: bytes | None) -> None:
+        def start() -> None:
+            # Calls are counted here, where the message can be clear.
+            limits = monty.ResourceLimits(
+                max_feed_duration_secs=self._seconds, max_memory=self._memory, max_suspensions=1 << 31
+            )
+            pool = self._stack.enter_context(monty.Monty(max_processes=1))
+            self._session = self._stack.enter_context(pool.checkout(limits=limits))
+            self._pid = self._session.worker_pid
+            if state:
+                self._session.load_session(state)
+
+        try:
+            await self._step(start)
+        except (OSError, RuntimeError, monty.MontyError) as error:
+            raise SandboxError(f"The sandbox could not start ({error}). Reinstall pydantic-monty.") from error
+
+    async def evaluate(self, code: str, inputs: dict[str, Any] | None = None) -> Any:
+        """For code of our own, which calls nothing outside."""
+        return await self._step(partial(self._session.feed_run, code, inputs=inputs, print_callback=self._print))
+
+    async def dump(self) -> bytes:
+        return await self._step(self._session.dump)
+
+    async def run(self, code: str) -> Any:
+        try:
+            at: Any = await self._step(partial(self._session.feed_start, code, print_callback=self._print))
+            while not isinstance(at, monty.MontyComplete):
+                at = await self._step(await self._answer(at))
+            self.abandoned = sum(not task.done() for task in self._pending.values())
+            return await self._step(lambda: at.output)
+        finally:
+            await cancel_and_wait(self._pending.values())
+
+    async def _step(self, function: Callable[[], T]) -> T:
+        step = self._thread.submit(function)
+        try:
+            return await asyncio.wrap_future(step)
+        except asyncio.CancelledError:
+            if step.running() and self._pid:
+                with suppress(ProcessLookupError):
+                    os.kill(self._pid, signal.SIGKILL)
+            raise
+
+    def _print(self, stream: str, text: str) -> None:
+        self._output.write(text)
+
+    async def _answer(self, at: Any) -> Callable[[], Any]:
+        """How to resume code that has stopped to ask for something."""
+        if isinstance(at, monty.FutureSnapshot):
+            return partial(at.resume, await self._settled(at.pending_call_ids))
+        if isinstance(at, monty.NameLookupSnapshot):
+            if not at.object_id:
+                return at.resume
+            found = await self._outcome(blocking(self._fetch, at.object_id, at.variable_name))
+            return partial(at.resume, value=found["return_value"]) if "return_value" in found else at.resume
+        if (calls := self._calls + 1) > self._max_calls:
+            raise SandboxError(f"The code was stopped after {count(self._max_calls, 'call')} out of the sandbox.")
+        self._calls = calls
+        if not at.is_os_function:
+            return partial(at.resume, await self._call(at))
+        if at.function_name == "system.async_sleep":
+            return partial(at.resume, self._later(at, asyncio.sleep(self._may_sleep(at.args[0]), *at.args[1:])))
+        if at.function_name == "system.sleep":
+            await asyncio.sleep(self._may_sleep(at.args[0]))
+            return partial(at.resume, {"return_value": None})
+        refuse: Callable[[], Any] = at.resume_not_handled  # Files, the environment, other modules.
+        return refuse
+
+    def _fetch(self, key: Any, name: str) -> Any:
+        return self._values.inward(self._values.member(key, name))
+
+    async def _call(self, at: monty.FunctionSnapshot) -> dict[str, Any]:
+        values, name, args, kwargs = self._values, str(at.function_name), at.args, at.kwargs
+
+        async def call() -> Any:
+            nonlocal name, args, kwargs
+            if name == HOST_CALL:
+                name, args, kwargs = args
+            if not at.object_id and name not in values.functions:
+                raise NameError(f"name '{name}' is not defined")
+            function = await blocking(values.member, at.object_id, name) if at.object_id else values.functions[name]
+            bound = partial(function, *values.outward(args), **values.outward(kwargs))
+            return bound() if inspect.iscoroutinefunction(function) else await blocking(self._inward_of, bound)
+
+        answer = await self._outcome(call())
+        return self._later(at, started) if inspect.isawaitable(started := answer.get("return_value")) else answer
+
+    def _inward_of(self, function: Callable[[], Any]) -> Any:
+        value = function()
+        return value if inspect.isawaitable(value) else self._values.inward(value)
+
+    def _later(self, at: monty.FunctionSnapshot, work: Any) -> dict[str, Any]:
+        self._pending[at.call_id] = asyncio.ensure_future(work)
+        return {"future": ...}
+
+    async def _settled(self, awaited: list[int]) -> dict[int, Any]:
+        if lost := [key for key in awaited if key not in self._pending]:
+            return {key: _thrown(RuntimeError("This call was cancelled when an earlier turn ended.")) for key in lost}
+        await asyncio.wait([self._pending[key] for key in awaited], return_when=asyncio.FIRST_COMPLETED)
+
+        async def result(task: "asyncio.Task[Any]") -> Any:
+            return self._values.inward(task.result())
+
+        done = [key for key in awaited if self._pending[key].done()]
+        return {key: await self._outcome(result(self._pending.pop(key))) for key in done}
+
+    async def _outcome(self, work: Any) -> dict[str, Any]:
+        try:
+            return {"return_value": await work}
+        except Exception as error:
+            if (run := current_run.get()) and error is run.dispatcher.abort:
+                raise  # Code must not be able to catch a hook's Abort.
+            return _thrown(error)
+
+    def _may_sleep(self, seconds: float) -> float:
+        """Monty's clock stands still during a sleep, so sleeping has an allowance of its own."""
+        now = time.monotonic()
+        self._slept += max(0.0, now + seconds - max(now, self._sleeps_until))
+        self._sleeps_until = max(self._sleeps_until, now + seconds)
+        if self._seconds and self._slept > self._seconds:
+            raise REPLTimeoutError(f"The code was stopped, since it would sleep for more than {self._seconds:g} s.")
+        return seconds
+
+
+def _thrown(error: Exception) -> dict[str, Any]:
+    """The sandbox knows only built-in errors, so any other arrives as its nearest built-in base, and says its name."""
+    base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins" and kind is not ExceptionGroup)
+    if base is type(error):
+        return {"exception": error if str(error) == well_formed(str(error)) else RuntimeError(well_formed(str(error)))}
+    message = well_formed(f"{type(error).__name__}: {error}")
+    plain = base in (Exception, BaseExceptionGroup) or issubclass(base, UnicodeError)
+    return {"exception": RuntimeError(message) if plain else base(message)}
