@@ -2,7 +2,7 @@
 
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -109,6 +109,8 @@ class ATIFTrace(Observer):
                 trajectory.spend(event.model, lost.usage, lost.cost, on_reply=False)
             case ev.LLMQueryExit():
                 self._reply(trajectory, event)
+            case ev.REPLExecExit() if not event.run.writes_code:
+                pass  # It ran inside a tool call, whose result says what came of it.
             case ev.REPLExecExit(outcome=ev.Completed(result=result)):
                 trajectory.observe(exec_text(result, RESULT_CHARACTERS))
                 agent.ran_code = True
@@ -160,7 +162,7 @@ class ATIFTrace(Observer):
         if isinstance(event.outcome, ev.Completed):
             response = event.outcome.result
             facts: dict[str, Any] = {"finish_reason": response.finish_reason, "rationed": response.rationed}
-            if billed and billed is not response:
+            if billed and replace(billed, rationed=response.rationed) != response:
                 facts["before_hooks"] = billed.content
             trajectory.add(response.as_message(), event.timestamp, **facts)
         elif shown := bool(billed and billed.content.strip()):

@@ -90,7 +90,7 @@ class OpenTelemetryTracing(Observer):
                     span.set_attributes(_usage(event.partial))
             case ev.LLMQueryExit():
                 self._end_query(event)
-            case ev.REPLExecEnter():
+            case ev.REPLExecEnter() if event.run.writes_code:  # Otherwise a tool call has the span.
                 self._start_tool(event, "code", "python", "run")
                 self._content(event, "code", {"gen_ai.tool.call.arguments": clipped(event.code, FIELD_CHARACTERS)})
             case ev.REPLExecExit():

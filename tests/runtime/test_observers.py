@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from bandstand.runtime import invoke
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.hooks.loggers import FileLogger, PrintLogger
 from bandstand.runtime.hooks.rollout import RolloutRecorder
@@ -170,6 +171,30 @@ async def test_spans_nest_as_the_runs_do(server, monkeypatch):
     assert (chats[-1]["gen_ai.operation.name"], chats[-1]["gen_ai.provider.name"]) == ("chat", "openai")
     assert json.loads(chats[-1]["gen_ai.output.messages"])[0]["parts"] == [{"type": "text", "content": "4"}]
     assert KEY.encode() not in collector.raw
+
+
+def test_a_nested_invoke_lies_inside_the_code_that_started_it_and_its_log_stays_out_of_the_prompt(server, capsys):
+    collector = Collector(server)
+    server.script("print(invoke(task='inner'))", "return 1 + 1", "1 / 0", "return 'done'")
+    with JaegerTracing(server.root), PrintLogger():
+        assert invoke(task="outer") == "done"
+    code = ("execute_tool python", [])
+    nesting = ("execute_tool python", [("invoke_agent agent", [CHAT, code])])
+    assert collector.tree() == [("invoke_agent agent", [CHAT, CHAT, CHAT, code, code, nesting])]
+    assert [span.facts["error.type"] for span in collector.spans if span.failed] == ["ZeroDivisionError"]
+    assert "code=return 1 + 1" in capsys.readouterr().out
+    assert not server.requests[-1].says("InvokeEnter")
+
+
+def test_each_nested_invoke_has_a_rollout_of_its_own(server):
+    server.script(
+        with_tokens([1], [2], {"content": "return invoke(task='x')"}), with_tokens([3], [4], {"content": "return 7"})
+    )
+    with RolloutRecorder() as recorder:
+        assert invoke(task="outer") == 7
+    outer, inner = recorder.rollouts
+    assert (outer.flat.token_ids, inner.flat.token_ids, inner.parent_invoke_id) == ([1, 2], [3, 4], outer.invoke_id)
+    assert inner.outcome.result == 7
 
 
 async def test_langfuse_takes_its_settings_from_the_environment_and_content_can_stay_home(server, monkeypatch):

@@ -2,16 +2,19 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bandstand.runtime import Options
-from bandstand.runtime.exceptions import ConfigError
+from bandstand.runtime import Options, invoke
+from bandstand.runtime.exceptions import ConfigError, IterationLimitExhaustedError
 from bandstand.runtime.export import as_atif
-from bandstand.runtime.hooks.atif import ATIFTrace
-from bandstand.runtime.hooks.replay import ATIFReplay
+from bandstand.runtime.hooks import ATIFReplay, ATIFTrace, Hook, IterationLimit, ReturnType
+from bandstand.runtime.hooks.effects import ModifyLLMResponse
+from bandstand.runtime.hooks.replay import ReplayDivergenceError
 from bandstand.runtime.hooks.trace_file import TraceError
 from bandstand.runtime.store.log import ConversationLog
 from support.driving import Driven, wait_until
@@ -96,7 +99,7 @@ async def test_a_replay_makes_no_model_call_and_costs_nothing(team, server, trac
 
 
 async def test_live_calls_take_over_where_the_trace_ends(server, trace, project):
-    server.script(call("ls"), "one", "live")
+    server.script(Reply("", [call("ls")], "To be sent back."), "one", "live")
     await ask("first", hooks=[ATIFTrace(trace)])
     result = await ask("first", "second", hooks=[ATIFReplay(trace, detect_divergence=True)])
     assert (result.answer, len(server.requests)) == ("live", 3)
@@ -107,6 +110,17 @@ async def test_live_calls_take_over_where_the_trace_ends(server, trace, project)
         "assistant",
         "user",
     ]
+    assert server.requests[-1].messages[2]["reasoning_content"] == "To be sent back."
+
+
+async def test_a_hook_that_changes_replies_changes_them_once_in_a_replay(server, trace):
+    class Exclaim(Hook):
+        def on_llm_query_complete(self, event):
+            return [ModifyLLMResponse(f"{event.response.content}!")]
+
+    server.script(Reply("yes", reasoning="Thought."))
+    assert (await ask("go", hooks=[Exclaim(), ATIFTrace(trace)])).answer == "yes!"
+    assert (await ask("go", hooks=[Exclaim(), ATIFReplay(trace)])).answer == "yes!"
 
 
 async def test_a_replayed_call_still_needs_approval(server, trace, project):
@@ -172,6 +186,71 @@ async def test_separate_conversations_share_a_file_and_replay_from_it(server, tr
     with ATIFReplay(trace):
         assert [(await ask(prompt, hooks=[])).answer for prompt in ("two", "one")] == ["TWO", "ONE"]
     assert len(server.requests) == 2
+
+
+def coder(request):
+    """Asks a nested run for each double, after one wrong answer."""
+    if number := re.search(r"Double (\d+)", request.task):
+        return f"return {number[1]} * 2"
+    steps = [
+        "parts = [invoke(task=f'Double {n}') for n in numbers]\nprint(parts)",
+        "return 'wrong'",
+        "return sum(parts)",
+    ]
+    return steps[request.step]
+
+
+def test_invoke_is_traced_and_replayed_with_its_nested_runs(server, trace):
+    server.respond = coder
+    with ATIFTrace(trace):
+        assert invoke(ReturnType(int), task="Sum", numbers=[1, 2], thing=object()) == 6
+    run, made = load(trace), len(server.requests)
+    assert outline(run)[1:] == ("6", [("agent", "2", []), ("agent", "4", [])])
+    seen = [step["observation"]["results"][-1]["content"] for step in run["steps"] if step["source"] == "agent"]
+    assert ("[2, 4]" in seen[0], "ReturnTypeError" in seen[1], seen[2]) == (True, True, "Returned 6")
+    with ATIFReplay(trace, detect_divergence=True):
+        assert invoke(ReturnType(int), task="Sum", numbers=[1, 2], thing=object()) == 6
+    with pytest.raises(ReplayDivergenceError, match="numbers"), ATIFReplay(trace, detect_divergence=True):
+        invoke(ReturnType(int), task="Sum", numbers=[5], thing=object())
+    assert len(server.requests) == made
+
+
+def test_an_invoke_that_was_cut_short_resumes_from_its_trace(server, trace):
+    server.respond = coder
+    with pytest.raises(IterationLimitExhaustedError), ATIFTrace(trace):
+        invoke(ReturnType(int), IterationLimit(2), task="Sum", numbers=[1, 2])
+    made = len(server.requests)
+    with ATIFReplay(trace), ATIFTrace(trace):
+        assert invoke(ReturnType(int), task="Sum", numbers=[1, 2]) == 6
+    assert (len(server.requests), load(trace)["extra"]["status"]) == (made + 1, "completed")
+
+
+def test_invokes_on_several_threads_replay_in_any_order(server, trace):
+    def doubles(hook, numbers):
+        with hook, ThreadPoolExecutor(4) as threads:
+            return list(threads.map(lambda number: invoke(hook, task=f"Double {number}"), numbers))
+
+    server.respond = coder
+    assert doubles(ATIFTrace(trace), range(8)) == list(range(0, 16, 2))
+    assert doubles(ATIFReplay(trace, detect_divergence=True), range(7, -1, -1)) == list(range(14, -1, -2))
+    assert len(server.requests) == 8
+
+
+async def test_runs_that_the_chats_code_starts_are_traced_and_replayed(server, trace):
+    code = "import asyncio\nsum(await asyncio.gather(invoke(task='Double 1'), invoke(task='Double 2')))"
+
+    def respond(request):
+        if "run_code" not in request.tools:
+            return coder(request)
+        return request.results[0] if request.step else call("run_code", code=code)
+
+    server.respond = respond
+    first = await ask("go", hooks=[ATIFTrace(trace)])
+    assert "6" in first.answer
+    assert [child[1] for child in outline(load(trace))[2]] == ["2", "4"]
+    again = await ask("go", hooks=[ATIFReplay(trace, detect_divergence=True)])
+    assert (again.error, again.answer) == ("", first.answer)
+    assert len(server.requests) == 4
 
 
 STEP = {"step_id": 1, "source": "agent", "message": "hi"}
