@@ -116,7 +116,7 @@ def working_in(folder):
 
 def check_files(project, home):
     assert re.fullmatch(r"(edit \d+\n)*END\n", (project / "big").read_text().removeprefix(FILLER))
-    for path in project.iterdir():
+    for path in project.glob("*" if sys.platform == "linux" else "[!.]*"):
         if "part" in path.name:
             assert re.fullmatch(r"(<\d+>)\1{299}", path.read_text()), path
         else:  # A kill just before the rename leaves a whole draft.
