@@ -388,3 +388,16 @@ def cast(lead, **children):
 def held(text="held answer", **more):
     """A reply that waits until its `hold` is set."""
     return Reply(text, hold=threading.Event(), **more)
+
+
+def by_task(**runs):
+    """A script for runs that write code: for each by its task, a list of replies or a function."""
+
+    def respond(request):
+        named = re.search(r"`task` \(str\):\n(\w+)", request.task)
+        part = runs[named[1] if named else request.task.split()[0]]
+        assert request.step < 20, f"the run does not end: {request.last}"
+        reply = part if callable(part) else part[min(request.step, len(part) - 1)]
+        return reply(request) if callable(reply) else reply
+
+    return respond
