@@ -43,7 +43,7 @@ def describe(name: str, value: Any, share: int) -> str:
         limit = TASK_CHARACTERS if name == "task" else min(share, TEXT_CHARACTERS)
         size = f", {count(len(value), 'character')}" if len(value) > limit else ""
         return f"`{name}` ({kind}{size}):\n{preview(value, limit)}"
-    if inspect.isroutine(value) or inspect.isclass(value) or isinstance(value, partial) or _wraps(value):
+    if is_function(value):
         return _function(name, value, share)
     shown = _ADDRESS.sub("", preview(value, min(share, VALUE_CHARACTERS)))
     if isinstance(value, _DATA):
@@ -55,8 +55,10 @@ def describe(name: str, value: Any, share: int) -> str:
     return "\n".join([head, *(indent(line, "  ") for line in _members(name, value, share))])
 
 
-def _wraps(value: object) -> bool:
-    return callable(value) and hasattr(value, "__wrapped__")
+def is_function(value: object) -> bool:
+    """Not every callable is one: a sqlite connection is an object with methods."""
+    wraps = callable(value) and hasattr(value, "__wrapped__")
+    return wraps or inspect.isroutine(value) or isinstance(value, type | partial)
 
 
 def _function(name: str, function: Callable[..., Any], limit: int, *, brief: bool = False) -> str:

@@ -5,6 +5,8 @@ import signal
 import sys
 import threading
 import time
+import traceback
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -153,12 +155,10 @@ def check() -> None:
 
 def wait_for(make: Callable[[], Awaitable[T]]) -> T:
     """Await `make()` for a caller that is not async, which may be a run's code."""
-    try:
-        sys._getframe(sys.getrecursionlimit() - _SPARE_FRAMES)
-    except ValueError:
-        execution = current_execution.get()
-        return execution.wait(make) if execution else drive(make)
-    raise RecursionLimitError("Runs are nested as deeply as Python's stack allows. Do this work without invoke.")
+    if sum(1 for _ in traceback.walk_stack(None)) > sys.getrecursionlimit() - _SPARE_FRAMES:
+        raise RecursionLimitError("Runs are nested as deeply as Python's stack allows. Do this work without invoke.")
+    execution = current_execution.get()
+    return execution.wait(make) if execution else drive(make)
 
 
 @contextmanager
@@ -222,7 +222,7 @@ class _Routed:
 _routing = threading.Lock()
 _routed_turns = 0
 # print() may be using a stand-in on another thread as it is taken out, without holding a reference to it.
-_stand_ins: dict[int, _Routed] = {}
+_stand_ins: deque[_Routed] = deque(maxlen=32)
 
 
 @contextmanager
@@ -232,7 +232,9 @@ def _routed_streams() -> Iterator[None]:
         _routed_turns += 1
         for name in ("stdout", "stderr"):
             if not isinstance(stream := getattr(sys, name), _Routed):
-                setattr(sys, name, _stand_ins.setdefault(id(stream), _Routed(stream)))
+                if not (stand_in := next((each for each in _stand_ins if each.stream is stream), None)):
+                    _stand_ins.append(stand_in := _Routed(stream))
+                setattr(sys, name, stand_in)
     try:
         yield
     finally:

@@ -15,6 +15,7 @@ from uuid import UUID, uuid4
 
 from bandstand.runtime.base.text import well_formed
 from bandstand.runtime.llm.messages import new_id
+from bandstand.runtime.repl.describing import is_function
 
 MAX_GENERATED = 1_000_000
 
@@ -60,7 +61,7 @@ class Values:
     def _stand_in(self, value: Any) -> Any:
         from pydantic_monty import ClassInstance, ClassType
 
-        if callable(value):
+        if is_function(value):
 
             def named() -> None:
                 """Monty keeps only the name, and reports calls by it."""
@@ -85,7 +86,7 @@ class Values:
         return type(value)(map(self.outward, value)) if type(value) in (list, tuple, set, frozenset) else value
 
     def member(self, key: UUID, name: str) -> Any:
-        if name.startswith("_") or key not in self.objects:
+        if (name.startswith("_") and name != "__call__") or key not in self.objects:
             raise AttributeError(f"{name} cannot be reached from the sandbox.")
         return getattr(self.objects[key], name)
 
