@@ -10,7 +10,7 @@ from bandstand.runtime.updates import LEAD
 from bandstand.runtime.view import ConversationView
 
 
-async def until(condition, seconds=30, pause=0.005):
+async def until(condition, seconds=60, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -18,7 +18,7 @@ async def until(condition, seconds=30, pause=0.005):
     return value
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

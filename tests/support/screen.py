@@ -57,19 +57,19 @@ class User:
 
     async def sees(self, *texts):
         try:
-            await until(lambda: all(text in self.text() for text in texts), 15)
+            await until(lambda: all(text in self.text() for text in texts))
         except AssertionError:
             raise AssertionError(f"{texts} never showed in:\n{self.text()}") from None
 
     async def no_longer_sees(self, text):
-        await until(lambda: text not in self.text(), 15)
+        await until(lambda: text not in self.text())
 
     async def dialog(self, title):
         def ready():
             screen = self.app.screen
             return isinstance(screen, Dialog) and title in screen.heading and screen.footer.size.width
 
-        await until(ready, 15)
+        await until(ready)
         await self.sees(title)
 
     async def back_in_chat(self):

@@ -37,9 +37,8 @@ def keys():
 
 def commands():
     def names(command):
-        return ", ".join(
-            [f"`{f'/{command.name} {command.arguments}'.strip()}`", *(f"`/{each}`" for each in command.aliases)]
-        )
+        usage = f"{command.name} {command.arguments}".strip()
+        return ", ".join(f"`/{each}`" for each in (usage, *command.aliases))
 
     return table(("Command", "Does"), [(names(each), each.description) for each in COMMANDS])
 
