@@ -20,6 +20,7 @@ SECONDS_BEFORE_KILL = 1.5
 MAX_REMEMBERED_JOBS = 50
 # The command starts only once the reaper knows of it, and then has no input.
 _LAUNCHER = ("/bin/sh", "-c", 'read _ && exec "$@" </dev/null', "sh")
+_PIPED_LAUNCHER = ("/bin/sh", "-c", 'read _ && exec "$@"', "sh")
 
 
 class Output:
@@ -50,6 +51,7 @@ class Job:
 
     def __init__(self, job_id: str, owner: str, process: "subprocess.Popen[bytes]", pipe: int) -> None:
         self.id, self.owner, self.session = job_id, owner, process.pid
+        self.stdin, self.stdout = process.stdin, process.stdout
         self.exit_code: int | None = None
         self.shell_exited, self.ended = asyncio.Event(), asyncio.Event()
         self.on_output: Callable[[bytes], None] | None = None
@@ -134,15 +136,18 @@ class Processes:
         folder: Path,
         environment: Mapping[str, str],
         when_ended: Callable[[], None] = lambda: None,
+        *,
+        piped: bool = False,
     ) -> Job:
+        """With `piped`, the job's `stdin` and `stdout` are the caller's to use and close, and its output is stderr."""
         reading, writing = os.pipe()
         try:
             process = subprocess.Popen(
-                [*_LAUNCHER, *words],
+                [*(_PIPED_LAUNCHER if piped else _LAUNCHER), *words],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.PIPE,
-                stdout=writing,
+                stdout=subprocess.PIPE if piped else writing,
                 stderr=writing,
                 start_new_session=True,
             )
@@ -154,8 +159,10 @@ class Processes:
             os.close(writing)
         self._tell_reaper(f"+{process.pid}")
         assert process.stdin
-        with suppress(OSError), process.stdin:
-            process.stdin.write(b"\n")
+        with suppress(OSError):
+            os.write(process.stdin.fileno(), b"\n")
+        if not piped:
+            process.stdin.close()
         self._started += 1
         job = self.jobs[f"c{self._started}"] = Job(f"c{self._started}", owner, process, reading)
         for old in [each for each in self.jobs.values() if each.ended.is_set()][:-MAX_REMEMBERED_JOBS]:
