@@ -13,6 +13,10 @@ _SHORTEST_KEY = 12
 _known: frozenset[str] = frozenset()
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def remember_secret(value: str | None) -> None:
     global _known
     if value and len(value) >= _SHORTEST_KEY:
