@@ -99,7 +99,7 @@ class Choices:
         except NoModelError:
             return self.options
 
-    def llm(self, model: str = "", *, companion: bool = False) -> BaseLLM:
+    def llm(self, model: str = "", *, companion: bool = False, **given: Any) -> BaseLLM:
         """The backend for a model, the lead's by default. It is made again only when its settings change."""
         model = model or self.model
         if self.given and model == self.given.model:
@@ -115,7 +115,7 @@ class Choices:
             "retry_max_attempts": settings.max_retries + 1,
             "max_context_tokens": None if companion else self.agent.config.llm.max_context_tokens,
         }
-        own = {**request, **({"api_base": address} if address else {}), **stated.pop("options", {})}
+        own = {**request, **({"api_base": address} if address else {}), **stated.pop("options", {}), **given}
         if issubclass(backend, RemoteLLM):
             own.setdefault("api_key", find_key(provider_of(model), self.library.home))
         key = repr((backend, common, own))
