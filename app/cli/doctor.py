@@ -11,6 +11,7 @@ from importlib.metadata import version
 import click
 from click.shell_completion import get_completion_class
 
+from bandstand.app.cli.mcp import Place
 from bandstand.app.cli.options import current_folder
 from bandstand.app.cli.tables import echo_table
 from bandstand.runtime.agents.library import Library
@@ -76,6 +77,21 @@ def _configuration(home: Home) -> Iterator[Finding]:
     yield OK, "Keys", ", ".join(providers_with_keys(home)) or "none"
     yield OK, "Local models", ", ".join(asyncio.run(local_models())) or "none running"
     yield _model(library)
+    yield from _mcp_servers()
+
+
+def _mcp_servers() -> Iterator[Finding]:
+    place = Place()
+    yield from ((PROBLEM, "MCP", problem) for file in place.files for problem in file.problems)
+    for name, entry in place.consent.entries(place.files).items():
+        title = f"MCP {name}"
+        if entry.held:
+            yield NOTE, title, entry.held + ": review it with `bandstand mcp trust`" * (entry.held == "not trusted")
+        elif obstacle := place.obstacle(entry.spec):
+            yield PROBLEM, title, obstacle
+        else:
+            yield OK, title, f"{entry.spec.target} (not started)"
+        yield from ((NOTE, title, warning) for warning in entry.spec.unknown_keys())
 
 
 def _model(library: Library) -> Finding:

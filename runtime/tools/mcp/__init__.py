@@ -1,0 +1,1 @@
+"""MCP servers as tools. Only `client` and `transports` import the SDK, which takes a second."""

@@ -1,0 +1,154 @@
+"""`bandstand mcp …`."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bandstand.app.cli.options import current_folder
+from bandstand.app.cli.tables import echo_table, warn
+from bandstand.runtime.approvals.rules import ProjectFile
+from bandstand.runtime.base.files import read_json_object
+from bandstand.runtime.base.home import Home, short_path, workspace_of
+from bandstand.runtime.base.text import printable, revealed, suggestion
+from bandstand.runtime.exceptions import BandstandError, ConfigError
+from bandstand.runtime.tools.mcp import config
+from bandstand.runtime.tools.mcp.launch import launch_facts
+
+
+class Place:
+    """The servers that apply in the current folder."""
+
+    def __init__(self) -> None:
+        self.home, self.workspace = Home.find(), workspace_of(current_folder())
+        self.files = config.read_server_files(self.home, self.workspace)
+        self.consent = config.Consent(ProjectFile(self.home, self.workspace))
+
+    def file_at(self, path: Path) -> config.ServerFile:
+        file = next(each for each in self.files if each.path.resolve() == path.resolve())
+        if file.unreadable:
+            raise ConfigError(file.problems[0])
+        return file
+
+    def write(self, file: config.ServerFile, name: str, entry: dict[str, Any] | None) -> None:
+        """The user's own edit keeps the trust that the file had, and gives none that it lacked."""
+        trusted = self.consent.trusts(file)
+        config.write_server(file.path, name, entry, private=not file.of_project)
+        if file.of_project and trusted:
+            self.consent.decide(config.ServerFile.read(file.path, of_project=True), True)
+
+    def obstacle(self, spec: config.ServerSpec) -> str:
+        """What would keep a server from starting, as far as can be told without starting it."""
+        try:
+            expanded = spec.expanded()
+            if spec.command:
+                launch_facts(expanded, self.workspace)
+        except ConfigError as error:
+            return str(error)
+        return ""
+
+
+def _names_in(file: config.ServerFile) -> list[str]:
+    """Faulty entries too."""
+    return [] if file.unreadable else list(read_json_object(file.path).get("mcpServers") or {})
+
+
+def _pairs(given: tuple[str, ...], separator: str, flag: str) -> dict[str, str]:
+    if not all(re.match(rf"[\w.-]+{separator}", each) for each in given):
+        raise click.UsageError(f"Write {flag} as NAME{separator}VALUE.")
+    return {name: value.strip() for name, _, value in (each.partition(separator) for each in given)}
+
+
+@click.group()
+def mcp() -> None:
+    """MCP servers, which give agents more tools. In the chat, /mcp shows how they are doing."""
+
+
+@mcp.command()
+@click.argument("name")
+@click.argument("target", nargs=-1, required=True, metavar="URL | -- COMMAND [ARGS]...")
+@click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="A variable for the program.")
+@click.option("--header", "-H", multiple=True, metavar="NAME:VALUE", help="A header for the address.")
+@click.option("--project", is_flag=True, help="Write to the project's .agents/mcp.json, not to your settings.")
+def add(name: str, target: tuple[str, ...], env: tuple[str, ...], header: tuple[str, ...], project: bool) -> None:
+    """Add a server. Write a key as '${VARIABLE}', in single quotes, to keep it out of the file.
+
+    \b
+    bandstand mcp add time -- uvx mcp-server-time
+    bandstand mcp add docs https://example.com/mcp -H 'Authorization: Bearer ${DOCS_TOKEN}'
+    """
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
+        raise click.UsageError("Give the server a name of up to 32 letters, digits, - and _.")
+    remote = "://" in target[0]
+    if remote and (env or len(target) > 1 or not ("${" in target[0] or config.is_address(target[0]))):
+        raise click.UsageError("Give one http or https address, with no --env and no arguments.")
+    if not remote and (header or not target[0]):
+        raise click.UsageError("Give a program to run, or an address. --header goes only with an address.")
+    entry: dict[str, Any] = {"type": "http", "url": target[0]} if remote else {"command": target[0]}
+    extras = {"args": list(target[1:]), "env": _pairs(env, "=", "--env"), "headers": _pairs(header, ":", "--header")}
+    entry |= {key: value for key, value in extras.items() if value}
+    place = Place()
+    file = place.file_at(config.project_file(place.workspace) if project else config.user_file(place.home))
+    if name in _names_in(file):
+        raise BandstandError(f'{short_path(file.path)} has a server "{name}": remove it first, or use another name.')
+    place.write(file, name, entry)
+    click.echo(f"Added {name} to {printable(short_path(file.path))}.")
+    if obstacle := place.obstacle(config.ServerSpec.model_validate(entry)):
+        warn(obstacle)
+
+
+@mcp.command("list")
+def list_servers() -> None:
+    """List the servers that apply in this folder. It starts none of them."""
+    place = Place()
+    rows = [
+        (name, entry.held or "enabled", short_path(entry.path, place.workspace), entry.spec.target)
+        for name, entry in place.consent.entries(place.files).items()
+    ]
+    if rows:
+        echo_table([("NAME", "STATE", "FILE", "COMMAND OR ADDRESS"), *rows])
+    else:
+        click.echo("There are no MCP servers. Add one: bandstand mcp add NAME -- COMMAND")
+    for file in place.files:
+        for problem in file.problems:
+            warn(problem)
+
+
+@mcp.command()
+@click.argument("name")
+@click.option("--project/--user", default=None, help="Which file to change, if both have the name.")
+def remove(name: str, project: bool | None) -> None:
+    """Remove a server."""
+    place = Place()
+    files = [file for file in place.files if project in (None, file.of_project)]
+    if not (holding := [file for file in files if name in _names_in(file)]):
+        unread = "".join(f" {file.problems[0]}" for file in files if file.unreadable)
+        known = [each for file in files for each in file.servers]
+        raise BandstandError(f'There is no MCP server "{name}".{suggestion(name, known)}{unread}')
+    if len({file.of_project for file in holding}) > 1:
+        raise click.UsageError(f'Both you and the project have a server "{name}": add --user or --project.')
+    place.write(holding[-1], name, None)
+    if name in place.consent.disabled():
+        place.consent.disable(name, False)
+    click.echo(printable(f"Removed {name} from {short_path(holding[-1].path)}."))
+
+
+@mcp.command()
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@click.option("--revoke", is_flag=True, help="Take the trust back.")
+def trust(yes: bool, revoke: bool) -> None:
+    """Show what the project's .agents/mcp.json would run, and allow it until it changes."""
+    place = Place()
+    file = place.file_at(config.project_file(place.workspace))
+    if not (file.of_project and file.servers):
+        raise BandstandError("This project has no servers of its own in .agents/mcp.json.")
+    if not revoke:
+        click.echo(revealed(file.in_full()))
+        if not yes and not sys.stdin.isatty():
+            raise click.UsageError("Add --yes to trust these without being asked.")
+    trusted = not revoke and (yes or click.confirm("These run with all your rights, outside the sandbox. Allow them?"))
+    place.consent.decide(file, trusted)
+    click.echo("Trusted, until the file changes." if trusted else "The project's servers will not start.")
