@@ -23,6 +23,17 @@ def with_key(text: str, key: str, value: object) -> str:
     return f"{text[:at]}\n  {json.dumps(key)}: {written},{text[at:]}"
 
 
+def with_inner_key(text: str, outer: str, key: str, value: object) -> str:
+    """The same, for a key of the object that the top-level key `outer` holds."""
+    start, end = next((start, end) for name, _, start, end, _ in _members(text) if name == outer)
+    inner = text[start:end] if text[start] == "{" else "{}"
+    return text[:start] + with_key(inner, key, value) + text[end:]
+
+
+def has_comments(text: str) -> bool:
+    return any(token[0].startswith("/") for token in _TOKEN.finditer(text))
+
+
 def _members(text: str) -> Iterator[tuple[str, int, int, int, int]]:
     """Each key, where it starts, where its value starts and ends, and where its comma ends."""
     depth, member = 0, list[re.Match[str]]()
