@@ -141,7 +141,13 @@ class Picker(Dialog[Picked]):
     def on_text_area_changed(self) -> None:
         self._narrow()
 
-    def _narrow(self) -> None:
+    def update(self, choices: Sequence[Choice]) -> None:
+        """Show newer facts, with the cursor on the same choice."""
+        if self.is_current and self._query is not None and choices != self._choices:
+            self._choices, self._query, current = choices, None, self.list.current
+            self._narrow(current.value if current else None)
+
+    def _narrow(self, keep: str | None = None) -> None:
         if (query := self._search.text.strip()) == self._query:
             return
         self._query, choices = query, narrowed(self._choices, query)
@@ -153,7 +159,7 @@ class Picker(Dialog[Picked]):
         self.list.offer(
             choices,
             rows=max(1, min(len(self._choices) + bool(self._as_typed), LIST_ROWS, room)),
-            start=None if query else self._start,
+            start=keep or (None if query else self._start),
         )
         self._moved()
 
