@@ -3,6 +3,9 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -29,6 +32,17 @@ def load_extensions(settings: Settings, home: Home) -> list[Hook]:
         except Exception as error:
             raise ConfigError(f'The hook "{path}" refused its args in config.json. {describe_error(error)}') from error
     return hooks
+
+
+def set_up(hooks: Iterable[Hook], stack: AsyncExitStack) -> None:
+    """Begin the hooks' lives. Closing `stack` ends them."""
+    for hook in hooks:
+        hook.setup()
+        stack.push(partial(_tear_down, hook))
+
+
+def _tear_down(hook: Hook, kind: object, error: BaseException | None, traceback: object) -> None:
+    hook.teardown(error)
 
 
 def _module(name: str, home: Home) -> ModuleType:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from bandstand.runtime.options import Options, PolicyName
 from bandstand.runtime.session.checkpointing import Checkpoints
 from bandstand.runtime.session.choices import Choices, remembered, resumed
 from bandstand.runtime.session.code import Code
-from bandstand.runtime.session.extensions import load_extensions
+from bandstand.runtime.session.extensions import load_extensions, set_up
 from bandstand.runtime.session.feature import Feature
 from bandstand.runtime.session.inspection import context_report
 from bandstand.runtime.session.journal import Journal, Listener
@@ -111,10 +110,9 @@ class Session:
 
     async def start(self, hooks: Sequence[Hook], stack: AsyncExitStack) -> None:
         """Start what lasts as long as the conversation. Closing `stack` ends it."""
-        for hook in (*await THREADS.run(load_extensions, self.library.settings, self.home), *hooks):
-            hook.setup()
-            stack.push(partial(_tear_down, hook))
-            self.hooks.append(hook)
+        own = [*await THREADS.run(load_extensions, self.library.settings, self.home), *hooks]
+        set_up(own, stack)
+        self.hooks += own
         stack.callback(self.journal.close)
         for feature in self.features:
             await feature.start(stack)
@@ -211,10 +209,6 @@ class Session:
         await self.team.lead.bench.processes.close()
         await self.checkpoints.settled()
         await THREADS.run(self.sandbox.close)
-
-
-def _tear_down(hook: Hook, kind: object, error: BaseException | None, traceback: object) -> None:
-    hook.teardown(error)
 
 
 def _lead_facts(saved: Sequence[up.Update]) -> dict[str, Any]:
