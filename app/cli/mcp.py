@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +86,7 @@ def add(name: str, target: tuple[str, ...], env: tuple[str, ...], header: tuple[
         raise click.UsageError("Give one http or https address, with no --env and no arguments.")
     if not remote and (header or not target[0]):
         raise click.UsageError("Give a program to run, or an address. --header goes only with an address.")
-    entry: dict[str, Any] = {"type": "http", "url": target[0]} if remote else {"command": target[0]}
+    entry: dict[str, Any] = {"url" if remote else "command": target[0]}
     extras = {"args": list(target[1:]), "env": _pairs(env, "=", "--env"), "headers": _pairs(header, ":", "--header")}
     entry |= {key: value for key, value in extras.items() if value}
     place = Place()

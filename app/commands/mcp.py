@@ -1,5 +1,6 @@
 """How the MCP servers are doing, and restarting or disabling one."""
 
+import asyncio
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from bandstand.app.commands.documents import heading, pairs, paragraph
 from bandstand.app.screens.dialogs import Pager, Picker
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count, one_line, suggestion
+from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.session.session import Session
 from bandstand.widgets.choices import Choice
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from bandstand.app.application import ChatApp
 
 LOG_LINES = 40
+SECONDS_BETWEEN_LOOKS = 0.25
 _KEYS = {"r": "restart", "d": "disable", "e": "enable", "t": "trust"}
 
 
@@ -91,19 +94,36 @@ async def mcp(app: "ChatApp", argument: str) -> None:
         if argument and argument not in reports:
             hint = suggestion(argument, reports) or " Write /mcp NAME, or /mcp restart, disable or enable NAME."
             raise BandstandError(f'There is no MCP server "{argument}".{hint}')
-        if not (name := argument or await _pick(app, reports, name)):
+        if not (name := argument or await _pick(app, name)):
             return
-        report = (await app.inside(_reports)).get(name, reports[name])
+        if not (report := (await app.inside(_reports)).get(name)):  # It has left the file meanwhile.
+            continue
         if key := await app.dialog(Pager(f"{name}: {report.state}", _page(report), actions=report.actions)):
             app.notify(await app.inside(partial(_act, _KEYS[key], name)))
         if key or argument:
             return
 
 
-async def _pick(app: "ChatApp", reports: dict[str, _Report], start: str) -> str:
-    choices = [
-        Choice(name, name, each.cause or (count(len(each.tools), "tool") if each.tools else each.target), each.state)
-        for name, each in reports.items()
-    ]
-    picked = await app.dialog(Picker("MCP servers", choices, start=start or None, verb="tools, log, restart, disable"))
+def _choices(session: Session) -> list[Choice]:
+    choices = []
+    for name, entry in session.mcp.entries.items():
+        server, tools = session.mcp.servers.get(name), session.mcp.tools_of(name)
+        detail = (server and server.cause) or (count(len(tools), "tool") if tools else entry.spec.target)
+        choices.append(Choice(name, name, detail, server.state if server else entry.held))
+    return choices
+
+
+async def _pick(app: "ChatApp", start: str) -> str:
+    picker = Picker("MCP servers", await app.inside(_choices), start=start or None, verb="tools, log, restart, disable")
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
+            picker.update(await app.inside(_choices))
+
+    following = asyncio.create_task(follow())
+    try:
+        picked = await app.dialog(picker)
+    finally:
+        await cancel_and_wait([following])
     return picked.value if picked else ""

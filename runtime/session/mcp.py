@@ -17,7 +17,7 @@ from bandstand.runtime.session import toolbox
 from bandstand.runtime.session.feature import Attachment, Feature
 from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.tools.mcp.config import Consent, Entry, ServerFile, read_server_files
-from bandstand.runtime.tools.mcp.loading import Loader, fits, room_for_tools
+from bandstand.runtime.tools.mcp.loading import on_demand
 from bandstand.runtime.tools.mcp.naming import LOADER, prefix, public_name
 from bandstand.runtime.tools.mcp.prompts import Prompt
 from bandstand.runtime.tools.mcp.server import Server
@@ -110,17 +110,14 @@ class Mcp(Feature):
         return [tool for name in self.entries for tool in self.tools_of(name)]
 
     def offered(self, agent: Agent, tools: list[Tool]) -> list[Tool]:
-        if not (external := [tool for tool in tools if isinstance(tool, McpTool)]):
-            return tools
         choices = self.session.choices
-        llm = agent.run.config.llm if agent.run else choices.llm(agent.spec.model if agent.spec else "")
-        room = room_for_tools(llm.info.window)
-        if fits(external, room) or toolbox.matcher(choices.agent.config.denied_tools)(LOADER):
+        may_load = not toolbox.matcher(choices.agent.config.denied_tools)(LOADER)
+        if not (may_load and any(isinstance(tool, McpTool) for tool in tools)):
             return tools
-        loader = Loader(
-            external, room, lambda: agent.facts.get("mcp_loaded") or [], lambda names: agent.note(mcp_loaded=names)
+        llm = agent.run.config.llm if agent.run else choices.llm(agent.spec.model if agent.spec else "")
+        return on_demand(
+            tools, llm.info.window, lambda: agent.facts.get("mcp_loaded") or [], lambda new: agent.note(mcp_loaded=new)
         )
-        return [*(tool for tool in tools if not isinstance(tool, McpTool)), loader, *loader.loaded]
 
     async def before_run(self, agent: Agent) -> None:
         if not agent.parent:

@@ -50,6 +50,7 @@ async def connect(
         mode="auto" if probe else "legacy",
         client_info=types.Implementation(name="bandstand", version=_own_version()),
         message_handler=hear,
+        log_level="info",  # The newest protocol sends no log unless asked.
         middleware=[_shield_tools],
         # A result that misses its own schema is still worth reading, and the call has had its effect.
         validate_tool_results=False,
@@ -123,9 +124,9 @@ class Connection:
             found += await self._pages(self._client.list_resource_templates, "resource_templates")
         return list(map(_data, found))
 
-    async def call(self, name: str, arguments: Data, progress: Callable[[str], None]) -> Data:
-        async def report(done: float, total: float | None, message: str | None) -> None:
-            progress(" ".join(filter(None, [f"{done:g}/{total:g}" if total else f"{done:g}", message])))
+    async def call(self, name: str, arguments: Data, tell: Callable[[str], None]) -> Data:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            tell(" ".join(filter(None, [f"{progress:g}/{total:g}" if total else f"{progress:g}", message])))
 
         sendable = json.loads(well_formed(json.dumps(arguments, ensure_ascii=False, default=str)))
         return _data(await self._ask(self._client.call_tool(name, sendable, progress_callback=report)))

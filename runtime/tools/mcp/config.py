@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from bandstand.runtime.approvals.rules import ProjectFile
-from bandstand.runtime.base.files import read_json_object, write_json
+from bandstand.runtime.base.files import read_document, read_json_object, write_document, write_json
 from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.json_edit import has_comments, with_inner_key
 from bandstand.runtime.base.secrets import is_secret_name, redact, remember_secret
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.settings import FORMAT_VERSION, FileModel, Versioned, validated
@@ -61,6 +62,11 @@ class ServerSpec(FileModel):
         if self.type and (self.type == "stdio") != bool(self.command):
             raise ValueError(f'the type {self.type} needs "{"url" if self.command else "command"}"')
         return self
+
+    @property
+    def older_http(self) -> bool:
+        """The HTTP+SSE transport, which streamable HTTP replaced."""
+        return self.type == "sse" or (not self.type and self.url.partition("?")[0].endswith("/sse"))
 
     @property
     def target(self) -> str:
@@ -186,7 +192,11 @@ def write_server(path: Path, name: str, entry: dict[str, Any] | None, *, private
         servers.pop(name, None)
     else:
         servers[name] = entry
-    write_json(path, {"version": FORMAT_VERSION, **data, "mcpServers": servers}, private=private)
+    text = read_document(path) if data else ""
+    if "mcpServers" in data and has_comments(text):
+        write_document(path, with_inner_key(text, "mcpServers", name, entry).encode(), private=private)
+    else:
+        write_json(path, {"version": FORMAT_VERSION, **data, "mcpServers": servers}, private=private)
 
 
 class Consent:

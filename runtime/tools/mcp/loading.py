@@ -28,6 +28,17 @@ def fits(tools: Sequence[McpTool], room: int) -> bool:
     return len(tools) <= MAX_OFFERED and sum(tool.tokens for tool in tools) <= room
 
 
+def on_demand(
+    tools: list[Tool], window: int | None, loaded: Callable[[], Sequence[str]], keep: Callable[[list[str]], None]
+) -> list[Tool]:
+    """The tools to offer. `loaded` and `keep` read and save the names that an agent has loaded."""
+    external, room = [tool for tool in tools if isinstance(tool, McpTool)], room_for_tools(window)
+    if fits(external, room):
+        return tools
+    loader = Loader(external, room, loaded, keep)
+    return [*(tool for tool in tools if not isinstance(tool, McpTool)), loader, *loader.loaded]
+
+
 class Loader(Tool):
     """It is made for one agent, from the tools that the agent may use, and so can reveal no other."""
 

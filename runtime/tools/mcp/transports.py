@@ -70,8 +70,10 @@ async def over_stdio(spec: ServerSpec, workspace: Path, processes: Processes, wi
                 await asyncio.wait_for(job.shell_exited.wait(), SECONDS_TO_LEAVE)
         finally:
             processes.stop(job)
-            for each in (*pipes, deliver, incoming, to_send):
-                each.close()
+            for pipe in pipes:
+                pipe.close()
+            for stream in (deliver, incoming, to_send):
+                stream.close()
             await cancel_and_wait(tasks)
         await job.ended.wait()  # Its successor may need the same port or lock.
 
@@ -125,7 +127,7 @@ def _how_it_ended(job: Job, recent: Log) -> str:
 @asynccontextmanager
 async def over_http(spec: ServerSpec, wire: Wire) -> AsyncIterator[Streams]:
     async def observe(response: httpx2.Response) -> None:
-        if response.request.method == "POST" or spec.type == "sse":
+        if response.request.method == "POST" or spec.older_http:
             wire.refusal = response.status_code if response.is_error else 0
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
@@ -133,7 +135,7 @@ async def over_http(spec: ServerSpec, wire: Wire) -> AsyncIterator[Streams]:
         timeout = httpx2.Timeout(spec.startup_timeout, read=None)
         return httpx2.AsyncClient(headers=spec.headers, timeout=timeout, event_hooks={"response": [observe]})
 
-    if spec.type == "sse":
+    if spec.older_http:
         async with sse_client(spec.url, httpx_client_factory=client) as streams:
             yield streams
         return

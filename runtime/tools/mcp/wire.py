@@ -30,7 +30,7 @@ class Log:
         del self._data[:-KEPT_LOG_BYTES]
 
     def note(self, text: str) -> None:
-        fresh_line = b"" if self._data[-1:] in (b"", b"\n") else b"\n"
+        fresh_line = b"\n" if self._data and not self._data.endswith(b"\n") else b""
         self.add(fresh_line + text.encode("utf-8", "backslashreplace") + b"\n")
 
     def lines(self) -> list[str]:
