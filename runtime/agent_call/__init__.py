@@ -1,0 +1,6 @@
+"""One task for a model, from a script: with MCP services, the caller's own tools and the shared notes."""
+
+from bandstand.runtime.agent_call.call import AgentCall
+from bandstand.runtime.agent_call.result import AgentResult
+
+__all__ = ["AgentCall", "AgentResult"]
