@@ -4,16 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bandstand.runtime.agent_call import AgentCall as AgentCall
+    from bandstand.runtime.agent_call import AgentResult as AgentResult
     from bandstand.runtime.approvals.requests import Answer as Answer
     from bandstand.runtime.conversation import Conversation as Conversation
     from bandstand.runtime.conversation import TurnResult as TurnResult
     from bandstand.runtime.options import Options as Options
+    from bandstand.runtime.store.notes import read_shared_notes as read_shared_notes
+    from bandstand.runtime.store.notes import write_shared_note as write_shared_note
 
 _HOMES = {
+    "AgentCall": "agent_call",
+    "AgentResult": "agent_call",
     "Answer": "approvals.requests",
     "Conversation": "conversation",
     "Options": "options",
     "TurnResult": "conversation",
+    "read_shared_notes": "store.notes",
+    "write_shared_note": "store.notes",
 }
 __all__ = list(_HOMES)
 
