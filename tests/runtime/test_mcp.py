@@ -1,19 +1,22 @@
 """MCP servers in a conversation."""
 
+import asyncio
 import json
 import re
 import sys
 
 import pytest
+from aiohttp import web
 
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.session import mcp as feature
+from bandstand.runtime.tools.mcp import client
 from bandstand.runtime.tools.mcp import server as lifecycle
 from bandstand.runtime.updates import Notice, Posted, ToolProgress
 from support.driving import alive, pid_in, until
 from support.mcp_http import HttpServer
 from support.mcp_plain import PNG, entry, listed
-from support.server import WAIT, call, cast, spawn
+from support.server import WAIT, ScriptedServer, call, cast, spawn
 
 
 @pytest.fixture
@@ -335,14 +338,15 @@ async def test_many_definitions_load_on_demand_and_stay_loaded(servers, agent, s
     assert offered(server.requests[-1]) == ["mcp_load_tools", "mcp_p_bill", "mcp_p_t7"]
 
 
-@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize("older", [0, 404, 400])
 async def test_over_http(servers, server, start, monkeypatch, older):
     monkeypatch.setenv("SDK_TOKEN", "right")
+    monkeypatch.setattr(client, "SECONDS_BEFORE_LISTENING_AGAIN", 0.05)
     with HttpServer(token="right", older=older) as http:
         servers(h={"url": http.url, "headers": {"Authorization": "Bearer ${SDK_TOKEN}"}}, bare={"url": http.url})
         chat = await start(attended=False, approval_policy="high-risk")
         assert await results(chat, server, call("mcp_h_add", a=2, b=3), call("mcp_h_grow")) == ["5", "grew"]
-        assert any("mcp-session-id" in headers for headers in http.headers) == older
+        assert any("mcp-session-id" in headers for headers in http.headers) == bool(older)
         assert "HTTP 401" in (await reaches(chat, "bare", "failed")).cause
         assert "info: adding" in chat.session.mcp.servers["h"].log.lines()
         await until(lambda: "mcp_h_grown" in chat.session.runs.working_tools())
@@ -357,4 +361,33 @@ async def test_over_http(servers, server, start, monkeypatch, older):
         http.close()
         http.start()
         assert await results(chat, server, call("mcp_h_add", a=1, b=1)) == ["2"]
+        await until(lambda: "mcp_h_grown" not in chat.session.runs.working_tools())
         await chat.__aexit__(None, None, None)
+
+
+async def test_a_call_that_arrived_is_not_sent_again_when_its_server_goes(servers, server, start):
+    async def answer(http):
+        request = await http.json()
+        if request["method"] == "tools/call":  # A reply that the SDK will try to resume.
+            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            await response.prepare(http)
+            params = {"progressToken": request["params"]["_meta"]["progressToken"], "progress": 1}
+            progress = {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
+            await response.write(f"id: 1\nretry: 100\ndata: {json.dumps(progress)}\n\n".encode())
+            await asyncio.Event().wait()
+        opening = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "h", "version": "1"}}
+        result = {"initialize": opening, "tools/list": {"tools": [listed("pay")]}}.get(request["method"])
+        if not result:
+            return web.Response(status=400 if "id" in request else 202)
+        return web.json_response({"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+    remote = ScriptedServer()
+    try:
+        remote.routes["/mcp"] = answer
+        servers(h={"url": remote.root + "/mcp"})
+        chat = await start(attended=False, approval_policy="high-risk")
+        paying = asyncio.create_task(results(chat, server, call("mcp_h_pay")))
+        await until(lambda: any(update.output for update in chat.of(ToolProgress)))
+    finally:
+        remote.close()
+    assert "effect is unknown" in (await paying)[0]

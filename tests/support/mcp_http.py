@@ -13,9 +13,9 @@ from support.driving import wait_until
 
 
 class HttpServer:
-    """With `older`, it knows only the protocol that has sessions."""
+    """With `older`, it knows only the protocol that has sessions, and refuses an unknown one with that status."""
 
-    def __init__(self, *, token=None, older=False):
+    def __init__(self, *, token=None, older=0):
         self.token, self.older, self.port = token, older, 0
         self.headers, self.cancelled = [], threading.Event()
         self.start()
@@ -64,7 +64,7 @@ class HttpServer:
             await (context.session.send_tool_list_changed() if self.older else context.notify_tools_changed())
             return "grew"
 
-        inner = mcp.streamable_http_app()
+        inner, sessions = mcp.streamable_http_app(), {None}
 
         async def app(scope, receive, send):
             headers = {name.decode(): value.decode() for name, value in scope.get("headers", [])}
@@ -73,6 +73,15 @@ class HttpServer:
                 return await Response(status_code=401)(scope, receive, send)
             if self.older and headers.get("mcp-method") == "server/discover":
                 return await Response(status_code=400)(scope, receive, send)
-            return await inner(scope, receive, send)
+            if headers.get("mcp-session-id") not in sessions:
+                return await Response(status_code=self.older)(scope, receive, send)
+
+            async def watch(message):
+                sessions.update(
+                    value.decode() for name, value in message.get("headers", []) if name == b"mcp-session-id"
+                )
+                await send(message)
+
+            return await inner(scope, receive, watch)
 
         return app

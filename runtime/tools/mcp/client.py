@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx2
 from mcp import Client, types
+from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import BaseModel, ValidationError
 
@@ -24,6 +25,7 @@ from bandstand.runtime.tools.processes import Processes
 
 MAX_PAGES = 200
 MAX_LISTED = 5000
+SECONDS_BEFORE_LISTENING_AGAIN = 10.0
 
 Data = dict[str, Any]
 
@@ -40,8 +42,7 @@ async def connect(
 
     async def hear(message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification | types.PromptListChangedNotification):
-            wire.outdated = True
-            wire.changed.notify()
+            wire.outdate()
         elif isinstance(message, types.LoggingMessageNotification):
             wire.log.note(f"{message.params.level}: {message.params.data}")
 
@@ -74,11 +75,22 @@ def _own_version() -> str:
 
 async def _subscribe(client: Client, wire: Wire) -> None:
     """The newest protocol tells of changed lists only when asked. Older ones tell anyway, and refuse this."""
-    with suppress(MCPError, RuntimeError):
-        async with client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
-            async for _ in changes:
-                wire.outdated = True
-                wire.changed.notify()
+    again = False
+    while True:
+        try:
+            async with client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
+                if not (changes.honored.tools_list_changed or changes.honored.prompts_list_changed):
+                    return
+                if again:  # What changed during the break was not told.
+                    wire.outdate()
+                async for _ in changes:
+                    wire.outdate()
+        except (SubscriptionLost, ConnectionClosedError):
+            pass
+        except (MCPError, RuntimeError):
+            return
+        again = True
+        await asyncio.sleep(SECONDS_BEFORE_LISTENING_AGAIN)
 
 
 async def _shield_tools(message: Any, call_next: Callable[[Any], Awaitable[Data]]) -> Data:
@@ -158,9 +170,10 @@ class Connection:
             return await request
         except Exception as error:
             why, wire = _explain(error, self.wire), self.wire
-            # After a restart some servers answer 400, not 404, for a session that they have forgotten.
-            forgotten = isinstance(error, SessionNotFoundError) or (wire.refusal == 400 and "session" in why.lower())
-            if forgotten or isinstance(error.__cause__, httpx2.ConnectError):
+            refused = isinstance(error, SessionNotFoundError) or (wire.forgotten and type(error) is MCPError)
+            # A failed GET is the SDK's attempt to resume a reply, so that request did arrive.
+            cause = error.__cause__
+            if refused or (isinstance(cause, httpx2.ConnectError) and cause.request.method == "POST"):
                 wire.lose(why)
                 raise NotDeliveredError(why) from error
             if isinstance(error, ConnectionClosedError):

@@ -51,7 +51,8 @@ class McpTool(Tool):
             try:
                 return await self.server.ask(partial(self._request, context, given))
             except ServerError as error:
-                return ToolResult(f"The MCP server {self.server.name} failed. {error}", is_error=True, untrusted=True)
+                text = f"The call to the MCP server {self.server.name} failed. {error}"
+                return ToolResult(text, is_error=True, untrusted=True)
 
         return Action(Intent(self.risk, f"use {self.name}", changes_anything=self._changes_files), perform)
 

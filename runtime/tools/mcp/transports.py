@@ -129,6 +129,8 @@ async def over_http(spec: ServerSpec, wire: Wire) -> AsyncIterator[Streams]:
     async def observe(response: httpx2.Response) -> None:
         if response.request.method == "POST" or spec.older_http:
             wire.refusal = response.status_code if response.is_error else 0
+            # The protocol says 404, but servers that follow the TypeScript SDK's example say 400.
+            wire.forgotten = wire.refusal in (400, 404) and "mcp-session-id" in response.request.headers
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         # A call's time is limited by the caller, who also sees its progress.

@@ -51,6 +51,12 @@ class Wire:
     has_served: bool = False
     # The status of the last HTTP request, if that was refused.
     refusal: int = 0
+    # The server refused the session, as it does after a restart.
+    forgotten: bool = False
+
+    def outdate(self) -> None:
+        self.outdated = True
+        self.changed.notify()
 
     def lose(self, why: str) -> None:
         self.lost = self.lost or why
