@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run demo test soak lint bench screenshots pins clean
+.PHONY: run demo test lint bench screenshots docs pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/bandstand $(ARGS)
@@ -12,9 +12,6 @@ demo: $(VENV)/.run
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto $(ARGS)
-
-soak: $(VENV)/.dev
-	SOAK_KILLS=200 SOAK_TURNS=1000 nice $(BIN)/pytest -q -s tests/test_soak.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,6 +24,9 @@ bench: $(VENV)/.dev
 
 screenshots: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python -m support.scenes screenshots
+
+docs: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m support.tables
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bandstand needs Python 3.11 or later: make PYTHON=python3.12")'
