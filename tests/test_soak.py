@@ -279,8 +279,8 @@ def test_a_long_conversation_with_a_failing_server_levels_off(server, home, proj
     }
     assert not (project / "never").exists()
     assert not any("Traceback" in path.read_text() for path in (home.data / "logs").glob("*"))
-    # The transcript itself grows, so memory is allowed 20 kB a turn.
-    slack = {"megabytes": 8 + 0.02 * TURNS / 2, "threads": 3, "descriptors": 4, "processes": 1}
+    # The transcript itself grows, by some 5 kB a turn. A short run is still loading things, such as the catalog.
+    slack = {"megabytes": 30 if TURNS < 300 else 0.02 * TURNS / 2, "threads": 3, "descriptors": 4, "processes": 1}
     for name, allowed in slack.items():
         middle, end = (min(each[name] for each in samples[stop - 8 : stop]) for stop in (TURNS // 2, TURNS))
         assert end <= middle + allowed, name
