@@ -10,7 +10,6 @@ from bandstand.runtime.approvals.rules import Rule, Scope
 from bandstand.runtime.base.text import revealed
 from bandstand.runtime.options import PolicyName
 from bandstand.runtime.session.session import Session
-from bandstand.runtime.settings import save_settings
 from bandstand.widgets.choices import Choice
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ def _rules(session: Session) -> list[tuple[Scope, Rule]]:
 def _revoke(scope: Scope, rule: Rule, session: Session) -> None:
     if scope == "settings":
         kept = [each for each in session.library.settings.auto_approved_commands if each != rule.value]
-        save_settings(session.home, autoApprovedCommands=kept)
+        session.save_settings(autoApprovedCommands=kept)
     session.policy.rules.change(scope, revoke=rule)
 
 

@@ -53,6 +53,9 @@ async def theme(app: "ChatApp", name: str) -> None:
             return
         name = picked.value
     app.use_colours(known[name])
-    save_settings(app.home, theme=name)
+    if app.target.llm:  # The tour's conversation has a home of its own.
+        save_settings(app.home, theme=name)
+    else:
+        await app.inside(lambda session: session.save_settings(theme=name))
     if app.colourless:
         app.notify("Saved. It shows once NO_COLOR is unset.")

@@ -17,7 +17,7 @@ from bandstand.runtime.llm.direct import DirectLLM
 from bandstand.runtime.llm.discovery import local_models
 from bandstand.runtime.llm.providers import LOCAL_SERVERS, PROVIDERS, key_variable, provider_of
 from bandstand.runtime.session.session import Session
-from bandstand.runtime.settings import load_settings, save_settings
+from bandstand.runtime.settings import load_settings
 from bandstand.widgets.choices import Choice
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ async def model(app: "ChatApp", name: str) -> None:
 async def _use(app: "ChatApp", name: str, address: str | None = None) -> None:
     """Switch to a model, and remember it for next time, with the address that it is reached at."""
     await app.ask(lambda conversation: conversation.choose(model=name, **({"api_base": address} if address else {})))
-    save_settings(app.home, model=name, apiBase=await app.inside(lambda session: session.choices.api_base(name)))
+    await app.inside(lambda session: session.save_settings(model=name, apiBase=session.choices.api_base(name)))
     await app.inside(lambda session: session.background(session.warm_up()))
     app.notify(f"Using {name}{' from the next turn' * (not app.view.lead.state.ended)}; it is also the default now.")
 

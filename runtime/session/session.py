@@ -42,6 +42,7 @@ from bandstand.runtime.session.toolbox import unknown_tool_names
 from bandstand.runtime.session.turns import Turns
 from bandstand.runtime.session.undo import Timeline
 from bandstand.runtime.session.web import Web
+from bandstand.runtime.settings import save_settings
 from bandstand.runtime.store.checkpoints import CheckpointStore
 from bandstand.runtime.store.log import ConversationLog
 from bandstand.runtime.store.results import ResultStore
@@ -148,6 +149,13 @@ class Session:
             names = ", ".join(short_path(path, self.home.settings) for path in changed[:4])
             self.publish(up.Notice(up.LEAD, f"Reloaded {names}{' and more' * (len(changed) > 4)}.", passing=True))
         self.choices.refresh()
+        self._apply_settings()
+
+    def save_settings(self, **changes: object) -> None:
+        """Keep a choice made in the chat. It needs no notice that the file changed."""
+        self.reload()
+        save_settings(self.home, **changes)
+        self.library.reload()
         self._apply_settings()
 
     def choose(self, **changes: Any) -> None:
