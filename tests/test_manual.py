@@ -21,7 +21,7 @@ def rows(text):
 
 
 def names(text):
-    return {name for row in rows(text) for name in re.findall(r"`([^` ]+)", row[0])}
+    return {name for row in rows(text) for name in re.findall(r"`([^` ]+)[^`]*`", row[0])}
 
 
 def fields(model, prefix=""):

@@ -72,6 +72,7 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _NO_SUCH_MODEL = re.compile(r"(invalid|unknown|not a valid) model|model.{0,80}(not exist|not found)", re.IGNORECASE)
+_NO_TOOLS = re.compile(r"not support (tool|function)|tools? .{0,20}not supported", re.IGNORECASE)
 _BAD_KEY = re.compile(r"(incorrect|invalid|valid) api.key|api.key not valid", re.IGNORECASE)
 _WAIT = re.compile(r"(?:retry|try again) in (?:(\d+)m)?(\d+(?:\.\d+)?)s", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance", re.IGNORECASE)
@@ -103,6 +104,11 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
         )
     if status >= 500 or status in (408, 409):
         return APIError(f"{provider} failed with status {status} ({said}).", retry_after=wait)
+    if _NO_TOOLS.search(detail):
+        return BadRequestError(
+            f"{model} cannot call tools ({said}): choose another with /model or, to talk without tools, set "
+            '"supportsTools": false for it under "models" in config.json.'
+        )
     return BadRequestError(f"{provider} rejected the request ({said}).")
 
 

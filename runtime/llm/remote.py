@@ -69,7 +69,10 @@ class RemoteLLM(BaseLLM):
             return listed
         name = name_at_provider(self.model)
         if self.provider == "ollama":
-            facts = (await fetch_json(f"{self.api_base}/api/show", body={"model": name})).get("model_info") or {}
+            shown = await fetch_json(f"{self.api_base}/api/show", body={"model": name})
+            if isinstance(abilities := shown.get("capabilities"), list) and "supportsTools" not in self.model_settings:
+                listed = replace(listed, tools="tools" in abilities)
+            facts = shown.get("model_info") or {}
             lengths = [n for key, n in facts.items() if key.endswith(".context_length") and isinstance(n, int)]
             return replace(listed, window=min([*lengths, self.max_context_tokens or OLLAMA_WINDOW]))
         if listed.window or not (self.provider in LOCAL_SERVERS or is_local(self.api_base)):

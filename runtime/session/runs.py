@@ -90,6 +90,9 @@ class Runs:
         return [existing[name] for name in self.tool_names(agent, existing)]
 
     def offered(self, agent: Agent) -> list[Tool]:
+        if agent.run and (llm := agent.run.config.llm).info.tools is False:
+            self._session.warn_once(f"{llm.model} cannot call tools, so it can only talk. /model lists others.")
+            return []
         tools = self.tools(agent)
         for feature in self._session.features:
             tools = feature.offered(agent, tools)

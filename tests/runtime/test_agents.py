@@ -1,11 +1,12 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from bandstand.runtime.agents.library import Library
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.settings import save_settings
-from support.server import WAIT, call, cast, spawn
+from support.server import WAIT, Reply, call, cast, spawn
 
 SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -202,3 +203,16 @@ async def test_edits_apply_on_the_next_turn(start, server, home, write):
     assert "Reloaded personas/coder/persona.md." in chat.notices()
     assert "persona.md, line 3" in chat.notices()
     assert json.loads(server.requests[-1].results[0])["name"] == "a"
+
+
+async def test_a_model_that_cannot_call_tools_gets_the_remedy_and_then_only_talks(start, server):
+    server.respond = lambda request: Reply(status=400, error="x does not support tools") if request.tools else "Hello."
+    assert '"supportsTools": false' in (await (await start()).ask("Hi")).error
+
+    async def show(request):
+        return web.json_response({"capabilities": ["completion"]})
+
+    server.routes["/api/show"] = show
+    chat = await start(model="ollama/small", api_base=server.root)
+    assert (await chat.ask("Hi")).answer == "Hello."
+    assert "cannot call tools, so it can only talk" in chat.notices()
