@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run demo test lint bench screenshots docs pins clean
+.PHONY: run demo test soak lint bench screenshots docs pins clean
 
 run: $(VENV)/.run
 	@$(BIN)/bandstand $(ARGS)
