@@ -79,3 +79,19 @@ class SandboxError(BandstandError):
 
 class MissingAwaitError(BandstandError):
     """Sandboxed code called an async function and never awaited it."""
+
+
+class ReplayDivergenceError(BandstandError):
+    """A run asked the model something other than what its trace recorded."""
+
+
+class RolloutError(BandstandError):
+    """The server did not report the tokens of a call."""
+
+
+class CompactionError(BandstandError):
+    """No summary could be made. The history is as it was."""
+
+
+class TraceError(StoreError):
+    """A trace cannot be read."""

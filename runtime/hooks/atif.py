@@ -109,6 +109,8 @@ class ATIFTrace(Observer):
                 trajectory.spend(event.model, lost.usage, lost.cost, on_reply=False)
             case ev.LLMQueryExit():
                 self._reply(trajectory, event)
+            case ev.REPLExecExit() if not event.run.writes_code:
+                pass  # It is inside a run_code call, whose result says the same.
             case ev.REPLExecExit(outcome=ev.Completed(result=result)):
                 trajectory.observe(exec_text(result, RESULT_CHARACTERS))
                 agent.ran_code = True

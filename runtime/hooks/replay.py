@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import well_formed
-from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.exceptions import ReplayDivergenceError
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.atif import INPUT_CHARACTERS, agent_key
@@ -24,10 +24,6 @@ if TYPE_CHECKING:
     from bandstand.runtime.hooks.trace_file import SavedCall, SavedRun, SavedStep
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-
-
-class ReplayDivergenceError(BandstandError):
-    """A run asked the model something other than what its trace recorded."""
 
 
 @dataclass

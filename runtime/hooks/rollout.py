@@ -3,13 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
-from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.exceptions import RolloutError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
-
-
-class RolloutError(BandstandError):
-    """The server did not report the tokens of a call."""
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,8 @@ from pydantic import (
 
 from bandstand.runtime.base.files import decode_document, read_start
 from bandstand.runtime.base.home import short_path
-from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.exceptions import TraceError
 from bandstand.runtime.hooks.trajectory import AGENT_NAME, EXTRA_VERSION
-
-
-class TraceError(StoreError):
-    """A trace cannot be read."""
 
 
 def _joined(content: object) -> object:
