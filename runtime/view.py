@@ -14,6 +14,7 @@ from bandstand.runtime.updates import LEAD, State
 LIVE_OUTPUT_CHARACTERS = 8000
 BOARD_SIZE = 500
 OWN_COMMAND = "!"
+_FENCE = "``````"
 
 Kind = Literal["user", "parent", "runtime", "reply", "reasoning", "tool", "notice"]
 
@@ -185,7 +186,7 @@ class AgentView:
             if thinking := self._open.get("reasoning"):
                 thinking.status = ""
                 thinking.version += 1
-            self.entries.append(entry := Entry(kind, status="open"))
+            self.entries.append(entry := Entry(kind, self._opening(kind, text), status="open"))
             self._open[kind] = entry
         entry.text += text
         entry.version += 1
@@ -224,8 +225,15 @@ class AgentView:
             return
         if not entry:
             self.entries.append(entry := Entry(kind))
+        if opening := self._opening(kind, text):
+            text = f"{opening}{text.rstrip()}\n{_FENCE}"
         entry.text, entry.id, entry.status, entry.display = text, message_id, "", display
         entry.version += 1
+
+    def _opening(self, kind: Kind, text: str) -> str:
+        """A reply is read as Markdown, so one that is bare Python needs a fence."""
+        bare = kind == "reply" and self.facts.get("writes_code") and not text.lstrip().startswith("`")
+        return f"{_FENCE}python\n" if bare else ""
 
     def _own_command(self, call_id: str, command: str, output: str, display: dict[str, Any] | None) -> None:
         if not (entry := self._calls.get(call_id)):
