@@ -58,7 +58,7 @@ class SandboxSession(REPLSession):
     """Between turns it is only bytes, and holds no process. A turn that is cut short leaves them as they were."""
 
     def __init__(self, repl: SandboxREPL) -> None:
-        self._repl, self._values, self.output = repl, Values(), Output()
+        self._repl, self._values, self.output = repl, Values(repl.max_memory_mb << 20), Output()
         self._state: bytes | None = None
         self._names: set[str] = set()
         # For each name that the sandbox has yet to get: a value, or the token of an async function.
@@ -134,9 +134,11 @@ class SandboxSession(REPLSession):
         if box.abandoned:
             self.output.write(f"\n[Calls cancelled, since the code ended without waiting for them: {box.abandoned}]")
         try:
-            return Return(self._values.outward(value)) if turn["returned"] else Continue(str(self.output))
+            if turn["returned"]:
+                return Return(await THREADS.run(self._values.outward, value))
         except TypeError as error:
             return Continue(str(self.output), error)
+        return Continue(str(self.output))
 
     def _failure(self, failure: Any, code: str, raised: object, unawaited: list[str]) -> ExecResult:
         error, lines = failure.exception(), code.split("\n")

@@ -18,6 +18,7 @@ from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.repl.describing import is_function
 
 MAX_GENERATED = 1_000_000
+_BYTES_A_VALUE = 64
 
 _TYPES = {kind.__name__: kind for kind in (int, float, complex, bool, str, bytes, list, dict, tuple, set, frozenset)}
 _COPIED = (int, float, complex, bytes, Decimal, PurePath, datetime.date, datetime.time, datetime.timedelta)
@@ -28,7 +29,8 @@ _SANDBOX_FUNCTION = re.compile(r"<function \S+ at 0x[0-9a-f]+>")
 
 
 class Values:
-    def __init__(self) -> None:
+    def __init__(self, memory: int) -> None:
+        self._memory = memory
         self.functions: dict[str, Callable[..., Any]] = {}
         self.objects: dict[UUID, object] = {}
         self._tokens: dict[int, str] = {}
@@ -75,15 +77,28 @@ class Values:
     def outward(self, value: Any) -> Any:
         from pydantic_monty import MontyClassProxy
 
-        if isinstance(value, str):
-            if _SANDBOX_FUNCTION.fullmatch(value):
-                raise TypeError("A function cannot leave the sandbox. Pass data instead.")
-            return self.functions.get(value, value)
-        if isinstance(value, MontyClassProxy):
-            return self.objects[value.id] if value.id in self.objects else self.outward(value.attributes)
-        if type(value) is dict:
-            return {key: self.outward(each) for key, each in value.items()}
-        return type(value)(map(self.outward, value)) if type(value) in (list, tuple, set, frozenset) else value
+        # A list that holds one part many times is small in the sandbox, and vast once it is written out.
+        room = self._memory
+
+        def convert(value: Any) -> Any:
+            nonlocal room
+            if (room := room - _BYTES_A_VALUE - (len(value) if isinstance(value, str | bytes) else 0)) < 0:
+                raise TypeError("The value is too large to leave the sandbox. Pass less at a time.")
+            if isinstance(value, str):
+                if _SANDBOX_FUNCTION.fullmatch(value):
+                    raise TypeError("A function cannot leave the sandbox. Pass data instead.")
+                return self.functions.get(value, value)
+            if isinstance(value, MontyClassProxy):
+                return self.objects[value.id] if value.id in self.objects else convert(value.attributes)
+            if isinstance(value, dict):
+                return {convert(key): convert(each) for key, each in value.items()}
+            kind = next((kind for kind in (list, tuple, set, frozenset) if isinstance(value, kind)), None)
+            return kind(map(convert, value)) if kind else value
+
+        try:
+            return convert(value)
+        except RecursionError:
+            raise TypeError("The value is nested too deeply to leave the sandbox.") from None
 
     def member(self, key: UUID, name: str) -> Any:
         if (name.startswith("_") and name != "__call__") or key not in self.objects:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 import pydantic_monty as monty
 
-from bandstand.runtime.base.executor import blocking
+from bandstand.runtime.base.executor import THREADS, blocking
 from bandstand.runtime.base.text import count, well_formed
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.core.loop import current_run
@@ -133,7 +133,8 @@ class Worker:
             if not at.object_id and name not in values.functions:
                 raise NameError(f"name '{name}' is not defined")
             function = await blocking(values.member, at.object_id, name) if at.object_id else values.functions[name]
-            bound = partial(function, *values.outward(args), **values.outward(kwargs))
+            args, kwargs = await THREADS.run(values.outward, (args, kwargs))
+            bound = partial(function, *args, **kwargs)
             return bound() if inspect.iscoroutinefunction(function) else await blocking(self._inward_of, bound)
 
         answer = await self._outcome(call())

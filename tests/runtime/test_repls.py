@@ -211,6 +211,13 @@ def test_past_a_limit_the_variables_go_back(play, server, code, words):
     assert words in server.requests[-1].last
 
 
+@pytest.mark.parametrize(
+    "code", ["a = []\nfor _ in range(60): a = [a, a]\nreturn a", "f(['x' * 10**5] * 10**4)", "return g"]
+)
+def test_what_cannot_leave_the_sandbox_goes_back_to_the_model(told, code):
+    assert "leave the sandbox" in told(f"def g(): pass\n{code}", repl=SandboxREPL(max_memory_mb=5), f=len)
+
+
 def test_the_sandbox_allows_more_than_a_thousand_calls(play):
     async def one():
         return 1

@@ -111,6 +111,7 @@ async def test_invoke_fans_out_through_one_slot_and_shares_the_budget(start, ser
     assert chat.session.budget.cost == pytest.approx(chat.view.total.cost)
     child = next(each for each in server.requests if each.is_child)
     assert "read_file(path, offset=None, limit=None)" in child.system and "`n` (int): 0" in child.system
+    assert chat.child("leaf").entries[1].text == "``````python\nreturn n * 2\n``````"
     assert not child.tools and not server.requests[-1].says("Subagents have ended")
 
 
