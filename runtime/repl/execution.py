@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Code that swallows its interruption is interrupted again after this long.
 _AGAIN_SECONDS = 0.1
-_CLEAN_UP_SECONDS = 2
+_ATTEMPTS = 10
 _SPARE_FRAMES = 150
 
 current_execution: ContextVar["Execution | None"] = ContextVar("current_execution", default=None)
@@ -52,14 +52,12 @@ class Execution:
             await self._watch(job)
         except asyncio.CancelledError:
             self.stopped = True
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CLEAN_UP_SECONDS):
-                    await self._watch(job)
-            job.cancel()
+            await self._watch(job)
             raise
         finally:
             self.over = True
-        return job.result()
+            abandoned = job.cancel()
+        return Stop() if abandoned else job.result()
 
     def check(self) -> None:
         if not self.over and time.monotonic() >= self._deadline:
@@ -106,9 +104,11 @@ class Execution:
                     self._deadline = time.monotonic() + self._left
 
     async def _watch(self, job: "asyncio.Future[Any]") -> None:
-        while not job.done():
+        """Code that is stuck in a call in C is left behind. It ends as soon as that call returns."""
+        attempts = 0
+        while not job.done() and attempts < _ATTEMPTS:
             if self.stopped or time.monotonic() >= self._deadline:
-                self.stopped = True
+                self.stopped, attempts = True, attempts + 1
                 self._interrupt()
             await asyncio.wait([job], timeout=_AGAIN_SECONDS)
 

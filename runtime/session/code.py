@@ -139,7 +139,7 @@ class _Functions:
             raise PermissionError("You may not start subagents, so there is no invoke. Do this work yourself.")
         # The child has tools of its own, which must not pass for its parent's.
         invocation = Invocation({name: value for name, value in inputs.items() if not callable(value)}, hooks)
-        started = (await self._call(_SPAWN, {"task": task}, invocation)).value
+        started = (await self._call(_SPAWN, {"task": task, "name": _name_for(task)}, invocation)).value
         if not (child := next((each for each in self.agent.children if each.invocation is invocation), None)):
             return started  # A hook supplied the result.
         self._children.append(child)
@@ -179,6 +179,10 @@ class _CodeChild(CodeReplies):
     async def act(self, run: Run, response: LLMResponse) -> ExecResult:
         self._functions.begin(self._calls.context(run, "code"))
         return await super().act(run, response)
+
+
+def _name_for(task: str) -> str:
+    return " ".join(re.findall(r"\w{4,}", task[:200])[:2]) or task[:20]
 
 
 def _python_name(tool: Tool) -> str:
