@@ -13,6 +13,9 @@ demo: $(VENV)/.run
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto $(ARGS)
 
+soak: $(VENV)/.dev
+	SOAK_KILLS=200 SOAK_TURNS=1000 nice $(BIN)/pytest -q -s tests/test_soak.py $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
