@@ -23,7 +23,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.effects import Continue, Raise, Return
 from bandstand.runtime.llm import BadRequestError, DirectLLM
 from support.driving import until
-from support.server import Reply, by_task, call, held
+from support.server import Reply, by_task, call, cast, held, spawn
 
 STAGES = ("Enter", "Send", "Complete", "Exit")
 
@@ -344,3 +344,30 @@ def test_near_the_window_the_model_is_warned_and_then_older_turns_are_summarised
     assert (warned[0], max(warned)) == (0, 1)
     assert all(server.requests[-1].says(text) for text in ("The summary.", "the task", "type `int`"))
     assert not server.requests[-1].says("kept = 7")
+
+
+@pytest.mark.parametrize("stage", STAGES[:3])
+async def test_abort_at_a_tool_call_ends_the_run(start, server, project, stage):
+    server.script(call("write_file", path="a", content="b"), "done")
+    hooks = [At(getattr(ev, f"ToolCall{stage}"), fx.Abort(KeyError("stop"))), seen := Seen()]
+    assert not (await (await start(hooks=hooks, approval_policy="high-risk")).ask("go")).ok
+    assert isinstance(seen.of(ev.ToolCallExit)[0].outcome, ev.Aborted)
+    assert (project / "a").exists() == (stage == "Complete")
+
+
+async def test_a_paused_agent_holds_no_reservation_and_its_next_query_has_the_steering(start, server):
+    first = held(calls=[call("ls")])
+    server.respond = cast([spawn("kid"), "started"], kid=[first, "done"])
+    chat = await start(hooks=[seen := Seen(), pool := BudgetPool(cost_budget=1)])
+    await chat.say("go")
+    await until(lambda: len(server.requests) == 3)
+    await chat.do(chat.pause("a1"))
+    first.hold.set()
+    await chat.reaches("kid", "paused")
+    await chat.lead_idle()
+    assert not pool._reserved and not chat.session.budget._reserved
+    await chat.say("new orders", to="a1")
+    chat.resume("a1")
+    await chat.idle()
+    last = [each for each in seen.of(ev.LLMQuerySend) if each.depth == 2][-1]
+    assert last.messages[-1]["content"] == "new orders"

@@ -1,10 +1,12 @@
 """`run_code`: sandboxed code that uses the agent's tools and starts subagents."""
 
+import json
+
 import psutil
 import pytest
 
 from bandstand.runtime import updates as up
-from bandstand.runtime.hooks import Hook, RecursionLimit, ValidateREPLCode
+from bandstand.runtime.hooks import ATIFReplay, ATIFTrace, Hook, RecursionLimit, ValidateREPLCode
 from bandstand.runtime.hooks.effects import Abort
 from bandstand.runtime.repl import SandboxREPL
 from support.driving import until
@@ -195,3 +197,15 @@ async def test_hooks_can_veto_the_code_and_the_code_cannot_catch_an_abort(start,
     result = await (await start(hooks=[ValidateREPLCode(no_loops), Forbidding()])).ask("go")
     assert "no loops" in server.requests[-1].last
     assert not result.ok and "forbidden" in result.error
+
+
+async def test_code_and_its_subagents_are_traced_and_replayed(start, server, tmp_path):
+    server.respond = cast([code("await invoke(task='kid') + 1"), lambda r: r.last], kid=["await ls()\nreturn 41"])
+    path = tmp_path / "trace.json"
+    assert (await (await start(hooks=[ATIFTrace(path)])).ask("go")).answer == "42"
+    trace = json.loads(path.read_text())
+    results = [each for step in trace["steps"] for each in step.get("observation", {}).get("results", [])]
+    assert [each["content"] for each in results if "content" in each].count("42") == 1
+    assert [child["agent"]["extra"]["name"] for child in trace["subagent_trajectories"]] == ["kid"]
+    assert (await (await start(hooks=[ATIFReplay(path, detect_divergence=True)])).ask("go")).answer == "42"
+    assert len(server.requests) == 3
