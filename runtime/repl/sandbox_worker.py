@@ -57,7 +57,7 @@ class Worker:
             limits = monty.ResourceLimits(
                 max_feed_duration_secs=self._seconds, max_memory=self._memory, max_suspensions=1 << 31
             )
-            pool = self._stack.enter_context(monty.Monty(max_processes=1))
+            pool = self._stack.enter_context(monty.Monty(min_processes=0, max_processes=1))
             self._session = self._stack.enter_context(pool.checkout(limits=limits))
             self._pid = self._session.worker_pid
             if state:

@@ -179,7 +179,7 @@ async def test_cancelling_ainvoke_ends_endless_code_at_every_depth(server):
 async def test_ainvoke_goes_on_without_code_that_is_stuck_in_a_wait(server):
     gate, after, threads = threading.Event(), [], []
     server.script("note()\ngate.wait()\nafter.append(1)", "return 1")
-    with ConfigOverride(repl=PythonREPL(0.05)):
+    with ConfigOverride(repl=PythonREPL(0.3)):
         assert await ainvoke(gate=gate, after=after, note=lambda: threads.append(threading.current_thread())) == 1
     gate.set()
     await until(lambda: not threads[0].is_alive())

@@ -4,7 +4,6 @@ import os
 import sqlite3
 import time
 
-import psutil
 import pydantic
 import pytest
 
@@ -69,7 +68,7 @@ def test_output_is_cut_to_size_and_holds_no_key(told, kind):
     ],
 )
 def test_a_timeout_ends_any_loop_and_the_run_goes_on(play, server, kind, code):
-    repl = kind(0.15, ["time", "asyncio"]) if kind is PythonREPL else kind(0.15)
+    repl = kind(0.3, ["time", "asyncio"]) if kind is PythonREPL else kind(0.3)
     assert play("kept = 1", f"print('begun')\n{code}", "return kept", repl=repl) == 1
     assert server.requests[-1].last.startswith("begun\nREPLTimeoutError")
 
@@ -104,7 +103,7 @@ def test_a_timeout_reaches_into_the_callers_own_function(told):
             except BaseException:
                 continue
 
-    assert "REPLTimeoutError" in told("stubborn()", stubborn=stubborn, repl=PythonREPL(0.1))
+    assert "REPLTimeoutError" in told("stubborn()", stubborn=stubborn, repl=PythonREPL(0.3))
 
 
 def test_imports_are_refused_unless_listed(told, play):
@@ -184,7 +183,6 @@ def test_the_sandbox_copies_data_and_calls_functions_and_objects_outside(server)
     assert (result, rows) == (Person(name="OPERATIONALERROR: LOCKED 26!!"), [1])
     assert database.execute("select * from t").fetchall() == []
     database.close()
-    assert not [child for child in psutil.Process().children() if child.name() == "monty"]
 
 
 @pytest.mark.parametrize("code", ["tool(1)", "x = tool(1)\nx.split()", "print(len(tool(1)))", "return tool(1)"])

@@ -9,7 +9,7 @@ from bandstand.runtime import updates as up
 from bandstand.runtime.hooks import ATIFReplay, ATIFTrace, Hook, RecursionLimit, ValidateREPLCode
 from bandstand.runtime.hooks.effects import Abort
 from bandstand.runtime.repl import SandboxREPL
-from support.driving import until
+from support.driving import alive, until
 from support.server import WAIT, call, cast, held
 
 
@@ -18,7 +18,7 @@ def code(text):
 
 
 def sandboxes():
-    return [each for each in psutil.Process().children() if each.name() == "monty"]
+    return [each for each in psutil.Process().children() if each.name() == "monty" and alive(each.pid)]
 
 
 async def test_one_step_reads_200_files_and_the_model_sees_only_the_sum(start, server, project, write):
@@ -88,7 +88,7 @@ async def test_an_interrupt_ends_the_code_and_keeps_earlier_variables(start, ser
     chat.interrupt()
     await chat.idle()
     assert not chat.view.requests
-    await until(lambda: not sandboxes(), 5)
+    await until(lambda: not sandboxes())
     await chat.ask("again")
     _, interrupted, kept = server.requests[-1].results
     assert ("begun" in interrupted, kept) == (True, "1")
