@@ -1,13 +1,15 @@
 """`run_code`: sandboxed code that uses the agent's tools and starts subagents."""
 
+import json
+
 import psutil
 import pytest
 
 from bandstand.runtime import updates as up
-from bandstand.runtime.hooks import Hook, RecursionLimit, ValidateREPLCode
+from bandstand.runtime.hooks import ATIFReplay, ATIFTrace, Hook, RecursionLimit, ValidateREPLCode
 from bandstand.runtime.hooks.effects import Abort
 from bandstand.runtime.repl import SandboxREPL
-from support.driving import until
+from support.driving import alive, until
 from support.server import WAIT, call, cast, held
 
 
@@ -16,7 +18,7 @@ def code(text):
 
 
 def sandboxes():
-    return [each for each in psutil.Process().children() if each.name() == "monty"]
+    return [each for each in psutil.Process().children() if each.name() == "monty" and alive(each.pid)]
 
 
 async def test_one_step_reads_200_files_and_the_model_sees_only_the_sum(start, server, project, write):
@@ -86,7 +88,7 @@ async def test_an_interrupt_ends_the_code_and_keeps_earlier_variables(start, ser
     chat.interrupt()
     await chat.idle()
     assert not chat.view.requests
-    await until(lambda: not sandboxes(), 5)
+    await until(lambda: not sandboxes())
     await chat.ask("again")
     _, interrupted, kept = server.requests[-1].results
     assert ("begun" in interrupted, kept) == (True, "1")
@@ -111,6 +113,7 @@ async def test_invoke_fans_out_through_one_slot_and_shares_the_budget(start, ser
     assert chat.session.budget.cost == pytest.approx(chat.view.total.cost)
     child = next(each for each in server.requests if each.is_child)
     assert "read_file(path, offset=None, limit=None)" in child.system and "`n` (int): 0" in child.system
+    assert chat.child("leaf").entries[1].text == "``````python\nreturn n * 2\n``````"
     assert not child.tools and not server.requests[-1].says("Subagents have ended")
 
 
@@ -194,3 +197,15 @@ async def test_hooks_can_veto_the_code_and_the_code_cannot_catch_an_abort(start,
     result = await (await start(hooks=[ValidateREPLCode(no_loops), Forbidding()])).ask("go")
     assert "no loops" in server.requests[-1].last
     assert not result.ok and "forbidden" in result.error
+
+
+async def test_code_and_its_subagents_are_traced_and_replayed(start, server, tmp_path):
+    server.respond = cast([code("await invoke(task='kid') + 1"), lambda r: r.last], kid=["await ls()\nreturn 41"])
+    path = tmp_path / "trace.json"
+    assert (await (await start(hooks=[ATIFTrace(path)])).ask("go")).answer == "42"
+    trace = json.loads(path.read_text())
+    results = [each for step in trace["steps"] for each in step.get("observation", {}).get("results", [])]
+    assert [each["content"] for each in results if "content" in each].count("42") == 1
+    assert [child["agent"]["extra"]["name"] for child in trace["subagent_trajectories"]] == ["kid"]
+    assert (await (await start(hooks=[ATIFReplay(path, detect_divergence=True)])).ask("go")).answer == "42"
+    assert len(server.requests) == 3
