@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bandstand.runtime import updates as up
-from bandstand.runtime.base.text import one_line
+from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.llm.messages import ChatMessage
 from bandstand.runtime.updates import LEAD, State
 
 LIVE_OUTPUT_CHARACTERS = 8000
 BOARD_SIZE = 500
+ALIKE_SHOWN = 3
 OWN_COMMAND = "!"
 _FENCE = "``````"
 
@@ -38,6 +39,11 @@ class Entry:
     @property
     def subject(self) -> str:
         return call_subject(self.name, self.arguments)
+
+    @property
+    def routine(self) -> bool:
+        """A call from code that went well, asked nothing and changed no file."""
+        return self.nested and self.status == "ok" and not self.decision and "diff" not in self.display
 
 
 def call_subject(name: str, arguments: str) -> str:
@@ -247,7 +253,17 @@ class AgentView:
     def _add_inner_call(self, call: up.InnerCall) -> None:
         status, decision = str(call.display.get("status", "ok")), self._decisions.pop(call.call_id, "")
         facts = call.output, call.call_id, status, call.name, call.arguments, call.display, decision
-        self.entries.append(Entry("tool", *facts, nested=True))
+        entry, before = Entry("tool", *facts, nested=True), self.entries[-ALIKE_SHOWN:]
+        if len(before) < ALIKE_SHOWN or not all(each.routine and each.name == entry.name for each in (*before, entry)):
+            self.entries.append(entry)
+            return
+        # A loop's many calls share a line, which unfolds to list them.
+        if "calls" not in (group := before[-1]).display:
+            self.entries.append(group := Entry("tool", "", "", "ok", entry.name, "{}", {"calls": 0}, nested=True))
+        calls = group.display["calls"] + 1
+        group.display = {"calls": calls, "summary": count(calls, "more call")}
+        group.text += " · ".join(filter(None, [entry.subject, entry.display.get("summary")])) + "\n"
+        group.version += 1
 
     def _record_decision(self, answer: up.Answered) -> None:
         if entry := self._calls.get(answer.call_id):

@@ -76,7 +76,7 @@ class NotesFile:
         try:
             # The file is made by SQLite alone: closing a descriptor of our own would drop other threads' locks.
             make_private_folder(self.path.parent)
-            with closing(sqlite3.connect(self.path, LOCK_WAIT_SECONDS, isolation_level=None)) as database:
+            with closing(sqlite3.connect(self.path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
                 database.row_factory = sqlite3.Row
                 version = database.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:

@@ -31,7 +31,8 @@ async def test_one_step_reads_200_files_and_the_model_sees_only_the_sum(start, s
     assert server.requests[-1].results == ["(no output)", "19900"] and not server.requests[-1].says("marker")
     tools = [entry for entry in chat.view.lead.entries if entry.kind == "tool"]
     assert tools[0].display["summary"] == "201 calls"
-    assert [entry.name for entry in tools if entry.nested] == ["find", *["read_file"] * 200]
+    assert [entry.name for entry in tools if entry.nested] == ["find", *["read_file"] * 4]
+    assert tools[-1].display["summary"] == "197 more calls" and len(set(tools[-1].text.splitlines())) == 197
     assert not sandboxes()
 
 
