@@ -32,7 +32,7 @@ async def test_one_step_reads_200_files_and_the_model_sees_only_the_sum(start, s
     tools = [entry for entry in chat.view.lead.entries if entry.kind == "tool"]
     assert tools[0].display["summary"] == "201 calls"
     assert [entry.name for entry in tools if entry.nested] == ["find", *["read_file"] * 4]
-    assert tools[-1].display["summary"] == "197 more calls" and len(set(tools[-1].text.splitlines())) == 197
+    assert tools[-2].display["summary"] == "197 more calls" and len(set(tools[-2].text.splitlines())) == 197
     assert not sandboxes()
 
 
