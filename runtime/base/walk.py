@@ -1,5 +1,6 @@
 """Listing a folder's files the way git sees them."""
 
+import functools
 import os
 import subprocess
 from collections.abc import Iterator
@@ -35,12 +36,19 @@ def _from_git(folder: Path, limit: int) -> list[str] | None:
     except (OSError, subprocess.SubprocessError):
         return None
     files: dict[str, None] = {}
+
+    # The index may name a file in a folder that has since become a link, and so leads anywhere.
+    @functools.cache
+    def plain(inner: str) -> bool:
+        above, _, name = inner.rpartition("/")
+        return not inner or (name != ".." and plain(above) and not os.path.islink(f"{folder}/{inner}"))
+
     for entry in entries:
         tag, path = entry[0], entry[2:] if entry[0] == "?" else entry.partition("\t")[2]
-        if tag in "RS":
+        if tag in "RS" or not plain(path.rpartition("/")[0]):
             files.pop(path, None)
         elif path.endswith("/") or (tag != "?" and entry.startswith("160000", 2)):
-            if (inner := folder / path).resolve() != folder.resolve():
+            if plain(path.rstrip("/")) and (inner := folder / path).resolve() != folder.resolve():
                 files.update((f"{path.rstrip('/')}/{each}", None) for each in _inner_files(inner, limit))
         else:
             files[path] = None
