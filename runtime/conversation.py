@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
@@ -232,7 +233,10 @@ class Conversation:
 
     def _tell(self, update: up.Update) -> None:
         for listener in self._listeners:
-            listener(update)
+            try:
+                listener(update)
+            except Exception:
+                logging.getLogger(__name__).exception("A listener failed")
 
 
 def summarise(updates: Sequence[up.Update]) -> tuple[Total, list[dict[str, str]]]:
