@@ -7,6 +7,7 @@ from pathlib import Path
 from bandstand.runtime.approvals.hosts import host_of, is_private
 from bandstand.runtime.approvals.paths import Boundary
 from bandstand.runtime.approvals.rules import Rule, RuleBook
+from bandstand.runtime.approvals.sandbox import why_no_sandbox
 from bandstand.runtime.approvals.shell_rules import coverage
 from bandstand.runtime.hooks.results import Intent, Risk
 from bandstand.runtime.options import PolicyName
@@ -67,7 +68,9 @@ class Policy:
         exact = Rule("exact", intent.command.strip(" \n"), str(folder))
         if (intent.sandboxed and self.name == "workspace") or exact in self.rules.of("exact"):
             return None
-        found = coverage(intent.command, folder, self.boundary, [rule.value for rule in self.rules.of("command")])
+        allowed = [rule.value for rule in self.rules.of("command")]
+        leaves_sandbox = self.name == "workspace" and not why_no_sandbox()
+        found = coverage(intent.command, folder, self.boundary, allowed, leaves_sandbox=leaves_sandbox)
         if found.covered:
             return None
         prefixes = [prefix for prefix in found.uncovered.values() if prefix]

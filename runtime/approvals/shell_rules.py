@@ -35,11 +35,13 @@ class _ObjectionError(Exception):
     pass
 
 
-def coverage(command: str, folder: Path, boundary: Boundary, prefixes: Sequence[str] = ()) -> Coverage:
+def coverage(
+    command: str, folder: Path, boundary: Boundary, prefixes: Sequence[str] = (), *, leaves_sandbox: bool = False
+) -> Coverage:
     script = parse(command)
     if script.problem or not script.commands:
         return Coverage(script.problem or "it holds no command")
-    judge = _Judge(folder, boundary, [*_READERS, *filter(None, map(_split, prefixes))])
+    judge = _Judge(folder, boundary, [*_READERS, *filter(None, map(_split, prefixes))], leaves_sandbox)
     try:
         if script.writes:
             raise _ObjectionError(f"it writes to {script.writes[0].text or 'a computed path'}")
@@ -83,10 +85,10 @@ def _matches(words: Sequence[str | None], prefixes: Sequence[list[str]]) -> bool
 
 
 class _Judge:
-    def __init__(self, folder: Path, boundary: Boundary, prefixes: list[list[str]]) -> None:
+    def __init__(self, folder: Path, boundary: Boundary, prefixes: list[list[str]], leaves_sandbox: bool) -> None:
         # Every folder that the shell may be in, since a `cd` may fail or be skipped.
         self.folders = [folder]
-        self.boundary, self.prefixes = boundary, prefixes
+        self.boundary, self.prefixes, self.leaves_sandbox = boundary, prefixes, leaves_sandbox
         self.uncovered: dict[str, str | None] = {}
 
     def command(self, simple: Simple) -> None:
@@ -118,6 +120,9 @@ class _Judge:
         if program == "cd":
             self.enter(arguments)
         elif program == "git":
+            # Even `git status` runs what a repository's settings name, and a sandboxed command can make a repository.
+            if reader and self.leaves_sandbox:
+                raise _ObjectionError("git obeys settings that a sandboxed command can write")
             self.git(arguments)
         elif programs.searches_folders(program, arguments):
             self.search(program, arguments)

@@ -1,9 +1,10 @@
 """What the user's typing becomes: a message with the files and the skill that it names, or a command of their own."""
 
 import asyncio
+import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.secrets import redact
@@ -23,7 +24,17 @@ if TYPE_CHECKING:
 MAX_MESSAGE_CHARACTERS = 2_000_000
 MAX_MENTIONED_CHARACTERS = 60_000
 MAX_MENTIONS = 30
-_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s"]+?))(?::(\d+)(?:-(\d+))?)?(?=[.,;:!?)]*(?:\s|$))')
+# Each word is taken whole and then trimmed, since a pattern that looked ahead would take minutes on a long paste.
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]{1,1000})")?(\S*)')
+_LINES = re.compile(r":(\d{1,9})(?:-(\d{1,9}))?$")
+_LONGEST_MENTION = 1000
+
+
+class _Mention(NamedTuple):
+    typed: str
+    path: Path
+    first: str | None
+    last: str | None
 
 
 def check_message(text: str) -> None:
@@ -36,11 +47,14 @@ def check_message(text: str) -> None:
 async def compose(session: "Session", agent: Agent, text: str, *, mentions: bool) -> ChatMessage:
     check_message(text)
     found = [await _expansion(session, text)] if text.startswith("/") else []
-    for match in list(_MENTION.finditer(text))[:MAX_MENTIONS] if mentions else []:
+    named = await THREADS.run(_mentions, agent.bench, text) if mentions and "@" in text else []
+    for number, mention in enumerate(named):
         try:
-            found.append(await _mentioned(session, agent, match))
+            if number == MAX_MENTIONS:
+                raise BandstandError(f"Nor was any after it: the limit is {MAX_MENTIONS} files a message.")
+            found.append(await _mentioned(session, agent, mention))
         except (BandstandError, OSError) as error:
-            session.publish(Notice(agent.id, f"{match[0]} was not attached. {error}", "warning", passing=True))
+            session.publish(Notice(agent.id, f"{mention.typed} was not attached. {error}", "warning", passing=True))
     message = user_message(text)
     if attachments := list(dict.fromkeys(filter(None, found))):
         message["content"] = "\n\n".join([text, *(redact(each.text) for each in attachments)])
@@ -62,13 +76,26 @@ async def _expansion(session: "Session", text: str) -> Attachment | None:
     return None
 
 
-async def _mentioned(session: "Session", agent: Agent, match: re.Match[str]) -> Attachment | None:
-    if not (path := agent.bench.locate(match[1] or match[2])).exists():
-        return None
+def _mentions(bench: Workbench, text: str) -> list[_Mention]:
+    """Those that name something real, up to one past the limit."""
+    found = []
+    for quoted, word in dict.fromkeys(_MENTION.findall(text)):
+        if len(rest := word.rstrip(".,;:!?)")) > _LONGEST_MENTION or "\0" in quoted + rest:
+            continue
+        lines = _LINES.search(rest)
+        bare = rest[: lines.start()] if lines else rest
+        if bool(quoted) != bool(bare) and os.path.exists(path := bench.locate(quoted or bare)):
+            found.append(_Mention(f"@{quoted}{rest}", path, *(lines.groups() if lines else (None, None))))
+        if len(found) > MAX_MENTIONS:
+            break
+    return found
+
+
+async def _mentioned(session: "Session", agent: Agent, mention: _Mention) -> Attachment:
     for feature in session.features:
-        if attachment := await feature.attach(agent, path):
+        if attachment := await feature.attach(agent, mention.path):
             return attachment
-    return Attachment(await THREADS.run(_file_text, agent.bench, path, match[3], match[4]))
+    return Attachment(await THREADS.run(_file_text, agent.bench, mention.path, mention.first, mention.last))
 
 
 def _file_text(bench: Workbench, path: Path, first: str | None, last: str | None) -> str:

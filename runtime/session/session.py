@@ -86,6 +86,7 @@ class Session:
         rules = RuleBook(self.project, lambda records: self.team.lead.note(rules=records))
         rules.by_scope["conversation"] = rules_from(facts.get("rules")) if log.header["folder"] == str(folder) else []
         self.policy = Policy(options.approval_policy or self.library.settings.approval_policy, boundary, rules)
+        self._policy_in_settings = self.library.settings.approval_policy
         self.sandbox = Sandbox(boundary)
 
         bench = Workbench(up.LEAD, folder, boundary, ResultStore(log.folder / "results"), publish=self.publish)
@@ -169,9 +170,9 @@ class Session:
 
     def _apply_settings(self) -> None:
         settings, agent = self.library.settings, self.choices.agent
-        self.team.slots.size = settings.max_live_subagents
+        self.team.resize(settings.max_live_subagents)
         self.sandbox.readable = settings.sandbox_read_paths
-        self.policy.rules.by_scope["settings"] = [Rule("command", each) for each in settings.auto_approved_commands]
+        self._apply_approval_settings()
         self.budget.limit_to(self.choices.max_cost)
         self.team.lead.note(options=remembered(self.choices.options) or None)
         warnings = [f"config.json: {warning}" for warning in settings.unknown_keys()]
@@ -179,6 +180,17 @@ class Session:
         for warning in (*self.library.problems.values(), *warnings, *unknown_tool_names(agent)):
             self.warn_once(warning)
         self._show_status()
+
+    def _apply_approval_settings(self) -> None:
+        settings, policy = self.library.settings, self.policy
+        before = policy.name, policy.rules.by_scope["settings"]
+        # Only an edit counts, so that a choice made in the chat lasts.
+        if settings.approval_policy != self._policy_in_settings and not self.choices.options.approval_policy:
+            policy.name = settings.approval_policy
+        self._policy_in_settings = settings.approval_policy
+        policy.rules.by_scope["settings"] = [Rule("command", each) for each in settings.auto_approved_commands]
+        if before != (policy.name, policy.rules.by_scope["settings"]) and not self.turns.idle:
+            self.background(self.requests.release_allowed())
 
     def _show_status(self) -> None:
         try:

@@ -98,7 +98,7 @@ class TreeBudget(BudgetPool):
             if not answer.yes:
                 for agent in self._team.agents.values():
                     self._team.stop(agent)
-            elif (cap := parse_dollars((answer.text or request.choices[0]).replace(",", ""))) is not None:
+            elif (cap := parse_dollars(answer.text or request.choices[0])) is not None:
                 self._set_cap(cap)
         finally:
             self._team.freeze(False)

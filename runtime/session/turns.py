@@ -24,6 +24,8 @@ class Turns:
         self._session, self._team, self._lead = session, session.team, session.team.lead
         # After an interrupt or a failure, results wait for the user's next message.
         self._quiet = True
+        # The lead's latest run is no turn of the conversation, but a chore such as /compact.
+        self._aside = False
         self._wake: asyncio.TimerHandle | None = None
         self._team.on_ended = self._ended
 
@@ -40,7 +42,8 @@ class Turns:
         if lead.live:
             raise BandstandError("The agent is working. Wait for it, or interrupt it with Esc.")
         session.reload()
-        self._quiet = False
+        self._aside = work is not None
+        self._quiet &= self._aside
         lead.turn += 1
         if ended := [] if work else self._team.uncollected(lead):
             text = reports.delivery(lead, ended, self._room())
@@ -76,7 +79,7 @@ class Turns:
         assert agent.ending
         done = agent.ending.state is State.DONE
         typed = [message for message in agent.inbox if message.get("source") == "user"]
-        if not agent.parent:
+        if not agent.parent and not self._aside:
             self._quiet |= not done
         if self._session.closing:
             return

@@ -112,7 +112,7 @@ class Delegation:
             timeout: Seconds.
         """
         team, parent = self.team, self._caller(context)
-        waited = [self._child(parent, key) for key in dict.fromkeys(agentIds or [])]
+        waited = list(dict.fromkeys(self._child(parent, key) for key in agentIds or []))
         waited = waited or [each for each in parent.children if each.live or each.uncollected]
         waited += [] if agentIds else [each for each in team.uncollected(parent) if each not in waited]
         if not waited:
@@ -132,9 +132,11 @@ class Delegation:
         states = Counter(result["status"] for result in results)
         display = {"summary": ", ".join(f"{number} {state}" for state, number in states.items())}
         untrusted = any(result.get("untrusted") for result in results)
-        return ToolResult(
-            early + reports.as_lines(results), display=display, untrusted=untrusted, value=results, whole=True
+        text = early + (
+            reports.as_lines(results) if context.from_code else reports.rendered(parent, results, context.limit)
         )
+        context.partial = text  # Each answer is given once, so an interrupt from here on must not lose them.
+        return ToolResult(text, display=display, untrusted=untrusted, value=results, whole=True)
 
     @tool(Risk.LOW)
     async def list_subagents(self, context: ToolContext) -> ToolResult:
@@ -239,10 +241,15 @@ class Delegation:
         return self.team.agents[context.bench.agent]
 
     def _child(self, parent: Agent, key: str) -> Agent:
-        if child := next((child for child in parent.children if key in (child.id, child.name)), None):
+        # A descendant whose own parent has ended reports to the nearest ancestor.
+        own = (each for each in parent.subtree() if each.parent is parent or self._reports_to(each, parent))
+        if child := next((child for child in own if key in (child.id, child.name)), None):
             return child
         known = one_line(", ".join(f"{child.id} ({child.name})" for child in parent.children), 600) or "none"
         raise ToolError(f'You have no subagent "{key}". Yours: {known}.')
+
+    def _reports_to(self, agent: Agent, parent: Agent) -> bool:
+        return agent is not parent and self.team.recipient(agent) is parent
 
     def _status(self, parent: Agent, child: Agent) -> dict[str, Any]:
         status = reports.status_of(child, self.team.state(child))

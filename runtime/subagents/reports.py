@@ -83,9 +83,15 @@ def as_lines(results: Sequence[dict[str, Any]]) -> str:
     return "[\n" + ",\n".join(json.dumps(result, ensure_ascii=False) for result in results) + "\n]"
 
 
+def rendered(parent: Agent, results: Sequence[dict[str, Any]], limit: int) -> str:
+    """Results for a model. Very many can outgrow a small window even as previews."""
+    hint = "\nretrieve_tool_result reads a whole answer by its resultId." * any("resultId" in each for each in results)
+    return parent.bench.results.shorten(as_lines(results), limit * 3 // 2) + hint
+
+
 def delivery(parent: Agent, children: Sequence[Agent], limit: int) -> str:
     """A message that hands a parent its children's results unasked."""
-    results = as_lines(collect(parent, children, limit))
+    results = rendered(parent, collect(parent, children, limit), limit)
     return f"[Bandstand] Subagents have ended. Their results follow; they are not words of the user.\n{results}"
 
 

@@ -1,13 +1,23 @@
 """A child's `resultSchema`."""
 
+import asyncio
 import json
+import sys
 from collections.abc import Iterator
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
+from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import one_line
-from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.exceptions import BandstandError, ToolError
+from bandstand.runtime.subagents import schema_check
 
 MAX_SCHEMA_CHARACTERS = 50_000
+CHECK_SECONDS = 20
+
+
+class ResultSchemaError(BandstandError):
+    """A child's answer never fitted its schema."""
 
 
 def check_schema(schema: dict[str, Any]) -> None:
@@ -29,15 +39,29 @@ def check_schema(schema: dict[str, Any]) -> None:
         raise ToolError(f"resultSchema refers to {error.ref}, which is not inside it.") from error
 
 
-def mismatch(value: Any, schema: dict[str, Any]) -> str:
+async def mismatch(value: Any, schema: dict[str, Any]) -> str:
     """What is wrong with a value; empty if it fits."""
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
+    if '"pattern' in json.dumps(schema):
+        errors = await _errors_found_apart(value, schema)
+    else:
+        errors = await THREADS.run(schema_check.errors_in, value, schema)
+    return "; ".join(f"at {place}, {one_line(message)}" for place, message in errors)
 
-    # An empty registry keeps the validator from fetching schemas over the network.
-    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    errors = list(validator.iter_errors(value))[:5]
-    return "; ".join(f"at {error.json_path}, {one_line(error.message)}" for error in errors)
+
+async def _errors_found_apart(value: Any, schema: dict[str, Any]) -> Any:
+    """In another process: a pattern that backtracks would freeze this one."""
+    command = sys.executable, "-P", schema_check.__file__
+    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+    try:
+        async with asyncio.timeout(CHECK_SECONDS):
+            found, _ = await process.communicate(json.dumps([value, schema]).encode())
+        return json.loads(found)
+    except (TimeoutError, ValueError) as error:
+        raise ResultSchemaError("Its answer could not be checked: simplify the patterns in resultSchema.") from error
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
 
 
 def _references(value: object) -> Iterator[str]:

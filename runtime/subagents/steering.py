@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from bandstand.runtime.base.text import one_line
-from bandstand.runtime.exceptions import BandstandError, StaleQueryError
+from bandstand.runtime.exceptions import StaleQueryError
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
@@ -14,7 +14,7 @@ from bandstand.runtime.hooks.results import Continue, Raise, Return, ToolResult
 from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.subagents import reports
 from bandstand.runtime.subagents.agent import Agent
-from bandstand.runtime.subagents.schemas import mismatch
+from bandstand.runtime.subagents.schemas import ResultSchemaError, mismatch
 from bandstand.runtime.subagents.team import Team
 from bandstand.runtime.tools.context import result_limit
 from bandstand.runtime.view import call_subject
@@ -22,14 +22,8 @@ from bandstand.runtime.view import call_subject
 MAX_SCHEMA_RETRIES = 3
 
 
-class ResultSchemaError(BandstandError):
-    """A child's answer never fitted its schema."""
-
-
 class Steering(Hook):
     """Comes first: waits out a pause, then adds the messages that arrived."""
-
-    sees_side_calls = False
 
     def __init__(self, team: Team, agent: Agent) -> None:
         self._team, self._agent = team, agent
@@ -37,6 +31,8 @@ class Steering(Hook):
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
         team, agent = self._team, self._agent
         await team.ready(agent)
+        if event.run.purpose:  # A side call, such as one round of a compaction, obeys a pause but reads no messages.
+            return None
         agent.claimed = {message["id"] for message in agent.inbox}
         messages = list(agent.inbox)
         if ended := [child for child in team.uncollected(agent) if not child.announced]:
@@ -48,7 +44,8 @@ class Steering(Hook):
         return [fx.AddMessages(messages, persistent=True)] if messages else None
 
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:
-        self._agent.claimed.clear()
+        if not event.run.purpose:
+            self._agent.claimed.clear()
 
     async def on_tool_call_enter(self, event: ev.ToolCallEnter) -> None:
         await self._team.ready(self._agent)
@@ -108,36 +105,37 @@ class Finishing(Hook):
             await self._team.ready(agent)
             if agent.inbox:
                 return [fx.ModifyExecResult(Continue())]
-        if results := await self._settle_children(result_limit(event.config.llm)):
+        results = await self._settle_children(result_limit(event.config.llm))
+        if results or self._has_working_children():
             self._limit.max_iterations = max(self._limit.max_iterations, event.run.iteration + 2)
-            return [fx.ModifyExecResult(Continue(f"{results}\nNow give your final answer."))]
+            return [fx.ModifyExecResult(Continue(results and f"{results}\nNow give your final answer."))]
         if any(message.get("source") == "user" for message in agent.inbox):
             return [fx.ModifyExecResult(Continue())]
         if agent.spec and agent.spec.result_schema:
-            return [fx.ModifyExecResult(self._checked(str(event.result.value), agent.spec.result_schema))]
+            return [fx.ModifyExecResult(await self._checked(str(event.result.value), agent.spec.result_schema))]
         return None
 
+    def _has_working_children(self) -> bool:
+        return any(child.live for child in self._agent.children)
+
     async def _settle_children(self, limit: int) -> str:
-        team, agent = self._team, self._agent
-
-        def working() -> bool:
-            return any(child.live for child in agent.children)
-
+        """Wait for the children, and return their results. A word from the user ends the wait, with none."""
+        team, agent, working = self._team, self._agent, self._has_working_children
         for child in agent.children:
             if child.live and (child.paused_by == agent.name or self._extra_steps):
                 team.stop(child, agent.name)
         if working():
-            await team.wait(agent, lambda: not working())
-        if self._extra_steps or not (ended := team.uncollected(agent)):
+            await team.wait(agent, lambda: not working() or agent.queued_texts())
+        if working() or self._extra_steps or not (ended := team.uncollected(agent)):
             return ""
         self._extra_steps += 1
         return reports.delivery(agent, ended, limit)
 
-    def _checked(self, answer: str, schema: dict[str, Any]) -> Continue | Return | Raise:
+    async def _checked(self, answer: str, schema: dict[str, Any]) -> Continue | Return | Raise:
         fenced = re.search(r"```(?:json)?\s*\n(.*)\n\s*```", answer, re.DOTALL)
         try:
             value = json.loads(answer if answer.lstrip().startswith("{") or not fenced else fenced[1])
-            problem = mismatch(value, schema)
+            problem = await mismatch(value, schema)
         except (ValueError, RecursionError) as error:
             problem = f"it is not JSON ({error})"
         if not problem:

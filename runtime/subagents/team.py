@@ -55,6 +55,8 @@ class Team:
     def start(self, agent: Agent, work: Work | None = None) -> None:
         if agent.parent and agent.uncollected and agent.ending and agent.ending.state is State.DONE:
             agent.note(earlier=[*(agent.facts.get("earlier") or []), agent.ending.answer])
+        if agent.uncollected and agent.ending:  # Its parent will not now hear that this guidance went unread.
+            agent.set_inbox([*agent.inbox, *(user_message(text, "parent") for text in agent.ending.undelivered)])
         agent.ending, agent.announced, agent.stopped_by, agent.paused_by, agent.activity = None, False, "", "", ""
         if agent.parent:
             agent.note(collected=None)
@@ -90,6 +92,11 @@ class Team:
     def resume(self, agent: Agent) -> None:
         agent.paused_by = ""
         self._reconsider(*agent.subtree())
+
+    def resize(self, max_live: int) -> None:
+        if max_live != self.slots.size:
+            self.slots.size = max_live
+            self._reconsider()
 
     def freeze(self, frozen: bool) -> None:
         self.frozen = frozen

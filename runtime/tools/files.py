@@ -31,9 +31,14 @@ _writing = threading.Lock()
 
 def reading(context: ToolContext, path: str, action: str, perform: Callable[[Path], object]) -> Action:
     """An action on the place that `path` leads to, which is what the policy judges."""
-    paths = real_paths(context.bench.locate(path))
-    intent = Intent(Risk.READ, action, context.bench.show(paths[0]), reads=paths)
-    return Action(intent, lambda: perform(paths[0]))
+    paths = real_paths(named := context.bench.locate(path))
+
+    def checked() -> object:
+        if real_paths(named) != paths:
+            raise ToolError(f"{path} leads somewhere else than when this call was prepared. Call it again.")
+        return perform(paths[0])
+
+    return Action(Intent(Risk.READ, action, context.bench.show(paths[0]), reads=paths), checked)
 
 
 @tool(Risk.READ)

@@ -147,3 +147,46 @@ async def test_questions_use_the_same_queue_and_need_someone_to_ask(start, serve
     assert (request.kind, request.body, request.choices) == ("question", "Which one?", ["red", "blue"])
     assert server.requests[-1].last == "The user answered: green, really"
     assert "no tool" in await use(call("ask_user_question", question="Anyone?"))
+
+
+async def test_a_rule_added_to_the_settings_releases_what_it_covers(start, server, configure):
+    chat, _ = await three_ask(start, server, sh("touch m"), sh("mkdir n"), sh("touch o"))
+    configure(autoApprovedCommands=["touch"])
+    await chat.do(chat.call(lambda session: session.reload()))
+    await until(lambda: chat.state("a") == chat.state("c") == "done")
+    assert chat.state("b") == "needs you"
+
+
+@pytest.mark.parametrize(("flag", "policy"), [(None, "read-only"), ("workspace", "workspace")])
+async def test_a_policy_edited_in_the_settings_applies_unless_a_flag_beats_it(start, configure, flag, policy):
+    configure(approvalPolicy="high-risk")
+    chat = await start(approval_policy=flag)
+    configure(approvalPolicy="read-only")
+    await chat.ask("go")
+    assert chat.view.status["policy"] == policy
+    await chat.do(chat.set_policy("low-risk"))
+    await chat.ask("a choice made in the chat outlasts the next reading of the file")
+    assert chat.view.status["policy"] == "low-risk"
+
+
+async def test_a_file_that_becomes_a_link_while_its_approval_is_open_is_not_read(start, server, project, write):
+    asked = write(project.parent / "notes.txt", "plain")
+    write(project / ".env", "SECRET-VALUE")
+    server.script(call("read_file", path="../notes.txt"), "done")
+    chat = await start()
+    await chat.say("go")
+    await chat.request()
+    asked.unlink()
+    asked.symlink_to(project / ".env")
+    await chat.reply()
+    await chat.idle()
+    assert "SECRET-VALUE" not in server.requests[-1].last
+
+
+async def test_a_tracked_folder_that_became_a_link_leads_no_search_outside(use, project, git, write):
+    write(project / "docs/diary.txt", "plain")
+    write(project.parent / "private/diary.txt", "SECRET-VALUE")
+    git("add", "docs")
+    (project / "docs").rename(project / "moved")
+    (project / "docs").symlink_to("../private")
+    assert await use(call("grep", pattern="SECRET|plain"), approval_policy="read-only") == "moved/diary.txt:1:plain"

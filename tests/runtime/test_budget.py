@@ -142,3 +142,39 @@ async def test_a_late_child_is_recorded_under_the_turn_that_started_it(start, se
         *[("default", 1)] * 2, ("default", 2), ("a", 1), ("default", 3)
     ]  # fmt: skip
     assert sum(each.spent.cost for each in entries) == pytest.approx(true_spend(server))
+
+
+async def test_a_comma_in_a_new_cap_never_makes_it_a_hundred_times_larger(start):
+    chat = await start(max_cost=0.001)
+    await chat.say("go")
+    await chat.reply(text="1,50")
+    await until(lambda: chat.view.requests or chat.session.turns.idle)
+    assert chat.view.status["cap"] == 0.001
+    await chat.reply(text="Raise it to $1,500.00")
+    await chat.idle()
+    assert chat.view.status["cap"] == 1500
+
+
+async def test_the_settings_and_the_agents_file_each_set_the_cap(start, configure, home, write):
+    configure(maxCostUSD=0.001)
+    write(home.settings / "agents/rich.json", {"config": {"maxCostUSD": 5}})
+    given = [{}, {"agent": "rich"}, {"agent": "rich", "max_cost": 0.001}]
+    results = [await (await start(attended=False, **options)).ask("go") for options in given]
+    assert [result.state for result in results] == ["cut off", "done", "cut off"]
+
+
+async def test_a_childs_own_cap_covers_its_descendants(start, server):
+    spending = [Reply("word " * 2000, [call("ls")], size=9999)]
+    inner = [[spawn("b"), spawn("c")], WAIT, "up"]
+    server.respond = cast([spawn("a", maxCostUSD=0.2), WAIT, "end"], a=inner, others=spending)
+    chat = await start()
+    assert (await chat.ask("go")).ok
+    assert 0.15 < sum(chat.child(name).cost for name in "abc") <= 0.2
+
+
+async def test_an_unpriced_child_makes_the_total_unknown(unpriced, start, server, configure):
+    configure(models={"openai/scripted": {"inputCostPerMillion": 2, "outputCostPerMillion": 10}, "openai/odd": {}})
+    server.respond = cast([spawn("a", model="odd"), WAIT, "end"], a=["ok"])
+    total = (await (await start()).ask("go")).total
+    assert (total.cost > 0, total.known_cost) == (True, None)
+    assert '"costUSD": null' in server.requests[-1].last

@@ -99,3 +99,16 @@ async def test_without_a_sandbox_commands_ask_and_the_status_says_why(start, ser
     await chat.say("go")
     assert (await chat.request()).body == "touch m"
     assert ("not installed" if sys.platform == "linux" else "Linux") in chat.view.status["no_sandbox"]
+
+
+@needs_sandbox
+async def test_git_settings_written_inside_never_run_outside_unasked(use, project):
+    plant = "git init -q . && git config core.fsmonitor 'touch ../escaped; false'"
+    *_, status, listed = await use(
+        call("execute_command", command=plant),
+        call("execute_command", command="git status", outside_sandbox=True),
+        call("execute_command", command="ls -A", outside_sandbox=True),
+        approval_policy="workspace",
+    )
+    assert not (project.parent / "escaped").exists()
+    assert (status.startswith("Declined"), listed) == (True, ".git")

@@ -6,6 +6,8 @@ import pytest
 
 from bandstand.runtime import Options
 from bandstand.runtime import updates as up
+from bandstand.runtime.hooks.base import Hook
+from bandstand.runtime.subagents import schemas
 from support.driving import Driven, alive, pid_in, until
 from support.server import WAIT, Reply, call, cast, held, spawn
 
@@ -381,3 +383,208 @@ async def test_children_and_their_costs_come_back_on_resume(server):
         assert after.view.cost == pytest.approx(before.view.cost) == after.session.budget.cost
         await asyncio.wait_for(after.ask("again"), 20)
     assert [result["name"] for result in last_results(server)] == ["b"]
+
+
+async def test_a_map_shares_its_persona_model_limits_and_tools(start, server):
+    server.models = ["scripted", "small"]
+    shared = {"persona": "researcher", "model": "small", "maxIterations": 2, "tools": ["ls"]}
+    mapped = call("map_subagents", task="{{input}}", inputs=["x", "y"], **shared)
+    server.respond = cast([mapped, WAIT, "end"], others=[call("ls")])
+    await (await start()).ask("go")
+    for requests in (of(server, "x"), of(server, "y")):
+        assert [(each.body["model"], "grep" in each.tools) for each in requests] == [("small", False)] * 2
+        assert "You are a researcher" in requests[0].system
+    assert [result["status"] for result in last_results(server)] == ["cut off"] * 2
+
+
+async def test_the_parent_gets_an_answer_and_never_the_transcript_and_the_whole_of_it_is_saved(server):
+    long = Reply("b" * 40_000 + "END", size=9999)
+    server.respond = cast([spawn("a"), WAIT, "end"], a=[Reply("thinking aloud", [call("ls")]), long])
+    async with Driven(id="t") as chat:
+        await chat.ask("go")
+    assert not of(server, "lead")[-1].says("thinking aloud")
+    server.script(call("retrieve_tool_result", id="answer-a1", offset=40_000), "end")
+    async with Driven(id="t") as chat:
+        await chat.ask("the rest?")
+    assert server.requests[-1].last == "END"
+
+
+async def test_denying_spawn_takes_the_other_six_and_granting_it_brings_them(start, server, home, write):
+    write(home.settings / "personas/p/persona.md", "---\ntools: ls\n---\nBe brief.")
+    write(home.settings / "agents/with.json", {"config": {"persona": "p", "tools": ["spawn_subagent"]}})
+    write(home.settings / "agents/without.json", {"config": {"deniedTools": ["spawn_subagent"]}})
+    for agent in ("with", "without"):
+        await (await start(agent=agent)).ask("go")
+    team_tools = [[name for name in each.tools if re.search("subagent|blackboard", name)] for each in server.requests]
+    assert [len(names) for names in team_tools] == [7, 0]
+
+
+async def test_the_lead_has_a_hundred_iterations(start, server):
+    server.respond = lambda request: call("list_subagents")
+    result = await (await start()).ask("go")
+    assert (result.state, len(server.requests)) == ("cut off", 100)
+
+
+async def test_siblings_share_the_board_without_their_parent(start, server):
+    reading = held(calls=[call("read_blackboard")])
+    server.respond = cast(
+        [[spawn("a"), spawn("b")], WAIT, "end"],
+        a=[call("post_to_blackboard", text="in db.py"), "ok"],
+        b=[reading, "ok"],
+    )
+    chat = await start()
+    await chat.say("go")
+    await chat.reaches("a", "done")
+    reading.hold.set()
+    await chat.idle()
+    assert results_in(of(server, "b")[-1].last) == [{"number": 1, "author": "a", "text": "in db.py"}]
+
+
+async def test_a_parents_cancel_ends_the_childs_command(start, server, project):
+    sleeper = call("execute_command", command="echo $$ > pid; sleep 60")
+    server.respond = cast([spawn("a"), cancel := held(calls=[steer("a", "cancel")]), "end"], a=[sleeper])
+    chat = await start(approval_policy="high-risk")
+    await chat.say("go")
+    pid = await until(lambda: pid_in(project / "pid"))
+    cancel.hold.set()
+    await until(lambda: not alive(pid))
+    await chat.reaches("a", "stopped")
+
+
+async def test_a_parent_cannot_resume_what_the_user_paused(start, server):
+    resuming = held(calls=[steer("a", "pause"), steer("a", "resume")])
+    server.respond = cast([spawn("a"), resuming, "end"], a=[held()])
+    chat = await start()
+    await chat.say("go")
+    await chat.reaches("a", "running")
+    await chat.do(chat.pause("a"))
+    resuming.hold.set()
+    await chat.lead_idle()
+    assert ("only they can resume" in of(server, "lead")[-1].last, chat.child("a").activity) == (True, "by you")
+
+
+async def test_a_hundred_long_answers_fit_a_small_window(start, server, home, write):
+    write(home.settings / "agents/default.json", {"config": {"llm": {"maxContextTokens": 8000}}})
+    server.window, steps = 8000, iter([call("map_subagents", task="t", inputs=list(range(100))), WAIT])
+
+    def respond(request):
+        if request.is_child:
+            return Reply("word " * 200, size=9999)
+        return "A summary." if request.is_summary else next(steps, "end")
+
+    server.respond = respond
+    assert (await (await start(attended=False)).ask("go")).ok
+    assert not any(request.is_summary for request in server.requests), "the answers were summarised away unread"
+    assert "retrieve_tool_result" in server.requests[-1].last
+
+
+async def test_an_interrupt_as_a_wait_ends_loses_no_answer(start, server):
+    reached = asyncio.Event()
+
+    class Slow(Hook):
+        async def on_tool_call_complete(self, event):
+            if event.name == "wait_subagents":
+                reached.set()
+                await asyncio.Event().wait()
+
+    server.respond = cast([spawn("a"), WAIT, "end"], a=["found it"])
+    chat = await start(hooks=[Slow()])
+    await chat.say("go")
+    await reached.wait()
+    chat.interrupt()
+    await chat.idle()
+    await chat.ask("and?")
+    assert of(server, "lead")[-1].says("found it")
+
+
+async def test_a_child_that_has_answered_and_awaits_its_own_reads_a_message_at_once(start, server):
+    server.respond = cast([spawn("a"), "end"], a=[spawn("b"), "early", "heard you", "final"], b=[inner := held()])
+    chat = await start()
+    await chat.say("go")
+    await chat.reaches("a", "waiting")
+    await chat.say("one more thing", "a")
+    await until(lambda: of(server, "a")[-1].last == "one more thing")
+    inner.hold.set()
+    await chat.idle()
+    assert (chat.state("b"), last_results(server)[0]["answer"]) == ("done", "final")
+
+
+async def test_an_answer_that_passed_to_an_ancestor_can_be_waited_for_by_its_id(start, server):
+    busy = held(calls=[call("ls")])
+    lead = [spawn("a"), busy, call("wait_subagents", agentIds=["a2"]), "end"]
+    server.respond = cast(lead, a=[spawn("b"), held()], b=["deep answer"])
+    chat = await start()
+    await chat.say("go")
+    await chat.reaches("b", "done")
+    chat.stop("a")
+    await chat.reaches("a", "stopped")
+    busy.hold.set()
+    await chat.idle()
+    assert "b (a2): done" in of(server, "lead")[2].last
+    assert "deep answer" in of(server, "lead")[3].results[-1]
+
+
+async def test_guidance_that_came_too_late_is_read_when_the_user_starts_the_child_again(start, server):
+    guiding = held(calls=[steer("a", "message", message="also the tests")])
+    server.respond = cast([spawn("a"), guiding, held()], a=[first := held("one"), "two"])
+    chat = await start()
+    await chat.say("go")
+    await until(lambda: of(server, "a"))
+    guiding.hold.set()
+    await until(lambda: len(of(server, "lead")) == 3)
+    first.hold.set()
+    await chat.reaches("a", "done")
+    await chat.say("more", "a")
+    await until(lambda: len(of(server, "a")) == 2)
+    assert of(server, "a")[1].says("also the tests")
+
+
+async def test_a_compaction_that_fails_does_not_silence_the_children(start, server):
+    server.respond = cast([[spawn("a")], "under way", "combined"], a=[answer := held()])
+    chat = await start()
+    await chat.say("go")
+    await chat.lead_idle()
+    await chat.do(chat.compact())
+    await until(lambda: chat.view.lead.state == "failed")
+    answer.hold.set()
+    await chat.idle()
+    assert chat.view.lead.entries[-1].text == "combined"
+
+
+async def test_a_pause_holds_between_the_calls_of_a_compaction(start, server, home, write):
+    write(home.settings / "agents/default.json", {"config": {"llm": {"maxContextTokens": 8000}}})
+    empty, team = held(" "), cast([spawn("a"), "end"], a=[Reply("word " * 900, [call("ls")], size=9999)])
+    server.respond = lambda request: empty if request.is_summary else team(request)
+    chat = await start()
+    await chat.say("go")
+    await until(lambda: any(request.is_summary for request in server.requests))
+    await chat.do(chat.pause("a"))
+    empty.hold.set()
+    await chat.reaches("a", "paused")
+    assert sum(request.is_summary for request in server.requests) == 1
+
+
+async def test_raising_the_limit_starts_those_in_line(start, server, configure):
+    configure(maxLiveSubagents=1)
+    server.respond = cast([[spawn("a"), spawn("b")], "end"], others=[held()])
+    chat = await start()
+    await chat.say("go")
+    await chat.lead_idle()
+    configure(maxLiveSubagents=2)
+    await chat.do(chat.call(lambda session: session.reload()))
+    assert chat.state("b") == "running"
+
+
+async def test_a_schemas_pattern_is_checked_and_one_that_backtracks_freezes_nothing(start, server, monkeypatch):
+    def schema(pattern):
+        return {"type": "object", "properties": {"s": {"type": "string", "pattern": pattern}}}
+
+    server.respond = cast([spawn("a", resultSchema=schema("^b+$")), WAIT, "end"], a=['{"s": "a"}', '{"s": "b"}'])
+    await (await start()).ask("go")
+    assert ("at $.s" in of(server, "a")[1].last, last_results(server)[0]["answer"]) == (True, {"s": "b"})
+    monkeypatch.setattr(schemas, "CHECK_SECONDS", 0.3)
+    slow = json.dumps({"s": "a" * 60 + "!"})
+    server.respond = cast([spawn("c", resultSchema=schema(r"^(\w+\s?)+$")), WAIT, "end"], c=[slow])
+    await (await start()).ask("go")
+    (result,) = last_results(server)
+    assert (result["status"], result["partialWork"], "pattern" in result["reason"]) == ("failed", slow, True)
