@@ -159,3 +159,13 @@ def test_doctor_and_completion(server, configure, dead_address):
     ):
         asked = {"_BANDSTAND_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         assert bandstand(**asked)[1].strip() == f"plain,{offered}"
+
+
+def test_an_unknown_price_is_null(server, configure):
+    configure(apiBase="http://models.example.invalid/v1", models={})
+    status, out, _ = bandstand("run", "--json", "hi", http_proxy=server.root)
+    assert (status, json.loads(out)["costUSD"]) == (0, None)
+
+
+def test_doctor_says_why_there_is_no_sandbox(server, project):
+    assert ("not installed" if sys.platform == "linux" else "needs Linux") in bandstand("doctor", PATH=str(project))[1]

@@ -17,6 +17,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.hooks.budget import BudgetPool
 from bandstand.runtime.hooks.limits import IterationLimit
+from bandstand.runtime.llm.providers import provider_of
 from bandstand.runtime.session import toolbox
 from bandstand.runtime.session.context import AgentCompaction
 from bandstand.runtime.session.planning import Planning
@@ -109,7 +110,7 @@ class Runs:
     def build(self, agent: Agent, extra: Sequence[Hook] = ()) -> Run:
         session = self._session
         run = agent.run = Run(
-            ev.Config(session.choices.llm(agent.spec.model if agent.spec else "")),
+            ev.Config(session.choices.llm(self._model(agent))),
             ToolCalls(lambda: self.tools(agent), agent.bench, lambda: self.offered(agent)),
             [*self._hooks(agent), *extra],
             history=agent.history,
@@ -138,6 +139,11 @@ class Runs:
         if not str(value or "").strip():
             raise BandstandError("The model gave an empty answer.")
         return value if isinstance(value, str) else json.dumps(value, default=repr)
+
+    def _model(self, agent: Agent) -> str:
+        """A child follows the lead to another provider, since the old one's address is then forgotten."""
+        leads = self._session.choices.model
+        return agent.spec.model if agent.spec and provider_of(agent.spec.model) == provider_of(leads) else leads
 
     def _hooks(self, agent: Agent) -> list[Hook]:
         session, team = self._session, self._session.team

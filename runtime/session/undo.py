@@ -12,7 +12,16 @@ from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.store.checkpoints import CheckpointStore
 from bandstand.runtime.subagents.agent import Agent, typed_text
 from bandstand.runtime.tools.textfile import unified_diff
-from bandstand.runtime.updates import LEAD, DraftReturned, FilesChanged, HistoryReplaced, MessageAdded, Notice, Update
+from bandstand.runtime.updates import (
+    LEAD,
+    DraftReturned,
+    FactsChanged,
+    FilesChanged,
+    HistoryReplaced,
+    MessageAdded,
+    Notice,
+    Update,
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,10 @@ class Timeline:
         # What the model saw just before each turn: a list that only grows, and its length then.
         self._seen_before: dict[str, tuple[list[str], int]] = {}
         self._rewound: list[list[Turn]] = []
+        self._todos: object = []
+        self._todos_before: dict[str, object] = {}
+        # When each subagent's result was last given to its parent.
+        self._collected_at: dict[str, float] = {}
 
     def observe(self, update: Update) -> None:
         match update:
@@ -51,6 +64,7 @@ class Timeline:
                     self.turns.append(Turn(message["id"], typed_text(message), update.at))
                     self._events.append(self.turns[-1])
                     self._seen_before[message["id"]] = self._order, len(self._order)
+                    self._todos_before[message["id"]] = self._todos
                 self._order.append(message.get("id", ""))
             case HistoryReplaced(agent="lead"):
                 self._order = list(update.order)
@@ -60,6 +74,10 @@ class Timeline:
                     self.turns = self.turns[:at]
                 elif update.rewound_to == "" and self._rewound:
                     self.turns = self._rewound.pop()
+            case FactsChanged(agent="lead", facts={"todos": todos}):
+                self._todos = todos
+            case FactsChanged(facts={"collected": True}):
+                self._collected_at[update.agent] = update.at
             case FilesChanged():
                 self._events.append(update)
 
@@ -110,28 +128,50 @@ class Timeline:
         return "".join(parts)
 
     async def undo(self, prompt_id: str, plan: list[Restoration], *, conversation: bool) -> None:
-        lead = self._lead()
+        lead = self._resting_lead()
         turn = next(turn for turn in self.turns if turn.prompt_id == prompt_id)
         order = [message["id"] for message in lead.history.messages]
+        facts = self._facts_before(turn) if conversation else {}
         record = {
             "files": {each.path: [each.now, each.then] for each in plan},
             "order": order if conversation else None,
+            "facts": {agent.id: {key: agent.facts.get(key, []) for key in old} for agent, old in facts.items()},
         }
         lead.note(undone=[*(lead.facts.get("undone") or []), record])  # First, so that /redo works after a failure.
         await self._restore(plan)
         if conversation:
             seen, length = self._seen_before[prompt_id]
             self._show(seen[:length], prompt_id)
+            for agent, old in facts.items():
+                agent.note(**old)
             self._publish(DraftReturned(LEAD, turn.text))
         self._announce(f'Undid "{one_line(turn.text, 60)}"', plan, conversation, " /redo reverses this.")
 
     async def redo(self, plan: list[Restoration]) -> None:
-        lead, order = self._lead(), self._last_undo()["order"]
+        lead, order = self._resting_lead(), self._last_undo()["order"]
         await self._restore(plan)
         if order is not None:
             self._show(order, "")
+        for agent in lead.subtree():
+            agent.note(**self._last_undo().get("facts", {}).get(agent.id, {}))
         lead.note(undone=lead.facts["undone"][:-1])
         self._announce("Redid", plan, order is not None, "")
+
+    def _resting_lead(self) -> Agent:
+        if (lead := self._lead()).live:  # A subagent's result may have given it a turn since the preview.
+            raise BandstandError("The agent is working, so nothing was restored. Interrupt it, and try again.")
+        return lead
+
+    def _facts_before(self, turn: Turn) -> dict[Agent, dict[str, Any]]:
+        """What goes back with the conversation: the todos, and which subagents' results the lead has yet to read."""
+        lead = self._lead()
+        facts: dict[Agent, dict[str, Any]] = {lead: {"todos": self._todos_before[turn.prompt_id]}}
+        for child in lead.children:
+            if child.spec and child.spec.at >= turn.at:
+                facts |= {each: {"collected": True} for each in child.subtree() if each.uncollected}
+            elif child.facts.get("collected") and self._collected_at.get(child.id, 0) >= turn.at:
+                facts[child] = {"collected": None}
+        return facts
 
     async def _restore(self, plan: list[Restoration]) -> None:
         done: dict[str, list[str]] = {}

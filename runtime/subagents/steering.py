@@ -41,6 +41,8 @@ class Steering(Hook):
             named = ", ".join(f"{child.name} ({child.id}): {team.state(child)}" for child in ended)
             text = f"[Bandstand] Subagents have ended: {named}. wait_subagents returns their results."
             messages.insert(0, user_message(text, "runtime", summary=reports.summary(ended)))
+        if not messages and event.messages[-1]["role"] == "assistant":  # It went on for a message since taken back.
+            messages.append(user_message("[Bandstand] Nothing new has arrived. Give your final answer.", "runtime"))
         return [fx.AddMessages(messages, persistent=True)] if messages else None
 
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:

@@ -1,6 +1,13 @@
 """The approval card and the subagent list."""
 
-from support.driving import until
+import errno
+import re
+import shutil
+import sys
+
+import pytest
+
+from support.driving import Driven, until
 from support.server import WAIT, Reply, call, cast, held, spawn
 
 
@@ -224,3 +231,60 @@ async def test_the_cap_card_raises_the_cap_and_cost_shows_the_tree(chat, server)
         await user.back_in_chat()
         await user.send("/board")
         await user.sees("Blackboard: 1 post", "a finding")
+
+
+async def test_switching_conversation_says_what_it_stops(chat, server):
+    async with Driven(id="earlier") as earlier:
+        await earlier.ask("an earlier talk")
+    server.respond = cast([spawn("a"), "under way"], a=[held()])
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("under way", "running")
+        await user.send("/resume earlier")
+        await user.dialog("Resume")
+        await user.press("enter")
+        await user.sees("This stops 1 subagent: a.")
+        await user.press("y")
+        await user.sees("› an earlier talk")
+        await until(lambda: next(request for request in server.requests if request.is_child).closed)
+
+
+async def test_the_status_line_says_what_is_wrong_with_the_sandbox_and_the_disk(chat, monkeypatch):
+    which = shutil.which
+    monkeypatch.setattr(shutil, "which", lambda name: None if name == "bwrap" else which(name))
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("bandstand.runtime.store.jsonl.append", full)
+    async with chat(size=(160, 40), approval_policy="workspace") as user:
+        await user.sees("commands ask: ", "bubblewrap is not installed" if sys.platform == "linux" else "Linux")
+        await user.send("go")
+        await user.sees("not saved")
+
+
+async def test_a_rate_limit_counts_down_until_escape(chat, server):
+    server.script(Reply(status=429, headers={"Retry-After": "600"}))
+    async with chat() as user:
+        await user.send("go")
+        await until(lambda: re.search(r"(?i)retry.* in (\d+ s|\d+:\d\d)", user.text()))
+        await user.press("escape")
+        await user.sees("Interrupted.", "› go")
+
+
+async def test_a_paste_past_the_limit_is_refused_and_the_draft_kept(chat):
+    async with chat() as user:
+        await user.type("mine")
+        await user.paste("x" * 2_000_001)
+        await user.sees("over the limit of 2 million")
+        assert user.draft == "mine"
+
+
+@pytest.mark.xfail(strict=True, reason="only faults in drawing and in actions are caught; this one ends the chat")
+async def test_a_fault_in_a_widgets_handler_is_one_line_and_the_chat_goes_on(chat, monkeypatch):
+    async with chat() as user:
+        monkeypatch.setattr(user.chat.composer, "_collapsed", lambda text: 1 / 0)
+        await user.paste("text")
+        await until(lambda: user.app.faults)
+        user.app.faults.clear()
+        assert (user.app.failure, user.app.return_code) == ("", None)

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import time
 
 import psutil
@@ -190,3 +191,55 @@ def test_the_agent_form_works_from_the_command_line(home):
         terminal.send("save\r")
         assert terminal.exit_status() == 0
     assert (home.settings / "agents/scout.json").exists()
+
+
+def test_brackets_are_shown_as_typed_in_the_chat_the_title_and_the_resume_picker(server):
+    odd = "[/ [/src/x] [a=1,b]"
+    server.script(Reply(f"said {odd}", [call("write_file", path="[b]f", content="x")]), Reply(status=400, error=odd))
+    with Terminal(f"asked {odd}") as terminal:
+        terminal.sees(f"› asked {odd}", f"said {odd}", "create a file  [b]f")
+        terminal.until(lambda: terminal.send("\x0e") or "denied by you" in terminal.text())
+        terminal.sees(f"rejected the request ({odd})")
+        terminal.send(f"/theme {odd}\r")
+        terminal.sees(f'There is no theme "{odd}"')
+        assert f"] asked {odd}\x07".encode() in terminal.raw
+    with Terminal("--resume") as terminal:
+        terminal.sees("Resume", f"asked {odd}")
+        terminal.send("\r")
+        terminal.sees(f"› asked {odd}", "denied by you")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or "microsoft" in os.uname().release.lower(), reason="it needs xclip")
+def test_agent_chat_copies_the_source_to_the_native_clipboard_and_follows_again_at_the_end(
+    server, home, write, tmp_path
+):
+    xclip = write(
+        tmp_path / "bin/xclip", f'#!/bin/sh\ncase "$*" in *-o*) cat {tmp_path}/c;; *) cat > {tmp_path}/c;; esac'
+    )
+    xclip.chmod(0o755)
+    write(home.settings / "agents/s.json", {"name": "Scout"})
+    source = "".join(f"**Line** {n}.\n\n" for n in range(100, 200)).strip()
+    server.script(reply := held(source, hold_after=50, size=15))
+    desktop = {"PATH": f"{xclip.parent}:/usr/bin:/bin", "DISPLAY": "none", "WAYLAND_DISPLAY": "", "SSH_CONNECTION": ""}
+    with Terminal("agent", "chat", "scout", size=(80, 24), environment=desktop) as terminal:
+        terminal.ready().send("go\r")
+        terminal.sees("Scout", "Line 149.")
+        terminal.send("\x1b[5~")
+        terminal.sees("Line 135.")
+        terminal.send("\x1b[6~")
+        terminal.sees("Line 149.")
+        reply.hold.set()
+        terminal.until(lambda: "Line 199." in terminal.text() and b"[done]" in terminal.raw)
+        terminal.send("/copy\r")
+        terminal.sees("Copied")
+        assert (tmp_path / "c").read_text() == source
+        terminal.send("/quit\r")
+        assert terminal.exit_status() == 0
+
+
+def test_the_demo_is_labelled_and_shows_a_team_without_a_key(project, home):
+    with Terminal("--demo") as terminal:
+        terminal.sees("Scripted tour", "running")
+        terminal.send("\x03\x03")
+        assert (terminal.exit_status(), terminal.restored) == (0, True)
+    assert not (list(project.iterdir()) or home.conversations.exists())

@@ -588,3 +588,33 @@ async def test_a_schemas_pattern_is_checked_and_one_that_backtracks_freezes_noth
     await (await start()).ask("go")
     (result,) = last_results(server)
     assert (result["status"], result["partialWork"], "pattern" in result["reason"]) == ("failed", slow, True)
+
+
+async def test_taking_back_the_message_that_kept_a_child_going_leaves_a_valid_history(start, server, configure):
+    configure(maxLiveSubagents=1)
+    server.respond = cast([spawn("a"), "end"], a=[spawn("b"), "early", "final"], b=[inner := held()])
+    chat = await start()
+    await chat.say("go")
+    await chat.reaches("a", "waiting")
+    await chat.say("never mind", "a")
+    await chat.reaches("a", "queued")
+    await chat.do(chat.take_back("a"))
+    await chat.do(chat.pause("b"))
+    inner.hold.set()
+    await until(lambda: len(of(server, "a")) == 3)
+    assert not server.violations
+    assert not of(server, "a")[-1].says("never mind")
+
+
+async def test_a_child_follows_the_lead_to_another_provider(start, server, configure, monkeypatch, dead_address):
+    """The old provider's address is forgotten, so the child's transcript would go to that provider's own service."""
+    configure(apiBase=None, backend="direct")
+    monkeypatch.setenv("OPENAI_API_BASE", dead_address)
+    monkeypatch.setenv("LLAMACPP_API_BASE", server.url)
+    server.respond = cast([spawn("a"), "end"], a=["one", "two"])
+    chat = await start(api_base=server.url)
+    await chat.ask("go")
+    await chat.do(chat.choose(model="llamacpp/other"))
+    await chat.say("more", "a")
+    await chat.idle()
+    assert (chat.state("a"), of(server, "a")[-1].body["model"]) == ("done", "other")

@@ -324,3 +324,13 @@ async def test_queued_messages_are_read_before_the_next_call_or_returned(start, 
     chat.interrupt()
     await chat.idle()
     assert [each.text for each in chat.of(up.DraftReturned)] == ["taken back", "third"]
+
+
+async def test_quitting_ends_a_pipeline_that_ignores_term_and_saves_its_output(server, project):
+    server.script(sh(STUBBORN))
+    async with Driven(Options(approval_policy="high-risk"), id="t") as chat:
+        await chat.say("go")
+        pid = await until(lambda: pid_in(project / "pid"))
+    assert not alive(pid)
+    async with Driven(id="t") as chat:
+        assert "partial" in chat.session.team.lead.history.messages[-1]["content"]

@@ -4,8 +4,8 @@ from bandstand.runtime import Options
 from bandstand.runtime import updates as up
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.store import checkpoints
-from support.driving import Driven
-from support.server import WAIT, call, cast, spawn
+from support.driving import Driven, until
+from support.server import WAIT, call, cast, held, spawn
 
 FREE = Options(approval_policy="high-risk")
 
@@ -104,3 +104,42 @@ async def test_past_the_size_limit_only_file_tools_are_covered_and_it_says_so(st
     await chat.ask("go")
     assert "covers only what the file tools change" in chat.notices()
     assert [each.path for each in await undo(chat, 0)] == ["b"]
+
+
+async def test_what_an_undone_turn_left_behind_does_not_reach_the_model(start, server):
+    server.respond = cast([spawn("a"), "under way"], a=[held()])
+    chat = await start()
+    await chat.say("the undone request")
+    await chat.lead_idle()
+    await chat.session.team.stop_all()
+    await undo(chat, 0)
+    server.script("fresh")
+    await chat.ask("something else")
+    assert server.requests[-1].last == "something else"
+
+
+async def test_undoing_the_conversation_gives_back_earlier_answers_and_todos_and_redo_takes_them_again(server):
+    def todos(text):
+        return call("manage_todos", todos=[{"text": text}])
+
+    lead = [[spawn("a"), todos("first")], "under way", [todos("second"), WAIT], "read it"]
+    server.respond = cast(lead, a=[answer := held("found it")])
+    async with Driven(id="t", attended=True) as chat:
+        await chat.say("one")
+        await chat.lead_idle()
+        await chat.say("two")
+        await until(lambda: chat.view.lead.state == "waiting")
+        answer.hold.set()
+        await chat.idle()
+    server.respond = lambda request: "ok"
+    async with Driven(id="t", attended=True) as chat:
+        await undo(chat, 1)
+        await chat.session.timeline.redo([])
+        assert (chat.view.lead.facts["todos"][0]["text"], chat.session.team.agents["a1"].uncollected) == (
+            "second",
+            False,
+        )
+        await undo(chat, 1)
+        assert chat.view.lead.facts["todos"][0]["text"] == "first"
+        await chat.ask("three")
+    assert "found it" in server.requests[-1].last
