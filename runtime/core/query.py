@@ -87,7 +87,7 @@ class _Query:
 
     def _supplied(self, supply: fx.SupplyLLMResponse) -> LLMResponse:
         usage, calls = Usage(supply.prompt_tokens, supply.completion_tokens), tuple(supply.tool_calls)
-        return LLMResponse(supply.content, "", calls, "stop", usage, supply.cost_usd, self.llm.model, self.llm.provider)
+        return LLMResponse(supply.content, "", calls, "stop", usage, supply.cost_usd, self.llm.model, self.llm.issuer)
 
     async def _call(self, messages: Sequence[ChatMessage], limit: int | None) -> LLMResponse:
         run, llm = self.run, self.llm
@@ -99,15 +99,15 @@ class _Query:
             options["max_tokens"] = min(limit, own_limit)
         if run.tool_schemas:
             options["tools"] = list(run.tool_schemas)
-        wire = for_wire(messages, llm.provider, vision=llm.info.vision is not False)
+        wire = for_wire(messages, llm.issuer, vision=llm.info.vision is not False)
         while True:
             try:
                 response = await self._attempt(wire, options, estimate)
                 break
             except Exception as error:
                 await self._wait_to_retry(error)
-        if not response.usage.estimated and counted:
-            run.history.token_ratio = min(max(response.usage.prompt_tokens / counted, 0.5), 3.0)
+        if not response.usage.estimated:
+            run.history.calibrate(counted, response.usage.prompt_tokens)
         return replace(response, rationed=response.finish_reason == "length" and bool(limit and limit < own_limit))
 
     async def _wait_to_retry(self, error: Exception) -> None:

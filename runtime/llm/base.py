@@ -57,6 +57,11 @@ class BaseLLM:
     def provider(self) -> str:
         return provider_of(self.model)
 
+    @property
+    def issuer(self) -> str:
+        """Who signs this model's reasoning, and alone may be sent it again."""
+        return self.provider
+
     @cached_property
     def info(self) -> ModelInfo:
         return model_info(self.model, self.api_base, self.model_settings)
@@ -65,10 +70,11 @@ class BaseLLM:
         """Learn what can be learned of the model before the first call."""
         if not self._prepared:
             # Runs that start together share one look.
-            if not self._preparing or self._preparing.get_loop() is not asyncio.get_running_loop():
-                self._preparing = asyncio.ensure_future(self._learn())
-                self._preparing.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.shield(self._preparing)
+            look = self._preparing  # A run on another thread may replace it at any moment.
+            if not look or look.get_loop() is not asyncio.get_running_loop():
+                look = self._preparing = asyncio.ensure_future(self._learn())
+                look.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.shield(look)
 
     async def _learn(self) -> None:
         try:
@@ -129,7 +135,8 @@ class BaseLLM:
         info = self.info if model == self.model else model_info(model, self.api_base)
         reported = response.cost is not None and "inputCostPerMillion" not in self.model_settings
         cost = response.cost if reported else info.cost(response.usage)
-        return replace(response, cost=cost, model=model, provider=provider_of(model))
+        issuer = self.issuer if provider_of(model) == self.provider else provider_of(model)
+        return replace(response, cost=cost, model=model, provider=issuer)
 
     def flat_cost(self, messages: Sequence[ChatMessage]) -> float | None:
         """The cost of a call to a model that is not priced by tokens."""
