@@ -17,6 +17,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.hooks.budget import BudgetPool
 from bandstand.runtime.hooks.limits import IterationLimit
+from bandstand.runtime.llm.providers import provider_of
 from bandstand.runtime.session import toolbox
 from bandstand.runtime.session.context import AgentCompaction
 from bandstand.runtime.session.planning import Planning
@@ -117,7 +118,7 @@ class Runs:
         given = agent.invocation or Invocation()
         task = next((each["content"] for each in reversed(agent.history.messages) if each["role"] == "user"), "")
         run = agent.run = Run(
-            ev.Config(session.choices.llm(agent.spec.model if agent.spec else ""), session.code.repl),
+            ev.Config(session.choices.llm(self._model(agent)), session.code.repl),
             session.code.protocol(agent, calls) if agent.facts.get("writes_code") else calls,
             [*self._hooks(agent), *given.hooks, *extra],
             history=agent.history,
@@ -149,6 +150,11 @@ class Runs:
         if not str(value or "").strip():
             raise BandstandError("The model gave an empty answer.")
         return value if isinstance(value, str) else json.dumps(value, default=repr)
+
+    def _model(self, agent: Agent) -> str:
+        """A child follows the lead to another provider, since the old one's address is then forgotten."""
+        leads = self._session.choices.model
+        return agent.spec.model if agent.spec and provider_of(agent.spec.model) == provider_of(leads) else leads
 
     def _hooks(self, agent: Agent) -> list[Hook]:
         session, team = self._session, self._session.team
