@@ -216,6 +216,8 @@ class Team:
 
     def _end(self, agent: Agent, task: "asyncio.Task[str]") -> None:
         state, answer, reason = _outcome(agent, task)
+        if state is State.DONE:  # A stop that landed just after the answer came too late.
+            agent.stopped_by = ""
         for child in agent.children if agent.parent else []:
             if child.live:
                 self.stop(child, agent.stopped_by or agent.name)

@@ -618,3 +618,21 @@ async def test_a_child_follows_the_lead_to_another_provider(start, server, confi
     await chat.say("more", "a")
     await chat.idle()
     assert (chat.state("a"), of(server, "a")[-1].body["model"]) == ("done", "other")
+
+
+async def test_a_stop_that_lands_just_after_an_answer_does_not_lose_it(start, server, monkeypatch):
+    server.respond = cast([spawn("a"), WAIT, "end"], a=[spawn("b"), WAIT], b=["found it"])
+    chat = await start()
+    team, work = chat.session.team, chat.session.runs.work
+
+    async def work_then_stop(agent):
+        answer = await work(agent)
+        if agent.name == "b":  # This runs once b's task has ended, and before the team hears of that.
+            asyncio.get_running_loop().call_soon(team.stop, agent.parent)
+        return answer
+
+    monkeypatch.setattr(chat.session.runs, "work", work_then_stop)
+    await chat.ask("go")
+    await chat.ask("and?")
+    (result,) = [each for each in last_results(server) if each["name"] == "b"]
+    assert (result["answer"], "reason" in result) == ("found it", False)
