@@ -25,6 +25,7 @@ from bandstand.runtime.options import Options
 from bandstand.runtime.updates import LEAD, DraftReturned
 from bandstand.runtime.view import ConversationView
 from bandstand.widgets.drawing.markdown import prepare_markdown
+from bandstand.widgets.editor import Editor
 
 if TYPE_CHECKING:
     from bandstand.runtime.conversation import Conversation
@@ -114,6 +115,13 @@ class ChatApp(Shell, inherit_bindings=False):
             self.chat.take(self.feed.drain())
         except Exception as error:
             self.report(error)
+
+    def editor_for(self, key: str | None) -> Editor | None:
+        # A key that the focused part has no use for begins a sentence, whose next letters must not act as commands.
+        stray = self.screen is self.chat and not isinstance(self.focused, Editor)
+        if stray and key not in self.chat.active_bindings:
+            self.chat.action_focus_composer()
+        return super().editor_for(key)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """Run a dialog or other slow work without holding up the keys. Its errors show in one line."""

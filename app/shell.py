@@ -22,7 +22,7 @@ from bandstand.runtime.base.text import describe_error, suggestion
 from bandstand.runtime.exceptions import BandstandError, ConfigError
 from bandstand.themes.colours import BUILT_IN, DEFAULT_THEME, NO_COLOUR, Colours
 from bandstand.themes.palette import Palette
-from bandstand.widgets.canvas import Canvas, key_name
+from bandstand.widgets.canvas import Canvas, Guarded, key_name
 from bandstand.widgets.editor import Editor
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Shell(App[None], inherit_bindings=False):
+class Shell(App[None], Guarded, inherit_bindings=False):
     CSS_PATH = os.path.join(os.path.dirname(themes.__file__), "bandstand.tcss")
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
@@ -49,6 +49,7 @@ class Shell(App[None], inherit_bindings=False):
         self.home = home
         self.flash: tuple[str, str] | None = None
         self.faults: list[str] = []
+        self.keys_pressed = 0
         self.preferences: Mapping[str, Any] = {}
         self._flash_timer: Timer | None = None
         self._keys: dict[str, str] = {}
@@ -105,15 +106,29 @@ class Shell(App[None], inherit_bindings=False):
         return time.time()
 
     async def on_event(self, event: events.Event) -> None:
-        # Bound keys run here, at once. Text that went through a widget's queue could be overtaken by them.
-        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            self.app_focus = True
-            if isinstance(editor := self.focused, Editor):
-                if isinstance(event, events.Paste):
-                    return editor.paste(event.text)
-                if event.character and len(event.character) == 1 and _is_text(event.key, event.character):
-                    return editor.type(event.character)
-        return await super().on_event(event)
+        try:
+            if not (isinstance(event, events.Key | events.Paste) and not event.is_forwarded and self._write(event)):
+                await super().on_event(event)
+        except Exception as error:
+            self.report(error)
+
+    def _write(self, event: events.Key | events.Paste) -> bool:
+        """Hand text to its editor at once: in a widget's queue it could be overtaken by a bound key."""
+        self.app_focus = True
+        self.keys_pressed += 1
+        if isinstance(event, events.Paste):
+            if editor := self.editor_for(None):
+                editor.paste(event.text)
+            return bool(editor)
+        typed = event.character or ""
+        if len(typed) == 1 and _is_text(event.key, typed) and (editor := self.editor_for(event.key)):
+            editor.type(typed)
+            return True
+        return False
+
+    def editor_for(self, key: str | None) -> Editor | None:
+        """Where a typed key, or with None a paste, goes."""
+        return self.focused if isinstance(self.focused, Editor) else None
 
     async def run_action(
         self, action: Any, default_namespace: DOMNode | None = None, namespaces: Mapping[str, DOMNode] | None = None

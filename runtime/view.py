@@ -120,7 +120,6 @@ class AgentView:
     # When its clock last started; None while it stands still.
     working_since: float | None = None
     ended_at: float = 0.0
-    own_command_running: bool = False
     _open: dict[str, Entry] = field(default_factory=dict)
     _calls: dict[str, Entry] = field(default_factory=dict)
     _decisions: dict[str, str] = field(default_factory=dict)
@@ -248,7 +247,6 @@ class AgentView:
         entry.text, entry.display = output, display or {}
         entry.status = str(entry.display.get("status", "running"))
         entry.version += 1
-        self.own_command_running = any(each.name == OWN_COMMAND and not each.display for each in self._calls.values())
 
     def _add_inner_call(self, call: up.InnerCall) -> None:
         status, decision = str(call.display.get("status", "ok")), self._decisions.pop(call.call_id, "")

@@ -169,3 +169,10 @@ def test_an_unknown_price_is_null(server, configure):
 
 def test_doctor_says_why_there_is_no_sandbox(server, project):
     assert ("not installed" if sys.platform == "linux" else "needs Linux") in bandstand("doctor", PATH=str(project))[1]
+
+
+@pytest.mark.parametrize(("word", "meant"), [("resume", "--resume"), ("docter", "doctor")])
+def test_a_lone_word_that_is_nearly_a_command_is_not_sent_as_a_prompt(word, meant):
+    status, _, err = bandstand(word)
+    assert status == 2 and f"Did you mean: bandstand {meant}" in err
+    assert "needs a terminal" in bandstand("--", word)[2]

@@ -137,6 +137,7 @@ class Activity(Canvas):
         first_open = next((at for at, todo in enumerate(todos) if todo["status"] != "done"), None)
         if first_open is None or room < 1:
             return []
+        room = 1 if self._agent.state.ended else room
         start = max(0, min(first_open - (room > 2), len(todos) - room))
         done = [
             span(

@@ -7,6 +7,8 @@ from rich.segment import Segment
 from textual import events
 from textual.binding import Binding
 from textual.geometry import Region
+from textual.message import Message
+from textual.message_pump import MessagePump
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -37,7 +39,17 @@ def key_name(key: str) -> str:
     return "+".join(_KEY_NAMES.get(part, part) for part in key.strip().split("+"))
 
 
-class Canvas(Widget):
+class Guarded(MessagePump):
+    """A fault in a handler is shown in one line. Textual would end the app, and the agents' work with it."""
+
+    async def _on_message(self, message: Message) -> None:
+        try:
+            await super()._on_message(message)
+        except Exception as error:
+            cast(Host, self.app).report(error)
+
+
+class Canvas(Widget, Guarded):
     """Hands the compositor ready strips, and repaints only the rows that changed."""
 
     ALLOW_SELECT = False

@@ -14,11 +14,15 @@ from bandstand.runtime.updates import LEAD, Asked
 from bandstand.runtime.view import ConversationView
 from bandstand.themes.palette import Palette
 from bandstand.widgets.canvas import Canvas, bind
+from bandstand.widgets.drawing.blocks import Block
 from bandstand.widgets.drawing.code import code_lines, diff_parts
 from bandstand.widgets.drawing.lines import Line, Part, chunks, clip, hanging, hints, span, spans, spread, wrap
+from bandstand.widgets.drawing.markdown import draw_block
 
 # A double press must not answer the card that comes next.
 GUARD_SECONDS = 0.4
+
+Scope = Literal["conversation", "project"]
 
 
 def request_parts(request: Asked) -> list[Part]:
@@ -31,6 +35,8 @@ def request_parts(request: Asked) -> list[Part]:
             return hanging(
                 code_lines(piece, "bash", width - 2, palette), Segment("$ " if first else "  ", palette.muted)
             )
+        if request.kind == "question":
+            return draw_block(Block("prose", piece), width, palette)
         return wrap(spans(piece), width, words=request.kind != "approval")
 
     pieces = chunks(revealed(request.body).rstrip("\n")) if request.body else []
@@ -45,8 +51,9 @@ class Card(Canvas, can_focus=True):
         bind("card.approve_all", "Y", "decide(True, True)", "Approve for all who ask the same"),
         bind("card.deny_all", "N", "decide(False, True)", "Deny for all who ask the same"),
         bind("card.always", "a", "offer_rule", "Always allow; shows the rule first"),
-        bind("card.always_conversation", "c", "always('conversation')", "Keep the shown rule for this conversation"),
-        bind("card.always_project", "p", "always('project')", "Keep the shown rule for this project"),
+        bind("card.always_conversation", "c,left", "scope('conversation')", "Make the shown rule this conversation's"),
+        bind("card.always_project", "p,right", "scope('project')", "Make the shown rule this project's"),
+        bind("card.keep", "enter", "keep_rule", "Keep the shown rule, and approve"),
         bind("card.reason", "r", "screen.flow('write_answer')", "Deny with a reason, or write an answer"),
         bind("card.view", "v", "screen.flow('view_request')", "View in full"),
         bind("card.open", "o", "screen.open_asker", "Open the asker's transcript"),
@@ -59,13 +66,14 @@ class Card(Canvas, can_focus=True):
         request: Asked
         yes: bool
         text: str = ""
-        always: Literal["conversation", "project"] | None = None
+        always: Scope | None = None
         all_alike: bool = False
 
     def __init__(self) -> None:
         super().__init__()
         self.request: Asked | None = None
         self.showing_rule = False
+        self._scope: Scope = "conversation"
         self._asker, self._waiting, self._alike, self._max_rows = "", 0, 0, 0
         self._shown_at = 0.0
         self._answered: set[str] = set()
@@ -133,9 +141,15 @@ class Card(Canvas, can_focus=True):
         return self._body[1:]
 
     def _rule_lines(self, request: Asked, width: int) -> tuple[list[Line], int]:
-        lines = [Line([span("Agents may then, without asking:", self.palette.muted)])]
+        lines = [
+            Line([span("Agents may then, without asking, "), span(f"in this {self._scope}:", self.palette.accent)])
+        ]
         for rule in request.rules:
             lines += hanging(wrap(spans(revealed(rule), self.palette.bold), width - 2), Segment("  "))
+        if request.body_kind == "diff":
+            lines += wrap(
+                [span("For every edit in the workspace, choose that policy in /approvals.", self.palette.muted)], width
+            )
         return lines, len(lines)
 
     def _hints(self, request: Asked) -> list[tuple[str, str]]:
@@ -147,8 +161,13 @@ class Card(Canvas, can_focus=True):
             more = (key("composer.tab"), "more" if yes else "answer")
             return [(key("chat.approve"), yes), (key("chat.deny"), no), more] if yes else [more, (key("chat.deny"), no)]
         if self.showing_rule:
-            scopes = [("card.always_conversation", "in this conversation"), ("card.always_project", "in this project")]
-            return [(key(name), words) for name, words in (*scopes, ("card.leave", "back"))]
+            other = "project" if self._scope == "conversation" else "conversation"
+            pairs = [
+                ("card.keep", "keep the rule"),
+                (f"card.always_{other}", f"for this {other}"),
+                ("card.leave", "back"),
+            ]
+            return [(key(name), words) for name, words in pairs]
         pairs = (
             [(f"1–{len(request.choices)}", "choose")] if request.choices else [(key("card.approve"), yes)] * bool(yes)
         )
@@ -164,6 +183,19 @@ class Card(Canvas, can_focus=True):
         self.guard()
         self.post_message(decided)
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Only the keys that the card offers are its own. Any other is typing, and goes to the composer."""
+        if not (request := self.request) or action == "leave":
+            return True
+        if self.showing_rule or action in ("scope", "keep_rule"):
+            return self.showing_rule and action in ("scope", "keep_rule")
+        offered = {
+            "offer_rule": bool(request.rules),
+            "choose": parameters in [(number + 1,) for number in range(len(request.choices))],
+            "decide": request.kind != "question" or not (parameters and parameters[0]),
+        }
+        return offered.get(action, True)
+
     def action_decide(self, yes: bool, all_alike: bool = False) -> None:
         if self.ready and self.request and not (yes and self.request.kind == "question"):
             self.answer(self.Decided(self.request, yes, all_alike=all_alike))
@@ -173,12 +205,16 @@ class Card(Canvas, can_focus=True):
             self.answer(self.Decided(self.request, True, self.request.choices[number - 1]))
 
     async def action_offer_rule(self) -> None:
-        self.showing_rule = bool(self.request and self.request.rules)
+        self.showing_rule, self._scope = True, "conversation"
         await self.screen.run_action("redraw")
 
-    def action_always(self, scope: Literal["conversation", "project"]) -> None:
-        if self.ready and self.request and self.showing_rule:
-            self.answer(self.Decided(self.request, True, always=scope))
+    def action_scope(self, scope: Scope) -> None:
+        self._scope = scope
+        self.redraw()
+
+    def action_keep_rule(self) -> None:
+        if self.ready and self.request:
+            self.answer(self.Decided(self.request, True, always=self._scope))
 
     async def action_leave(self) -> None:
         showed_rule, self.showing_rule = self.showing_rule, False

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from textual.message import Message
 
 from bandstand.runtime.base.text import count, printable
+from bandstand.runtime.updates import Asked
 from bandstand.widgets.canvas import bind
 from bandstand.widgets.choices import Choice, ChoiceList
 from bandstand.widgets.editor import Editor
@@ -36,11 +37,16 @@ class Composer(Editor):
     @dataclass
     class Submitted(Message):
         text: str
+        # The question that was open from the first letter to the last.
+        answers: Asked | None = None
 
     def __init__(self, completions: ChoiceList, complete: Completer) -> None:
         super().__init__()
         self.earlier: list[str] = []
         self.has_queue = False
+        self.question: Asked | None = None
+        self._begun_under: Asked | None = None
+        self._returned = ""
         self.max_rows = 10
         self._completions, self._complete = completions, complete
         self._replaces, self._dismissed = 0, ""
@@ -53,6 +59,25 @@ class Composer(Editor):
     def full_text(self) -> str:
         return _PASTE.sub(lambda match: self._pastes.get(match[0], match[0]), self.text)
 
+    def type(self, text: str) -> None:
+        if text == "/" and self.text and self.text == self._returned:  # Such as /redo after /undo, or /retry.
+            self.put_aside()
+        if not self.text:
+            self._begun_under = self.question
+        self._returned = ""
+        super().type(text)
+
+    def put_aside(self) -> None:
+        """Clear the draft. It stays within reach, in the history."""
+        self.earlier.append(self.full_text)
+        self.set_text("")
+
+    def take_back(self, text: str) -> None:
+        """Text that will not be sent after all comes before the draft."""
+        draft = self.full_text
+        self.set_draft("\n\n".join(filter(None, [text, draft])))
+        self._returned = "" if draft else self.text
+
     def paste(self, text: str) -> None:
         if len(text) > MAX_PASTE_CHARACTERS:
             self.app.notify(
@@ -62,6 +87,7 @@ class Composer(Editor):
             self.type(self._collapsed(text.replace("\r\n", "\n").replace("\r", "\n")))
 
     def set_draft(self, text: str) -> None:
+        self._begun_under = None
         self.set_text(self._collapsed(text) if len(text) > 10_000 or printable(text) != text else text)
 
     def _collapsed(self, text: str) -> str:
@@ -146,7 +172,7 @@ class Composer(Editor):
         if (text := self.full_text).strip():
             self.set_text("")
             self._recalled = 0
-            self.post_message(self.Submitted(text))
+            self.post_message(self.Submitted(text, self.question if self.question is self._begun_under else None))
 
     def action_newline(self) -> None:
         self.type("\n")

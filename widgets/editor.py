@@ -6,12 +6,12 @@ from textual.content import Content
 from textual.widgets import TextArea
 
 from bandstand.runtime.base.text import printable
-from bandstand.widgets.canvas import bind
+from bandstand.widgets.canvas import Guarded, bind
 
 YANK_SECONDS = 5.0
 
 
-class Editor(TextArea, inherit_bindings=False):
+class Editor(TextArea, Guarded, inherit_bindings=False):
     """The app hands it typed and pasted text directly, so that text and bound keys keep their order."""
 
     BINDING_GROUP_TITLE = "Editing"

@@ -21,6 +21,19 @@ COMMANDS = {
     "completion": ("doctor", "Print the script for shell completion."),
 }
 
+# Words that are commands in other tools, and what does the same here.
+_HABITS = {"resume": "--resume", "continue": "--continue", "help": "--help", "version": "--version", "exec": "run"}
+_HABITS |= {"demo": "--demo", "login": "/login"}
+
+
+def _meant(word: str) -> str:
+    """The command that a lone word nearly is. Sent as a prompt, it would cost money."""
+    if word in COMMANDS or not word.isalpha():
+        return ""
+    from difflib import get_close_matches
+
+    return next((_HABITS.get(each, each) for each in get_close_matches(word, [*COMMANDS, *_HABITS], 1, 0.82)), "")
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -38,6 +51,10 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and len(args) == 1 and (meant := _meant(args[0])):
+            raise click.UsageError(
+                f"Did you mean: bandstand {meant}\nTo send it as a prompt: bandstand -- {args[0]}", ctx
+            )
         if not ctx.resilient_parsing and (not args or args[0] not in (*COMMANDS, "--help", "-h", "--version")):
             args = ["chat", *args]
         return super().parse_args(ctx, args)

@@ -18,7 +18,7 @@ from bandstand.runtime.agents.library import Library
 from bandstand.runtime.approvals.sandbox import why_no_sandbox
 from bandstand.runtime.base.home import Home, short_path, workspace_of
 from bandstand.runtime.base.text import count, short_number
-from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.llm.discovery import local_models
 from bandstand.runtime.llm.providers import is_local, providers_with_keys
 from bandstand.runtime.llm.remote import RemoteLLM
@@ -75,8 +75,8 @@ def _configuration(home: Home) -> Iterator[Finding]:
     if hooks := load_extensions(library.settings, home):
         yield OK, "Hooks", ", ".join(type(hook).__name__ for hook in hooks)
     yield OK, "Keys", ", ".join(providers_with_keys(home)) or "none"
-    yield OK, "Local models", ", ".join(asyncio.run(local_models())) or "none running"
-    yield _model(library)
+    yield OK, "Local models", ", ".join(local := asyncio.run(local_models())) or "none running"
+    yield _model(library, local)
     yield from _mcp_servers()
 
 
@@ -94,12 +94,14 @@ def _mcp_servers() -> Iterator[Finding]:
         yield from ((NOTE, title, warning) for warning in entry.spec.unknown_keys())
 
 
-def _model(library: Library) -> Finding:
+def _model(library: Library, local: list[str]) -> Finding:
     try:
         llm = Choices(library, Options()).llm()
         if isinstance(llm, RemoteLLM):
             llm.require_key()
     except BandstandError as error:
+        if local and isinstance(error, NoModelError):
+            return PROBLEM, "Model", f"None is chosen: pick one in the chat, or give --model {local[0]}."
         return PROBLEM, "Model", str(error)
     if is_local(llm.api_base) and not asyncio.run(llm.served_models()):
         return PROBLEM, "Model", f"{llm.model}: {llm.api_base} lists no models. Start the server, or correct apiBase."

@@ -53,7 +53,7 @@ shared_options = _together(
     ),
     click.option("--reasoning", type=click.Choice(get_args(Reasoning)), help="How hard the model thinks."),
     click.option("--conversation", metavar="ID", help="Continue this conversation, or start it."),
-    click.option("--continue", "latest", is_flag=True, help="Continue the latest conversation in this folder."),
+    click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest conversation in this folder."),
 )
 chat_options = _together(
     shared_options,

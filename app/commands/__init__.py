@@ -52,6 +52,7 @@ COMMANDS = (
     Command("cost", "spending:cost", "Show the spend by agent and model"),
     Command("budget", "spending:budget", "Set the spending cap, or lift it with off", "[dollars]"),
     Command("approvals", "approvals:approvals", "Choose the policy; list and revoke rules"),
+    Command("stop", "team:stop_all", "Stop all subagents, after asking"),
     Command("board", "team:board", "Read the subagents' blackboard"),
     Command("notes", "notes:notes", "Read the shared notes, or add one", "[text]"),
     Command("mcp", "mcp:mcp", "Show, restart or disable MCP servers"),
@@ -79,6 +80,8 @@ def run_typed(app: "ChatApp", text: str) -> None:
     if text.startswith("!") and text[1:].strip():
         chat.view_agent(app.view.lead)
         chat.transcript.go_to(None)
+        if re.fullmatch(r"!\s*cd\b[^;&|]*", text):
+            app.notify("Each ! command has a shell of its own, so cd does not last. Ask the agent to change folder.")
         app.do(lambda conversation: conversation.run_command(text[1:].strip()), unsent=text)
     elif child and argument:
         chat.send(argument, child)

@@ -56,7 +56,8 @@ async def undo(app: "ChatApp", _: str) -> None:
         if plan
         else {"enter": "restore the conversation"}
     )
-    if not (key := await _preview(app, timeline, plan, "Undo", actions)):
+    began = next(turn.at for turn in turns if turn.prompt_id == picked.value)
+    if not (key := await _preview(app, timeline, plan, began, actions)):
         return
     if (kept := [] if key == "c" else await _spare_own_edits(app, plan)) is not None:
         await app.inside(lambda session: timeline.undo(picked.value, kept, conversation=key != "f"))
@@ -71,13 +72,15 @@ async def redo(app: "ChatApp", _: str) -> None:
 
 
 async def _preview(
-    app: "ChatApp", timeline: Timeline, plan: list[Restoration], title: str, actions: dict[str, str]
+    app: "ChatApp", timeline: Timeline, plan: list[Restoration], since: float, actions: dict[str, str]
 ) -> str | None:
     text = await asyncio.to_thread(timeline.diff, plan, backwards=True)
     parts = diff_parts(text, names=True) if plan else paragraph("No files would change.", "muted")
-    return await app.dialog(
-        Pager(f"{title}: {count(len(plan), 'file')} would change", parts, text=_edited(plan), actions=actions)
-    )
+    moves = timeline.store.workspace / ".git" / "logs" / "HEAD"
+    moved = moves.is_file() and moves.stat().st_mtime > since
+    notes = [_edited(plan), "Git's HEAD has moved since then. Commits are kept; only files are restored." * moved]
+    title = f"Undo: {count(len(plan), 'file')} would change"
+    return await app.dialog(Pager(title, parts, text="\n".join(filter(None, notes)), actions=actions))
 
 
 def _edited(plan: Sequence[Restoration]) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from bandstand.app.commands import REASONING_LEVELS
-from bandstand.app.screens.dialogs import Picker, Prompt
+from bandstand.app.screens.dialogs import Confirm, Picker, Prompt
 from bandstand.app.shell import Shell
 from bandstand.runtime.base.home import Home, short_path
-from bandstand.runtime.base.text import short_number
+from bandstand.runtime.base.text import short_number, suggestion
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.llm import providers
 from bandstand.runtime.llm.catalog import ModelInfo, model_info, models_of
@@ -75,16 +75,24 @@ async def _served(session: Session) -> list[str]:
 async def model(app: "ChatApp", name: str) -> None:
     if app.target.llm:
         raise BandstandError("The tour has only its scripted model. Quit, and run `bandstand` for a real one.")
-    chosen = (
-        name if "/" in name else await pick_model(app, await app.inside(_served), app.view.status.get("model"), name)
-    )
-    if not chosen:
+    served = await app.inside(_served)
+    chosen = name if "/" in name else await pick_model(app, served, app.view.status.get("model"), name)
+    if not chosen or not await _is_meant(app, chosen, served):
         return
     provider = provider_of(chosen)
     elsewhere = await app.inside(lambda session: session.choices.address_if_chosen(chosen))
     lacks_key = provider in PROVIDERS and not elsewhere and not providers.find_key(provider, app.home)
     if not lacks_key or await _ask_for_key(app, provider):
         await _use(app, chosen)
+
+
+async def _is_meant(app: "ChatApp", name: str, served: list[str]) -> bool:
+    """A typo would otherwise become the default for every later launch."""
+    known = [each.value for each in await asyncio.to_thread(_model_choices, app.home, served)]
+    if name in known or f"{name}:latest" in known or model_info(name).window:
+        return True
+    text = f"Neither the catalog nor a server of yours lists it.{suggestion(name, known)}"
+    return bool(await app.dialog(Confirm(f"Use {name}?", text, "use it")))
 
 
 async def _use(app: "ChatApp", name: str, address: str | None = None) -> None:

@@ -87,8 +87,14 @@ def _over_time(spends: Sequence[Spent]) -> dict[str, Total]:
 
 
 def _section(title: str, totals: dict[str, Total]) -> list[Part]:
+    free = not any(total.cost for total in totals.values())
     rows = [
-        (name, total.cost, _figure(total), f"{short_number(total.tokens):>5} tokens  {count(total.calls, 'call')}")
+        (
+            name,
+            total.tokens if free else total.cost,
+            _figure(total),
+            f"{short_number(total.tokens):>5} tokens  {count(total.calls, 'call')}",
+        )
         for name, total in totals.items()
     ]
     return [heading(title), *bars(rows)]

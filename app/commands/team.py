@@ -36,7 +36,7 @@ def order(app: "ChatApp", verb: str, child: AgentView) -> None:
     elif verb == "message":
         app.spawn(_message(app, child))
     elif verb == "stop_all":
-        app.spawn(_stop_all(app))
+        app.spawn(stop_all(app, ""))
     elif verb == "pause_all":
         app.do(lambda conversation: conversation.call(_pause_or_resume_all))
     elif verb == "continue":
@@ -77,7 +77,7 @@ async def _message(app: "ChatApp", child: AgentView) -> None:
         app.chat.send(text, child)
 
 
-async def _stop_all(app: "ChatApp") -> None:
+async def stop_all(app: "ChatApp", _: str) -> None:
     if not (live := [agent for agent in app.view.subagents() if not agent.state.ended]):
         raise BandstandError("No subagent is working.")
     text = "Their work so far is kept, and each can be continued."

@@ -47,7 +47,7 @@ async def agent_form(app: Shell, library: Library, agent: AgentFile | None) -> A
             Choice("save", "Save", "write its file"),
         ]
         title = f"Edit {agent.title}" if agent else "New agent"
-        if not (picked := await app.dialog(Picker(title, choices, start=field))):
+        if not (picked := await app.dialog(Picker(title, choices, start="description" if field == "name" else field))):
             return None
         field = picked.value
     if not agent:

@@ -28,7 +28,7 @@ from bandstand.runtime.view import AgentView
 from bandstand.themes.palette import Palette
 from bandstand.widgets import bars
 from bandstand.widgets.agent_list import AgentList
-from bandstand.widgets.canvas import Row, bind, rule
+from bandstand.widgets.canvas import Guarded, Row, bind, rule
 from bandstand.widgets.card import Card
 from bandstand.widgets.choices import ChoiceList
 from bandstand.widgets.composer import Composer
@@ -43,7 +43,7 @@ QUIT_SECONDS = 2.0
 _NEXT_POLICY: dict[str, PolicyName] = {"read-only": "low-risk", "low-risk": "workspace"}
 
 
-class ChatScreen(Screen[None], inherit_bindings=False):
+class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     AUTO_FOCUS = "Composer"
     BINDING_GROUP_TITLE = "Anywhere"
     BINDINGS = [
@@ -82,7 +82,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.find_bar: FindBar | None = None
         self.typed = Typed(app.home, app.target.folder)
         self.attention = desktop.Attention(app)
-        self._place, self._cancelled_at = "", -QUIT_SECONDS
+        self._place = ""
+        # Which key press last asked to quit, and when.
+        self._cancelled = -1, 0.0
         self._ticker: Timer | None = None
         self._draft_due = False
         self._placeholder = ""
@@ -124,7 +126,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         for update in updates:
             only_text &= isinstance(update, Streamed | ToolProgress)
             if isinstance(update, DraftReturned):
-                self.composer.set_draft("\n\n".join(filter(None, [update.text, self.composer.full_text])))
+                self.composer.take_back(update.text)
             elif isinstance(update, StatusChanged) and "look_edited" in update.status:
                 self.owner.reload_look()
             elif isinstance(update, RunEnded) and update.agent == self.agent.id:
@@ -148,6 +150,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         # Keys meant for one request must never reach the next.
         if self.focused is self.card and self.card.request is not request:
             self.action_focus_composer()
+        asked = self.card.request
+        self.composer.question = asked if asked and asked.kind == "question" and asked.agent == self.agent.id else None
         self.subagents.show(view, self.agent, height // 3 if self.focused is self.subagents else max(2, height // 5))
         self.activity.show(self.agent, 2 if self.card.request and height < 32 else height // 5)
         self.transcript.show(self.agent)
@@ -227,7 +231,11 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.composer.earlier = [*(text for text in self.composer.earlier if text != event.text), event.text]
         self.typed.remember(event.text)
         self._save_draft()
-        self.submit(event.text)
+        if (question := event.answers) and question is self.card.request and not event.text.startswith(("/", "!")):
+            numbered = {str(number): choice for number, choice in enumerate(question.choices, 1)}
+            self.card.answer(Card.Decided(question, True, numbered.get(event.text.strip(), event.text)))
+        else:
+            self.submit(event.text)
 
     def submit(self, text: str) -> None:
         run_typed(self.owner, text)
@@ -340,12 +348,11 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self.transcript.clear_selected()
             app.spawn(desktop.copy(app, selected, "the selection"))
         elif self.composer.text:
-            self.composer.earlier.append(self.composer.full_text)
-            self.composer.set_text("")
-        elif time.monotonic() - self._cancelled_at < QUIT_SECONDS:
+            self.composer.put_aside()
+        elif app.keys_pressed == self._cancelled[0] + 1 and time.monotonic() < self._cancelled[1] + QUIT_SECONDS:
             app.leave()
         else:
-            self._cancelled_at = time.monotonic()
+            self._cancelled = app.keys_pressed, time.monotonic()
             app.do(lambda conversation: conversation.interrupt())
             app.notify(
                 f"Press {app.key_for('chat.cancel')} again to quit{guidance.what_stops(app.view)}.",

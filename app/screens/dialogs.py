@@ -13,11 +13,11 @@ from textual.strip import Strip
 
 from bandstand.app import desktop
 from bandstand.themes.palette import Palette
-from bandstand.widgets.canvas import Canvas, Row, bind, rule
+from bandstand.widgets.canvas import Canvas, Guarded, Row, bind, rule
 from bandstand.widgets.choices import Choice, ChoiceList, narrowed
 from bandstand.widgets.drawing.lines import Line, Part, hints, span, spans, spread, wrap
 from bandstand.widgets.editor import Editor
-from bandstand.widgets.scroller import START, Scroller
+from bandstand.widgets.scroller import START, Place, Scroller
 
 if TYPE_CHECKING:
     from bandstand.app.shell import Shell
@@ -39,7 +39,7 @@ class Paragraph(Canvas):
         self.set_rows(self._fixed_rows or len(self.draw(event.size.width, 0)))
 
 
-class Dialog(ModalScreen[T | None], Generic[T], inherit_bindings=False):
+class Dialog(ModalScreen[T | None], Guarded, Generic[T], inherit_bindings=False):
     """Dismisses with None when the user backs out."""
 
     BINDINGS = [bind("dialog.close", "escape,ctrl+c", "close", "Close")]
@@ -194,11 +194,15 @@ class Pager(Dialog[str]):
         bind("pager.page_down", "pagedown,space", "page(1)", "A page down"),
         bind("pager.start", "home,g", "jump(True)", "Start"),
         bind("pager.end", "end,G", "jump(False)", "End"),
+        bind("pager.next", "tab", "section(1)", "The next section"),
+        bind("pager.previous", "shift+tab", "section(-1)", "The section before"),
         bind("pager.close", "q,f1", "close", "Close"),
     ]
 
     def __init__(self, title: str, parts: Sequence[Part], *, text: str = "", actions: Mapping[str, str] = {}) -> None:
-        super().__init__(title, text, [*actions.items(), ("↑↓ pgup pgdn", "scroll")], classes="full")
+        keys = [*actions.items(), ("↑↓ pgup pgdn", "scroll")]
+        keys += [("tab", "next section")] * any(part.gap for part in parts[1:])
+        super().__init__(title, text, keys, classes="full")
         self.scroller, self._actions = Scroller([_with_margin(part) for part in parts]), actions
 
     def body(self) -> ComposeResult:
@@ -221,6 +225,13 @@ class Pager(Dialog[str]):
 
     def action_page(self, pages: int) -> None:
         self.scroller.scroll_pages(pages)
+
+    def action_section(self, step: int) -> None:
+        scroller = self.scroller
+        here = scroller.rows[0][0] if scroller.rows else START
+        starts = [Place(at, 0, 0) for at, part in enumerate(scroller.parts) if part.gap or not at]
+        beyond = [place for place in starts[::step] if (place > here._replace(line=0) if step > 0 else place < here)]
+        scroller.go_to(beyond[0] if beyond else here)
 
     def action_jump(self, start: bool) -> None:
         self.scroller.go_to(START if start else None)

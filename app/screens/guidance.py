@@ -38,9 +38,13 @@ def welcome(chat: "ChatScreen", width: int, palette: Palette) -> list[Line]:
 
 def placeholder(chat: "ChatScreen") -> str:
     agent = chat.agent
+    if chat.focused not in (chat.composer, None):
+        return f"{chat.owner.key_for('card.leave')} to write a message"
+    if question := chat.composer.question:
+        return f"Write your answer{', or a number' * bool(question.choices)}"
     if agent.spec:
         return f"Message {agent.name}"
-    if agent.state in (State.FAILED, State.CUT_OFF):
+    if agent.state in (State.FAILED, State.CUT_OFF, State.STOPPED):
         return "Write a message, or /retry"
     return "Write a message" if agent.state.ended else "Write a message; it is read before the next step"
 
@@ -54,6 +58,7 @@ def keys(chat: "ChatScreen") -> list[tuple[str, str]]:
         if chosen.state.ended:
             pairs = [] if chosen.state is State.DONE else [("agents.continue", "continue")]
         pairs += [("agents.open", "open"), ("agents.message", "message"), ("agents.leave", "back")]
+        pairs += [("agents.pause_all", "pause all"), ("agents.stop_all", "stop all")]
     elif chat.focused is chat.transcript:
         pairs = [("transcript.fold", "fold"), ("transcript.copy", "copy"), ("transcript.copy_code", "copy code")]
         pairs += [("transcript.leave", "back"), ("transcript.open_link", "link")]

@@ -77,11 +77,11 @@ def short_number(number: int) -> str:
     return str(number)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     """A sentence that names the nearest known word, or nothing."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(known), n=1, cutoff=0.7)
+    nearest = get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 

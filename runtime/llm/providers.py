@@ -13,8 +13,6 @@ from bandstand.runtime.base.secrets import remember_secret
 class Provider:
     title: str
     default_model: str
-    # How this provider's keys begin, when that tells it from the others.
-    key_prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,14 @@ class LocalServer:
 
 # With no model named, the first of these that has a key is used.
 PROVIDERS = {
-    "anthropic": Provider("Anthropic", "anthropic/claude-sonnet-5-5", "sk-ant-"),
-    "openai": Provider("OpenAI", "openai/gpt-6.1-sol", "sk-proj-"),
-    "gemini": Provider("Google Gemini", "gemini/gemini-pro-latest", "AIza"),
+    "anthropic": Provider("Anthropic", "anthropic/claude-sonnet-5-5"),
+    "openai": Provider("OpenAI", "openai/gpt-6.1-sol"),
+    "gemini": Provider("Google Gemini", "gemini/gemini-pro-latest"),
     "mistral": Provider("Mistral", "mistral/mistral-large-latest"),
     "deepseek": Provider("DeepSeek", "deepseek/deepseek-v4-pro"),
-    "xai": Provider("xAI", "xai/grok-4.7", "xai-"),
-    "groq": Provider("Groq", "groq/openai/gpt-oss-120b", "gsk_"),
-    "openrouter": Provider("OpenRouter", "openrouter/openai/gpt-6.2-sol", "sk-or-"),
+    "xai": Provider("xAI", "xai/grok-4.7"),
+    "groq": Provider("Groq", "groq/openai/gpt-oss-120b"),
+    "openrouter": Provider("OpenRouter", "openrouter/openai/gpt-6.2-sol"),
 }
 
 LOCAL_SERVERS = {

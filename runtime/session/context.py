@@ -3,7 +3,6 @@
 from bandstand.runtime.base.text import head_and_tail
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.core.merging import edited_messages
-from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
@@ -53,7 +52,10 @@ class CompactNow(Hook):
         window = llm.info.window or 100_000
         edits = await self._compaction.compact(run, messages, window, must_fit=True, focus=self._focus)
         if not edits:
-            raise BandstandError("There is nothing old enough to compact yet.")
+            self._agent.bench.publish(
+                Notice(self._agent.id, "There is nothing old enough to compact yet.", passing=True)
+            )
+            return [fx.SupplyInvokeResult("")]
         drops = [edit for edit in edits if isinstance(edit, fx.DropMessages)]
         _, kept = edited_messages(messages, drops, [edit for edit in edits if isinstance(edit, fx.AddMessages)])
         run.history.replace(kept[1:])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.secrets import redact
-from bandstand.runtime.base.text import head_and_tail
+from bandstand.runtime.base.text import head_and_tail, suggestion
 from bandstand.runtime.exceptions import BandstandError, ToolError
 from bandstand.runtime.llm.messages import ChatMessage, new_id, user_message
 from bandstand.runtime.session.feature import Attachment
@@ -47,18 +47,22 @@ def check_message(text: str) -> None:
 async def compose(session: "Session", agent: Agent, text: str, *, mentions: bool) -> ChatMessage:
     check_message(text)
     found = [await _expansion(session, text)] if text.startswith("/") else []
-    named = await THREADS.run(_mentions, agent.bench, text) if mentions and "@" in text else []
+    named, misses = await THREADS.run(_mentions, agent.bench, text) if mentions and "@" in text else ([], [])
+    attached = []
+    for miss in misses:
+        session.publish(Notice(agent.id, miss, "warning", passing=True))
     for number, mention in enumerate(named):
         try:
             if number == MAX_MENTIONS:
                 raise BandstandError(f"Nor was any after it: the limit is {MAX_MENTIONS} files a message.")
             found.append(await _mentioned(session, agent, mention))
+            attached.append(mention.typed[1:])
         except (BandstandError, OSError) as error:
             session.publish(Notice(agent.id, f"{mention.typed} was not attached. {error}", "warning", passing=True))
     message = user_message(text)
     if attachments := list(dict.fromkeys(filter(None, found))):
         message["content"] = "\n\n".join([text, *(redact(each.text) for each in attachments)])
-        message["display"] = {"text": text}
+        message["display"] = {"text": text, "attached": attached}
     if images := [image for each in attachments for image in each.images]:
         message["images"] = images
     if any(each.untrusted for each in attachments):
@@ -76,19 +80,29 @@ async def _expansion(session: "Session", text: str) -> Attachment | None:
     return None
 
 
-def _mentions(bench: Workbench, text: str) -> list[_Mention]:
-    """Those that name something real, up to one past the limit."""
-    found = []
-    for quoted, word in dict.fromkeys(_MENTION.findall(text)):
+def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
+    """Those that name something real, up to one past the limit; and a warning for each that nearly does."""
+    found, misses = [], []
+    for number, (quoted, word) in enumerate(dict.fromkeys(_MENTION.findall(text))):
         if len(rest := word.rstrip(".,;:!?)")) > _LONGEST_MENTION or "\0" in quoted + rest:
             continue
         lines = _LINES.search(rest)
         bare = rest[: lines.start()] if lines else rest
         if bool(quoted) != bool(bare) and os.path.exists(path := bench.locate(quoted or bare)):
             found.append(_Mention(f"@{quoted}{rest}", path, *(lines.groups() if lines else (None, None))))
+        elif number < 10 and bool(quoted) != bool(bare) and (hint := _nearly(bench.locate(quoted or bare))):
+            misses.append(f"@{quoted}{rest} was not attached: there is no such file.{hint}")
         if len(found) > MAX_MENTIONS:
             break
-    return found
+    return found, misses
+
+
+def _nearly(path: Path) -> str:
+    """Only a close miss is worth a word: most other words after an @ are decorators and handles."""
+    try:
+        return suggestion(path.name, os.listdir(path.parent)[:2000], cutoff=0.85)
+    except OSError:
+        return ""
 
 
 async def _mentioned(session: "Session", agent: Agent, mention: _Mention) -> Attachment:

@@ -59,7 +59,7 @@ class Reporter(Hook):
 
     async def on_tool_call_enter(self, event: ev.ToolCallEnter) -> None:
         subject = call_subject(event.name, json.dumps(dict(event.arguments), default=repr))
-        self._team.show(self._agent, f"{event.name} {subject}".strip())
+        self._team.show(self._agent, f"{'$' if event.name == 'execute_command' else event.name} {subject}".strip())
 
     def _context(self, tokens: int, window: int | None) -> None:
         agent = self._agent

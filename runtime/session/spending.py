@@ -116,4 +116,4 @@ class TreeBudget(BudgetPool):
 
 
 def _cap_decision(answer: Answer) -> str:
-    return "" if answer.yes else "Stopped at the cap. /budget raises it; then r continues a subagent."
+    return "" if answer.yes else "Stopped at the cap. /budget raises it; then /retry goes on, or r for a subagent."

@@ -3,14 +3,14 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from bandstand.runtime.base.text import one_line
+from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.subagents import reports
 from bandstand.runtime.subagents.agent import Agent, typed_text
 from bandstand.runtime.subagents.team import Work
 from bandstand.runtime.tools.context import MAX_RESULT_CHARACTERS, result_limit
-from bandstand.runtime.updates import LEAD, DraftReturned, State
+from bandstand.runtime.updates import LEAD, DraftReturned, Notice, State
 
 if TYPE_CHECKING:
     from bandstand.runtime.session.session import Session
@@ -63,8 +63,9 @@ class Turns:
         self.begin([user_message("Continue.", "runtime", summary="continuing")] if answered else [])
 
     def interrupt(self) -> None:
-        self._quiet = True
-        self._team.stop(self._lead)
+        if self._lead.live:
+            self._quiet = True
+            self._team.stop(self._lead)
 
     def take_back(self, agent: Agent) -> None:
         waiting = [each for each in agent.inbox if each.get("source") == "user" and each["id"] not in agent.claimed]
@@ -110,8 +111,14 @@ class Turns:
 
     def _wake_up(self) -> None:
         self._wake = None
-        if not (self._lead.live or self._quiet or self._session.closing) and self._has_news():
-            self.begin([])
+        if not (self._lead.live or self._session.closing) and self._has_news():
+            if not self._quiet:
+                self.begin([])
+            elif not self._team.live_children():
+                results = count(len(self._team.uncollected(self._lead)), "subagent result")
+                self._session.publish(
+                    Notice(LEAD, f"The agent will read {results} with your next message.", passing=True)
+                )
         self._team.changed.notify()
 
     @property

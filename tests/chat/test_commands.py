@@ -87,7 +87,6 @@ async def test_diff_undo_and_redo(chat, server, project):
         await user.sees("restored 1 file and the conversation")
         assert [(project / name).read_text() for name in "ab"] == ["old\n", "mine\n"]
         assert user.draft == "change them"
-        await user.press("ctrl+c")
         await user.send("/redo")
         await user.sees("Redid", "changed")
         assert (project / "a").read_text() == "new\n"

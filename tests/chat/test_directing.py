@@ -5,8 +5,6 @@ import re
 import shutil
 import sys
 
-import pytest
-
 from support.driving import Driven, until
 from support.server import WAIT, Reply, call, cast, held, spawn
 
@@ -36,11 +34,12 @@ async def test_always_shows_its_rule_first_and_approvals_revokes_it(chat, server
     async with chat() as user:
         await user.send("go")
         await user.card()
-        await user.press("tab", "p")
-        assert user.view.requests
-        await user.press("a")
-        await user.sees("run mkdir …", "c in this conversation   p in this project")
+        await user.press("tab", "enter", "a")
+        await user.sees("run mkdir …", "in this conversation:", "p for this project")
         await user.press("p")
+        await user.sees("in this project:")
+        assert user.view.requests
+        await user.press("enter")
         await user.sees("always allowed in this project: run mkdir …", "made")
         await user.send("/approvals")
         await user.dialog("Approvals")
@@ -280,7 +279,6 @@ async def test_a_paste_past_the_limit_is_refused_and_the_draft_kept(chat):
         assert user.draft == "mine"
 
 
-@pytest.mark.xfail(strict=True, reason="only faults in drawing and in actions are caught; this one ends the chat")
 async def test_a_fault_in_a_widgets_handler_is_one_line_and_the_chat_goes_on(chat, monkeypatch):
     async with chat() as user:
         monkeypatch.setattr(user.chat.composer, "_collapsed", lambda text: 1 / 0)

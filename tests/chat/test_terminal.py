@@ -94,7 +94,9 @@ def test_sentences_typed_through_arriving_prompts_approve_nothing(server, projec
 @pytest.mark.parametrize("way", ["quit", "SIGTERM", "SIGHUP", "hang-up", "crash"])
 def test_every_way_out_restores_saves_and_ends_the_children(server, project, home, configure, write, way):
     crash = "from bandstand.app.screens.chat import ChatScreen\n"
-    write(home.settings / "crash.py", crash + "ChatScreen.on_transcript_copy = lambda self, event: 1 / 0\n")
+    # Handlers' faults are caught, so it takes a timer's.
+    crash += "ChatScreen.on_transcript_copy = lambda self, event: self.set_interval(0.01, lambda: 1 / 0)\n"
+    write(home.settings / "crash.py", crash)
     configure(plugins=["crash"] * (way == "crash"))
     server.respond = cast([spawn("a"), "under way"], a=[SLEEPER])
     with Terminal("go", "--approval-policy", "high-risk", "--conversation", "my talk") as terminal:

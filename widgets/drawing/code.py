@@ -92,8 +92,15 @@ def diff_parts(diff: str, *, exact: bool = False, names: bool = False) -> list[P
     """A unified diff with line numbers. `exact` shows invisible characters too, as an approval must."""
     rows = _rows(revealed(diff) if exact else printable(diff), names=names)
     digits = len(str(max((row.number for row in rows), default=0)))
-    groups = [rows[start : start + ROWS_A_PART] for start in range(0, len(rows), ROWS_A_PART)]
-    return [Part(functools.partial(_draw, group, digits), "\n".join(row.text for row in group)) for group in groups]
+    groups: list[list[_Row]] = []
+    for row in rows:
+        if not groups or row.mark == "file" or len(groups[-1]) == ROWS_A_PART:
+            groups.append([])
+        groups[-1].append(row)
+    parts = [Part(functools.partial(_draw, group, digits), "\n".join(row.text for row in group)) for group in groups]
+    for part, group in zip(parts[1:], groups[1:], strict=True):
+        part.gap = group[0].mark == "file"
+    return parts
 
 
 def _rows(diff: str, *, names: bool) -> list[_Row]:
@@ -110,7 +117,7 @@ def _rows(diff: str, *, names: bool) -> list[_Row]:
             new, new_left = (new, new_left) if mark == "-" else (new + 1, new_left - 1)
         elif line.startswith("+++ b/"):
             language, first_hunk = language_of(line), True
-            rows += [*[_Row("note", "")] * bool(rows), _Row("file", line[6:])] if names else []
+            rows += [_Row("file", line[6:])] if names else []
         elif hunk := _HUNK.match(line):
             old, old_left, new, new_left = map(int, hunk.groups())
             rows += [] if first_hunk else [_Row("gap", "")]

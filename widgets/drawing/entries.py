@@ -31,7 +31,6 @@ _STATUS = {
     "skipped": ("–", "muted", "skipped"),
     "interrupted": ("■", "warning", "interrupted"),
 }
-Draw = Callable[[int, Palette], list[Line]]
 
 
 def can_fold(entry: Entry) -> bool:
@@ -130,7 +129,10 @@ def _message(entry: Entry, unfolded: bool) -> list[Part]:
         marker = (" › " if entry.kind == "user" else " » ") if first else "   "
         return hanging(wrap(parts, width - INDENT - 1), Segment(marker, ink + palette.bold), palette.surface)
 
-    return [Part(partial(draw, piece, not number), piece) for number, piece in enumerate(chunks(text))]
+    parts = [Part(partial(draw, piece, not number), piece) for number, piece in enumerate(chunks(text))]
+    if attached := entry.display.get("attached"):
+        parts.append(_one(lambda width, palette: [span(f"↳ attached {', '.join(attached)}", palette.muted)]))
+    return parts
 
 
 def _folded_reply(entry: Entry, unfolded: bool) -> list[Part]:
@@ -190,7 +192,11 @@ def _tool_line(entry: Entry, width: int, palette: Palette) -> list[Line]:
     notes = [span(f" · {one_line(str(note))}", palette.muted) for note in (said, *flags, entry.decision) if note]
     name = {"execute_command": "$", OWN_COMMAND: "! "}.get(entry.name, entry.name + " ")
     head = [Segment(f"{mark} ", ink), span(name.strip() if len(name) < 3 else name, palette.bold), Segment(" ")]
-    subject = clip([span(entry.subject)], max(width // 3, width - width_of(head) - width_of(notes)))
+    subject = clip([span(entry.subject)], max(width // 2, width - width_of(head) - width_of(notes)))
+    if name == "$" and entry.status == "ok" and (last := plain_output(entry.text[-300:]).strip().rpartition("\n")[2]):
+        notes.append(
+            span(f" · {last.strip()}", palette.muted)
+        )  # Often its verdict, which a pipe can hide from the status.
     return [
         Line(
             clip(

@@ -20,6 +20,8 @@ COLUMN_GAP = 2
 _URL = re.compile(r"(https?://[!#-&*-;=?-Z\\^_a-z~]*[\w/#=&])", re.ASCII)
 _LINKABLE = re.compile(r"(https?://|mailto:)[!-~]+")
 _EMPHASIS = {"strong": Style(bold=True), "em": Style(italic=True), "s": Style(strike=True)}
+# The only way to break a line in a table.
+_BREAK = re.compile(r"<br ?/?>")
 _TASK = re.compile(r"\[([ xX])\] ")
 
 
@@ -88,11 +90,12 @@ def _node(node: "SyntaxTreeNode", width: int, palette: Palette) -> list[Line]:
             return wrap(list(_inline(node, Style(), palette)), width)
 
 
-def _inline(node: "SyntaxTreeNode", style: Style, palette: Palette) -> Iterator[Segment]:
+def _inline(node: "SyntaxTreeNode", style: Style, palette: Palette, *, in_cell: bool = False) -> Iterator[Segment]:
     # A character reference such as &#27; becomes a control character only now.
     for child in node.children:
         if child.type == "text":
-            yield from linked(printable(child.content).replace("\t", " "), style, palette)
+            text = printable(child.content).replace("\t", " ")
+            yield from linked(_BREAK.sub("\n", text) if in_cell else text, style, palette)
         elif child.type == "code_inline":
             yield Segment(printable(child.content).replace("\t", " "), style + palette.type)
         elif child.type in ("softbreak", "hardbreak"):
@@ -105,7 +108,7 @@ def _inline(node: "SyntaxTreeNode", style: Style, palette: Palette) -> Iterator[
             if label and url.removeprefix("mailto:") != label:
                 yield Segment(f" ({url})", style + palette.muted)
         else:
-            yield from _inline(child, style + _EMPHASIS.get(child.type, Style()), palette)
+            yield from _inline(child, style + _EMPHASIS.get(child.type, Style()), palette, in_cell=in_cell)
 
 
 def _list(node: "SyntaxTreeNode", width: int, palette: Palette, start: int) -> list[Line]:
@@ -131,7 +134,8 @@ def _row(cells: Sequence[str], table: Table, width: int, palette: Palette, *, he
 
     widths = _shrunk(table.widths, width - COLUMN_GAP * (len(table.widths) - 1))
     style = palette.bold if head else Style()
-    texts = [list(_inline(SyntaxTreeNode(parser(inline=True).parseInline(text)), style, palette)) for text in cells]
+    trees = [SyntaxTreeNode(parser(inline=True).parseInline(text)) for text in cells]
+    texts = [list(_inline(tree, style, palette, in_cell=True)) for tree in trees]
     if min(widths) < min(3, *table.widths):  # Too many columns for the screen: nothing may be cut off.
         return wrap([part for text in texts for part in (*text, Segment(" │ ", palette.line))][:-1], width)
     columns = [wrap(text, size) for text, size in zip(texts, widths, strict=True)]
