@@ -540,10 +540,12 @@ async def test_guidance_that_came_too_late_is_read_when_the_user_starts_the_chil
 
 
 async def test_a_compaction_that_fails_does_not_silence_the_children(start, server):
-    server.respond = cast([[spawn("a")], "under way", "combined"], a=[answer := held()])
+    team = cast([spawn("a"), "under way", "still waiting", "combined"], a=[answer := held()])
+    server.respond = lambda request: " " if request.is_summary else team(request)
     chat = await start()
-    await chat.say("go")
-    await chat.lead_idle()
+    for text in ("go", "any news?"):
+        await chat.say(text)
+        await chat.lead_idle()
     await chat.do(chat.compact())
     await until(lambda: chat.view.lead.state == "failed")
     answer.hold.set()
