@@ -119,13 +119,13 @@ class Sandbox:
 
     def _guarded(self) -> Iterator[str]:
         git, read_only = self.boundary.workspace / ".git", [self.boundary.workspace / ".agents"]
-        if git.is_dir():
+        if git.is_dir() and git not in self._placeholders:
             yield from ("--bind", str(git.resolve()), str(git.resolve()))  # A mount point cannot be moved aside.
             read_only += [git / "hooks", git / "modules", git / "worktrees"]
             redirects = [git / name for name in _GIT_REDIRECTS if git / name not in self._must_not_appear]
             read_only += [path for path in (git / "config", *redirects) if path.exists()]
             self._must_not_appear += [path for path in redirects if not path.exists()]
-        elif git.exists():
+        else:  # A repository made here would have settings of the command's choosing.
             read_only.append(git)
         for path in read_only:
             if not os.path.lexists(path):

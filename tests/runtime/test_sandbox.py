@@ -111,4 +111,4 @@ async def test_git_settings_written_inside_never_run_outside_unasked(use, projec
         approval_policy="workspace",
     )
     assert not (project.parent / "escaped").exists()
-    assert (status.startswith("Declined"), listed) == (True, ".git")
+    assert (status.startswith("Declined"), listed) == (True, "(no output)")
