@@ -38,6 +38,9 @@ class LiteLLM(RemoteLLM):
                 choice = reply.choices[0]
                 yield _chunk(reply, choice.message, choice.finish_reason)
                 return
+            # litellm keeps each chunk and rebuilds the reply at the end, on threads that hold the screen up. Only its
+            # callbacks and its cache read that copy's text.
+            observed = litellm.callbacks or litellm.success_callback or litellm._async_success_callback or litellm.cache
             try:
                 async for chunk in reply:
                     choice = chunk.choices[0] if chunk.choices else None
@@ -45,7 +48,9 @@ class LiteLLM(RemoteLLM):
                     # For some providers litellm makes up a finish reason when the stream just ends.
                     if finish and not (reply.received_finish_reason or reply.intermittent_finish_reason):
                         raise errors.ended_early()
-                    yield _chunk(chunk, choice and choice.delta, finish)
+                    yield (ours := _chunk(chunk, choice and choice.delta, finish))
+                    if not observed and _is_only_text(ours) and len(reply.chunks) > 2 and reply.chunks[-1] is chunk:
+                        reply.chunks.pop()
             finally:
                 await reply.aclose()
         except errors.LLMError:
@@ -110,6 +115,12 @@ def _causes(error: BaseException | None) -> list[BaseException]:
         chain.append(error)
         error = error.__cause__ or error.__context__
     return chain
+
+
+def _is_only_text(chunk: Chunk) -> bool:
+    choice = chunk["choices"][0]
+    said = {key for key, value in choice["delta"].items() if value}
+    return "usage" not in chunk and not choice["finish_reason"] and said <= {"role", "content", "reasoning_content"}
 
 
 def _chunk(whole: Any, delta: Any, finish_reason: str | None) -> Chunk:

@@ -136,8 +136,15 @@ def saved(setting, name, messages):
 def long(setting, scale):
     size = 5000 * scale
     saved(setting, "long", size)
+    last = f"Reply{size // 2 - 1}ended"
+    with greeted(setting.start()) as program:
+        program.enter("/resume long")
+        program.shows("Titlelong")
+        program.rest(0.5)
+        start = time.perf_counter()
+        program.send("\r")
+        yield f"Opening a {size:,}-message conversation from /resume, s", program.shows(last) - start
     with setting.start("--conversation", "long") as program:
-        last = f"Reply{size // 2 - 1}ended"
         yield f"Launch until a {size:,}-message conversation shows, s", program.shows(last) - program.started
         program.rest(2)
         waits = []

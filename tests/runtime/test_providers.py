@@ -204,3 +204,13 @@ def test_no_stand_in_key_displaces_a_clouds_own_sign_in(server):
 def test_prices_listed_as_ranges_are_read():
     info = model_info("dashscope/qwen-flash")
     assert 0 < info.price_at(1000).output < info.price_at(300_000).output
+
+
+@pytest.mark.parametrize("model", ["openai/scripted", "anthropic/claude-opus-4-8"])
+async def test_a_long_stream_through_litellm_keeps_its_text_and_the_servers_count(start, server, model):
+    server.script(Reply(text := "many words " * 200, reasoning="a thought " * 20))
+    address = server.url if model.startswith("openai") else server.root
+    result = await (await start(model=model, api_base=address, backend="litellm")).ask("go")
+    request = server.requests[-1]
+    assert (result.answer, result.total.estimated) == (text, False)
+    assert (result.total.prompt_tokens, result.total.completion_tokens) == (request.prompt_tokens, 600)
