@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+# Markdown's parser loads before the first reply needs it. Any sooner, it would compete with a first message that is already on its way.
+LOAD_AHEAD_AFTER_SECONDS = 0.5
 
 
 class ChatApp(Shell, inherit_bindings=False):
@@ -69,7 +71,8 @@ class ChatApp(Shell, inherit_bindings=False):
     def _start(self, opening: Future[Feed]) -> None:
         self.run_worker(self.bridge.serve, "runtime", thread=True)
         self.spawn(self._first_conversation(opening))
-        threading.Thread(target=_load_ahead, daemon=True).start()
+        # Much of this import is reading certificates, which leaves the interpreter to the runtime's own imports.
+        threading.Thread(target=import_module, args=["aiohttp"], daemon=True).start()
 
     async def _first_conversation(self, opening: Future[Feed]) -> None:
         try:
@@ -83,6 +86,7 @@ class ChatApp(Shell, inherit_bindings=False):
         gc.set_threshold(5000)  # Drawing makes many small objects, and few cycles.
         gc.enable()
         self.chat.opened()
+        self.set_timer(LOAD_AHEAD_AFTER_SECONDS, threading.Thread(target=prepare_markdown, daemon=True).start)
         if self._first_command:
             self.chat.submit(self._first_command)
         elif not self.view.status.get("model"):
@@ -177,9 +181,3 @@ class ChatApp(Shell, inherit_bindings=False):
         for cleanup in self.cleanups:
             with suppress(BandstandError, OSError):
                 cleanup()
-
-
-def _load_ahead() -> None:
-    """What the first reply needs, so that neither it nor the keys wait for an import."""
-    import_module("aiohttp")  # First: reading certificates leaves the interpreter to the runtime's own imports.
-    prepare_markdown()

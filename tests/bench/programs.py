@@ -88,7 +88,7 @@ class Program(Terminal):
     def takes_keys(self):
         """Press a key every 10 ms, and return the seconds from launch until one is drawn."""
         while FIRST_KEY.encode() not in self.raw:
-            assert time.perf_counter() < self.started + 60, bytes(self.raw[-1500:])
+            assert time.perf_counter() < self.started + 60 and self.process.poll() is None, bytes(self.raw[-1500:])
             self.send(FIRST_KEY)
             deadline = time.perf_counter() + 0.01
             while FIRST_KEY.encode() not in self.raw and (left := deadline - time.perf_counter()) > 0:

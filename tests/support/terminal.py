@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import select
+import shutil
 import struct
 import subprocess
 import sys
@@ -16,9 +17,8 @@ import pyte
 
 BANDSTAND = str(Path(sys.executable).with_name("bandstand"))
 # Gives the program the terminal as its own, as a shell would.
-_OWN_TERMINAL = (
-    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"
-)
+_CLAIM = "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"
+_OWN_TERMINAL = ["setsid", "--ctty"] if shutil.which("setsid") else [sys.executable, "-S", "-c", _CLAIM]
 
 
 class _Screen(pyte.Screen):
@@ -38,13 +38,13 @@ class Terminal:
         variables = {name: value for name, value in variables.items() if name not in ("COLUMNS", "LINES")}
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
-            [sys.executable, "-S", "-c", _OWN_TERMINAL, program, *arguments],
+            [*_OWN_TERMINAL, program, *arguments],
             stdin=self.slave,
             stdout=self.slave,
             stderr=self.slave,
             env=variables,
             cwd=cwd,
-            start_new_session=True,
+            start_new_session=_OWN_TERMINAL[0] != "setsid",
         )
 
     def __enter__(self):
