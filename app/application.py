@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-# Markdown's parser loads before the first reply needs it. Any sooner, it would compete with a first message that is already on its way.
+# Markdown's parser is loaded ahead of need; any sooner, it would compete with a first message on its way.
 LOAD_AHEAD_AFTER_SECONDS = 0.5
 
 

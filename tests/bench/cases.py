@@ -11,7 +11,7 @@ from bandstand.runtime.store.checkpoints import CheckpointStore
 from bandstand.runtime.store.listing import summary_of
 from bandstand.runtime.store.log import ConversationLog
 from bandstand.runtime.updates import LEAD, FactsChanged, MessageAdded, Spent
-from bench.model import ANSWER, END, SECONDS, markdown
+from bench.model import ANSWER, END, SECONDS, mark, markdown
 from bench.programs import MODEL
 from support.driving import alive, pid_in
 
@@ -72,7 +72,7 @@ def stream(setting, scale):
         for number in range(100 * scale):
             program.rest(0.3 if setting.name == "vibe" else 0.05)
             program.enter(f"bench-turn {number}")
-            program.shows(f"Turn{number}ended")
+            program.shows(mark(number))
         program.rest(1)
         yield f"Key echo in that stream after {100 * scale:,} turns, ms", streamed(program, "bench-stream")[0]
 

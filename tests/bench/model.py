@@ -6,7 +6,8 @@ import time
 
 from support.server import Reply, ScriptedServer, call
 
-ANSWER, END = "Firstanswer", "Streamended"
+# Marks are single characters, since a program may draw only those cells of a word that changed.
+ANSWER, END = "Ψ", "Ω"
 SECONDS = 9
 _SECTION = """## Step {0}
 
@@ -27,6 +28,10 @@ def load_{0}(path: str) -> dict:
 | `retries` | {0} | How often a call is tried again |
 
 """
+
+
+def mark(number):
+    return chr(0x4E00 + number)
 
 
 def markdown(characters):
@@ -59,7 +64,7 @@ class Script:
         return ANSWER
 
     def turn(self, number, request, again):
-        return Reply(f"{markdown(1300)}Turn{number}ended", size=200)
+        return Reply(f"{markdown(1300)}{mark(number)}", size=200)
 
     def stream(self, number, request, again):
         return paced(markdown(12 * 200 * SECONDS), 200)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.model import Model
+from bench.model import Model, mark
 from support.terminal import BANDSTAND, Terminal
 
 MODEL = "openai/scripted"
@@ -96,11 +96,9 @@ class Program(Terminal):
         return time.perf_counter() - self.started
 
     def enter(self, text):
-        """Type a message in place of the draft, and send it once it shows."""
-        at = len(self.raw)
+        """Type a message in place of the draft. Enter comes apart from it, or it might pass for part of a paste."""
         self.send(f"\x15{text}")
-        self.shows(text.split()[-1], at)
-        self.rest(0.03)
+        self.rest(0.05)
         self.send("\r")
 
     def echoes(self, done, keys_a_second=6):
@@ -148,7 +146,7 @@ class Setting:
             program.takes_keys()
             if self.name != "textual":
                 program.enter("bench-turn")
-                program.shows("Turn0ended")
+                program.shows(mark(0))
 
     def start(self, *arguments):
         environment = {"HOME": str(self.root), "OPENAI_API_KEY": "none", "MISTRAL_API_KEY": "none"}
