@@ -17,7 +17,8 @@ class FileIndex:
     """Holds paths as long strings, the shortest paths first, so that the work happens inside `str.find` and `re`."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        folders = {path.rpartition("/")[0] + "/" for path in paths if "/" in path}
+        parents = {path.rpartition("/")[0] + "/" for path in paths if "/" in path}
+        folders = sorted({each[: slash.end()] for each in parents for slash in re.finditer("/", each)})
         everything = sorted((path for path in (*paths, *folders) if "\n" not in path), key=len)
         self._original = {path.lower(): path for path in everything}
         keys = list(self._original)

@@ -46,7 +46,7 @@ class OpenTelemetryTracing(Observer):
             import opentelemetry.sdk.trace  # noqa: F401
         except ImportError as error:
             raise ConfigError(
-                f'{type(self).__name__} needs OpenTelemetry: install it with pip install "bandstand[tracing]".'
+                f'{type(self).__name__} needs OpenTelemetry: in Bandstand\'s folder, run pip install ".[tracing]".'
             ) from error
         self.endpoint = endpoint and _traces_address(endpoint)
         self.service_name, self.capture_content, self.timeout = service_name, capture_content, timeout

@@ -1,7 +1,6 @@
 """Every update passes here: first to the disk, then to the listeners."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +13,12 @@ from bandstand.runtime.updates import LEAD, MessageAdded, Notice, StatusChanged,
 
 RETRY_SECONDS = 2.0
 
-logger = logging.getLogger(__name__)
 Listener = Callable[[Update], None]
 
 
 class Journal:
-    def __init__(self, log: ConversationLog, listeners: list[Listener]) -> None:
-        self.log, self._listeners = log, listeners
+    def __init__(self, log: ConversationLog, tell: Listener) -> None:
+        self.log, self.tell = log, tell
         # Why the latest records are not on disk; empty when they are.
         self.problem = ""
         # A conversation in which nothing was said leaves nothing behind.
@@ -38,13 +36,6 @@ class Journal:
             self._begun |= isinstance(update, MessageAdded)
             self.save()
         self.tell(update)
-
-    def tell(self, update: Update) -> None:
-        for listener in self._listeners:
-            try:
-                listener(update)
-            except Exception:
-                logger.exception("A listener failed")
 
     def record(self, entry: Entry) -> None:
         self._spends.append(entry)

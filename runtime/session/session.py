@@ -78,7 +78,7 @@ class Session:
 
         self.timeline = Timeline(CheckpointStore(self.home, self.workspace), lambda: self.team.lead, self.publish)
         self.checkpoints = Checkpoints(self.timeline.store, self.publish)
-        self.journal = Journal(log, [listener])
+        self.journal = Journal(log, listener)
         self.requests = Requests(self.publish, attended=attended)
 
         boundary = Boundary(self.workspace, self.home)

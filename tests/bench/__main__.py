@@ -22,10 +22,10 @@ def measure(program, names, runs, scale):
     for name in names:
         function, programs = CASES[name]
         for _ in range(runs * (program in programs)):
-            print(f"{program}: {name}", file=sys.stderr)
             with setting(program) as made:
                 for figure, value in function(made, scale):
                     values[figure].append(value)
+                    print(f"{program}: {figure}: {shown(summarise([value]), figure)}", file=sys.stderr)
     return {figure: summarise(each) for figure, each in values.items()}
 
 
@@ -53,7 +53,7 @@ def measure_offline(program, arguments):
 def main():
     parser = argparse.ArgumentParser(prog="bench", epilog="VIBE names Mistral Vibe's program; BANDSTAND, ours.")
     parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the sizes of stream, blocks, long and resume")
     parser.add_argument("--only", choices=TITLES, action="append")
     parser.add_argument("--json", action="store_true", help=argparse.SUPPRESS)

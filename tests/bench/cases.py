@@ -16,6 +16,7 @@ from bench.programs import MODEL
 from support.driving import alive, pid_in
 
 BOTH = ("direct", "litellm")
+LAUNCHES = 5
 CASES = {}
 
 
@@ -33,11 +34,18 @@ def greeted(program):
 
 @case(*BOTH, "textual", "vibe")
 def launch(setting, scale):
+    for _ in range(LAUNCHES):
+        with setting.start() as program:
+            yield "Launch until it takes keys, s", program.takes_keys()
+            if setting.name != "textual":
+                program.enter("bench-hello")
+                yield "Launch until the first answer shows, s", program.shows(ANSWER) - program.started
+
+
+@case(*BOTH, "textual", "vibe")
+def rest(setting, scale):
     with setting.start() as program:
-        yield "Launch until it takes keys, s", program.takes_keys()
-        if setting.name != "textual":
-            program.enter("bench-hello")
-            yield "Launch until the first answer shows, s", program.shows(ANSWER) - program.started
+        program.takes_keys() if setting.name == "textual" else greeted(program)
         program.rest(4)
         yield "Memory after one turn, MB", program.megabytes()
         before = program.cpu()
@@ -50,7 +58,8 @@ def launch(setting, scale):
 def loading(setting, scale):
     code = "import time; t = time.time(); import litellm; print(time.time() - t)"
     quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
-    yield "litellm's import alone, s", float(subprocess.check_output([sys.executable, "-c", code], env=quiet))
+    for _ in range(3):
+        yield "litellm's import alone, s", float(subprocess.check_output([sys.executable, "-c", code], env=quiet))
     with setting.start() as program:
         program.takes_keys()
         program.enter("bench-hello")
@@ -194,7 +203,7 @@ def mention(setting, scale):
     with greeted(setting.start()) as program:
         start = time.perf_counter()
         program.send("@")
-        yield "The first @ in 100,000 files, ms", 1000 * (program.shows("package1") - start)
+        yield "The first @ in 100,000 files, ms", 1000 * (program.shows("package0/") - start)
         waits = []
         for query in ("module_", "mdl777", "p42/prt", "zzz"):
             program.send(f"\x15@{query}")

@@ -88,6 +88,7 @@ def test_file_search_ranks_names_first_among_many():
     assert search("brea") == ["a/bread.py"]
     assert search("p7m99907r")[0] == "pkg7/mod99907/readme_99907.py"
     assert search("zzz") == []
+    assert search("")[:3] == ["a/", "docs/", "pkg0/"]
     assert search("docs") == ["docs/", "docs/README.md"]
 
 
