@@ -16,7 +16,9 @@ async def test_new_lines_and_readline_keys(chat, server):
 async def test_the_queue_shows_and_comes_back(chat, server):
     server.script(held())
     async with chat() as user:
-        for text in ("first", "second", "third"):
+        await user.send("first")
+        await until(lambda: server.requests)
+        for text in ("second", "third"):
             await user.send(text)
         await user.sees("queued  second", "queued  third")
         await user.press("up")

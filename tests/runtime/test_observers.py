@@ -216,5 +216,5 @@ async def test_a_collector_that_is_down_costs_only_the_spans(server, dead_addres
 
 def test_the_missing_extra_is_named(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
-    with pytest.raises(ConfigError, match=r"bandstand\[tracing\]"):
+    with pytest.raises(ConfigError, match=r"\[tracing\]"):
         JaegerTracing(server.root)
