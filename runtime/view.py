@@ -276,7 +276,7 @@ class AgentView:
         self._drop_open()
         self._set_state(end.state, end.at)
         self.streaming = self.retry = None
-        self.iteration, self.seconds, self.ended_at = end.iterations, end.seconds, end.at
+        self.iteration, self.seconds, self.ended_at = max(self.iteration, end.iterations), end.seconds, end.at
         self.activity = one_line(end.reason or end.answer.lstrip("#*> \n"))
         if end.reason:
             level = {State.FAILED: "error", State.CUT_OFF: "warning"}.get(end.state, "info")

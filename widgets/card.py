@@ -171,7 +171,7 @@ class Card(Canvas, can_focus=True):
         pairs = (
             [(f"1–{len(request.choices)}", "choose")] if request.choices else [(key("card.approve"), yes)] * bool(yes)
         )
-        pairs.append((key("card.deny"), no))
+        pairs.append((key("card.deny" if yes else "chat.deny"), no))
         pairs += [(key("card.approve_all"), f"all {self._alike}")] * (self._alike > 1)
         pairs += [(key("card.always"), "always")] * bool(request.rules)
         writing = {"approval": "reason", "question": "write", "cap": "other amount"}.get(request.kind)
@@ -192,7 +192,7 @@ class Card(Canvas, can_focus=True):
         offered = {
             "offer_rule": bool(request.rules),
             "choose": parameters in [(number + 1,) for number in range(len(request.choices))],
-            "decide": request.kind != "question" or not (parameters and parameters[0]),
+            "decide": request.kind != "question",
         }
         return offered.get(action, True)
 

@@ -68,6 +68,7 @@ async def persona(app: "ChatApp", name: str) -> None:
         name = picked.value if (picked := await app.dialog(picker)) else ""
     if name:
         await _switch(app, persona=name)
+        app.notify(f"Persona: {app.view.status['persona']}.")
 
 
 async def skills(app: "ChatApp", _: str) -> None:

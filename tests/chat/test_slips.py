@@ -128,3 +128,28 @@ async def test_undo_says_that_commits_stay_and_tab_goes_from_file_to_file(chat, 
         await user.press("tab")
         await user.sees("in two")
         assert "in one" not in user.text()
+
+
+async def test_an_answer_that_starts_with_n_does_not_skip_a_focused_question(chat, server):
+    server.script(call("ask_user_question", question="When?"), "noted")
+    async with chat() as user:
+        await user.send("go")
+        await user.card()
+        await user.press("tab")
+        await user.send("not yet")
+        await user.sees("noted")
+    assert server.requests[1].last == "The user answered: not yet"
+
+
+async def test_the_context_meter_follows_an_undo(chat, server):
+    server.script("long " * 4000)
+    async with chat() as user:
+        await user.send("go")
+        await user.idle()
+        full = user.view.lead.context.tokens
+        await user.send("/undo")
+        await user.dialog("Go back")
+        await user.press("enter")
+        await user.dialog("Undo:")
+        await user.press("enter")
+        await until(lambda: user.view.lead.context.tokens < full - 4000)

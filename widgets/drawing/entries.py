@@ -193,7 +193,8 @@ def _tool_line(entry: Entry, width: int, palette: Palette) -> list[Line]:
     name = {"execute_command": "$", OWN_COMMAND: "! "}.get(entry.name, entry.name + " ")
     head = [Segment(f"{mark} ", ink), span(name.strip() if len(name) < 3 else name, palette.bold), Segment(" ")]
     subject = clip([span(entry.subject)], max(width // 2, width - width_of(head) - width_of(notes)))
-    if name == "$" and entry.status == "ok" and (last := plain_output(entry.text[-300:]).strip().rpartition("\n")[2]):
+    printed = name == "$" and entry.status == "ok" and said != "no output"
+    if printed and (last := plain_output(entry.text[-300:]).strip().rpartition("\n")[2]):
         notes.append(
             span(f" · {last.strip()}", palette.muted)
         )  # Often its verdict, which a pipe can hide from the status.
