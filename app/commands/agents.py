@@ -24,7 +24,7 @@ async def _switch(app: "ChatApp", **choice: str) -> None:
     if app.view.busy:  # Their tools come from the lead's, and would change under them.
         raise BandstandError("Agents are working. Switch once they have finished, or stop them.")
     await app.ask(lambda conversation: conversation.choose(**choice))
-    await app.inside(lambda session: session.background(session.warm_up()))
+    await app.inside(Session.warm_up)
 
 
 async def agent(app: "ChatApp", name: str) -> None:

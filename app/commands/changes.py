@@ -28,10 +28,6 @@ async def _stopped(session: Session) -> Timeline:
     return await _settled(session)
 
 
-def _measure_context(session: Session) -> None:
-    session.background(session.warm_up())
-
-
 async def diff(app: "ChatApp", _: str) -> None:
     timeline = await app.inside(_settled)
     if not (plan := await asyncio.to_thread(timeline.plan, None)):
@@ -65,7 +61,7 @@ async def undo(app: "ChatApp", _: str) -> None:
         return
     if (kept := [] if key == "c" else await _spare_own_edits(app, plan)) is not None:
         await app.inside(lambda session: timeline.undo(picked.value, kept, conversation=key != "f"))
-        await app.inside(_measure_context)
+        await app.inside(Session.warm_up)
 
 
 async def redo(app: "ChatApp", _: str) -> None:
@@ -74,7 +70,7 @@ async def redo(app: "ChatApp", _: str) -> None:
     timeline = await app.inside(_settled)
     if (plan := await _spare_own_edits(app, await asyncio.to_thread(timeline.redo_plan))) is not None:
         await app.inside(lambda session: timeline.redo(plan))
-        await app.inside(_measure_context)
+        await app.inside(Session.warm_up)
 
 
 async def _preview(

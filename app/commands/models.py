@@ -99,7 +99,7 @@ async def _use(app: "ChatApp", name: str, address: str | None = None) -> None:
     """Switch to a model, and remember it for next time, with the address that it is reached at."""
     await app.ask(lambda conversation: conversation.choose(model=name, **({"api_base": address} if address else {})))
     await app.inside(lambda session: session.save_settings(model=name, apiBase=session.choices.api_base(name)))
-    await app.inside(lambda session: session.background(session.warm_up()))
+    await app.inside(Session.warm_up)
     app.notify(f"Using {name}{' from the next turn' * (not app.view.lead.state.ended)}; it is also the default now.")
 
 

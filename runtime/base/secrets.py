@@ -34,5 +34,5 @@ def environment_without_secrets(allowed: Collection[str] = ()) -> dict[str, str]
     return {
         name: value
         for name, value in os.environ.items()
-        if name in allowed or _HARMLESS_NAME.fullmatch(name) or not (_SECRET_NAME.search(name) or value in _known)
+        if name in allowed or _HARMLESS_NAME.fullmatch(name) or not (is_secret_name(name) or value in _known)
     }

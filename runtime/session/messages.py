@@ -88,9 +88,11 @@ def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
             continue
         lines = _LINES.search(rest)
         bare = rest[: lines.start()] if lines else rest
-        if bool(quoted) != bool(bare) and os.path.exists(path := bench.locate(quoted or bare)):
+        if bool(quoted) == bool(bare):
+            continue
+        if os.path.exists(path := bench.locate(quoted or bare)):
             found.append(_Mention(f"@{quoted}{rest}", path, *(lines.groups() if lines else (None, None))))
-        elif number < 10 and bool(quoted) != bool(bare) and (hint := _nearly(bench.locate(quoted or bare))):
+        elif number < 10 and (hint := _nearly(path)):
             misses.append(f"@{quoted}{rest} was not attached: there is no such file.{hint}")
         if len(found) > MAX_MENTIONS:
             break

@@ -121,7 +121,7 @@ class Session:
             await feature.start(stack)
         stack.push_async_callback(self._close)
         if self.requests.attended:
-            self.background(self.warm_up())
+            self.warm_up()
 
     def publish(self, update: up.Update) -> None:
         if update.saved:
@@ -212,8 +212,11 @@ class Session:
         }
         self.publish(up.StatusChanged(up.LEAD, status))
 
-    async def warm_up(self) -> None:
+    def warm_up(self) -> None:
         """Load the backend while the user is still typing, and show how full the window is."""
+        self.background(self._warm_up())
+
+    async def _warm_up(self) -> None:
         try:
             llm = self.choices.llm()
             await llm.prepare()

@@ -10,10 +10,10 @@ from typing import Any
 
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.hooks.results import ToolResult
+from bandstand.runtime.llm.media import MAX_SHOWN_BYTES
 
 MAX_IMAGES = 8
 # Providers count the 5 MB after base64 has added a third.
-MAX_IMAGE_BYTES = 3_750_000
 # By its first bytes, since a provider refuses a mislabelled image, and would do so on every later turn.
 _IMAGE_TYPES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -57,8 +57,8 @@ class Content:
         except ValueError:
             return f"[Left out: {one_line(label) or 'data'} that is not valid base64]"
         if kind := next((kind for kind, start in _IMAGE_TYPES.items() if re.match(start, data)), None):
-            if len(data) > MAX_IMAGE_BYTES or len(self.images) == MAX_IMAGES:
-                return f"[Left out: an image. The limit is {MAX_IMAGES} images of {MAX_IMAGE_BYTES / 1e6:g} MB each]"
+            if len(data) > MAX_SHOWN_BYTES or len(self.images) == MAX_IMAGES:
+                return f"[Left out: an image. The limit is {MAX_IMAGES} images of {MAX_SHOWN_BYTES / 1e6:g} MB each]"
             self.images.append(f"data:{kind};base64,{base64.b64encode(data).decode()}")
             return f"[Image {len(self.images)}: {kind}]"
         if label.startswith("text/") or label.endswith(("json", "xml", "yaml")):
