@@ -22,10 +22,12 @@ class Executor:
         def job() -> None:
             if future.set_running_or_notify_cancel():
                 # Errors travel as values: asyncio cannot carry StopIteration or SystemExit in a future.
+                outcome: tuple[Any, BaseException | None]
                 try:
-                    future.set_result((context.run(function, *args, **kwargs), None))
+                    outcome = context.run(function, *args, **kwargs), None
                 except BaseException as error:
-                    future.set_result((None, error))
+                    outcome = None, error
+                future.set_result(outcome)  # Outside the try: a Ctrl+C that lands in here must not set it twice.
 
         self.start(job)
         value, error = await asyncio.wrap_future(future)
