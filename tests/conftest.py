@@ -12,6 +12,7 @@ from bandstand.runtime import Options
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.llm.providers import LOCAL_SERVERS
 from support.driving import Driven
+from support.formats import sdk_types
 from support.server import ScriptedServer
 
 settings.register_profile(
@@ -23,6 +24,7 @@ MODEL = "openai/scripted"
 PRICE = {"inputCostPerMillion": 2, "outputCostPerMillion": 10, "contextWindow": 200_000}
 _OUTSIDE_SETTINGS = re.compile(
     r".*(_KEY|_TOKEN|_URL|_API_BASE|_PROXY|_HOST)|(XDG|TEXTUAL(?!_SNAPSHOT)|LANGFUSE|OTEL|GIT)_.*|NO_COLOR"
+    r"|(AWS|GOOGLE|ANTHROPIC)_.*|VERTEX.*"
 )
 
 
@@ -48,6 +50,9 @@ def isolated(tmp_path, monkeypatch, dead_address):
         monkeypatch.setenv(server.address_variable, dead_address)
     for name in ("ANTHROPIC_API_BASE", "OPENROUTER_API_BASE", "GEMINI_API_BASE"):
         monkeypatch.setenv(name, dead_address)
+    # Without these, the clouds' libraries ask their metadata services for credentials.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
     for who in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{who}_NAME", "Test")
         monkeypatch.setenv(f"GIT_{who}_EMAIL", "test@example.invalid")
@@ -109,6 +114,29 @@ def server(configure):
     yield server
     server.close()
     assert not server.violations
+
+
+@pytest.fixture
+def speak(server, configure, monkeypatch):
+    """Points the settings at the scripted server in one of three formats, and returns the model's name."""
+
+    def speak(format):
+        model, address, settings = MODEL, server.url, PRICE | {"options": {"retry_wait_min": 0.01}}
+        # The SDK's types are loaded now, because that takes seconds and would otherwise delay the first reply.
+        if format == "messages":
+            model, address = "anthropic/claude-sonnet-5-5", server.root
+            monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropic-key-for-tests")
+            sdk_types.anthropic_request()
+        elif format == "responses":
+            model, settings = "openai/gpt-6.1-sol", settings | {"api": "responses"}
+            monkeypatch.setenv("OPENAI_API_KEY", "openai-key-for-tests")
+            sdk_types.openai_request()
+        else:
+            assert format == "chat"
+        configure(model=model, apiBase=address, models={model: settings})
+        return model
+
+    return speak
 
 
 @pytest.fixture
