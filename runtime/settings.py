@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic.alias_generators import to_camel
@@ -60,6 +60,7 @@ class Versioned(FileModel):
 
 
 class ModelSettings(FileModel):
+    api: Literal["chat", "messages", "responses"] | None = None
     input_cost_per_million: Dollars | None = None
     output_cost_per_million: Dollars | None = None
     cache_read_cost_per_million: Dollars | None = None

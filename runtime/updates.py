@@ -14,6 +14,7 @@ class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
+    RATE_LIMITED = "rate limited"
     NEEDS_YOU = "needs you"
     PAUSING = "pausing"
     PAUSED = "paused"
@@ -118,6 +119,7 @@ class Retrying(Update, type="retry"):
 
     error: str
     attempt: int
+    # How many there will be at most; 0 for a rate limit, which is waited out for as long as other calls get through.
     attempts: int
     until: float
 
@@ -164,6 +166,8 @@ class Spent(Update, type="spent", saved=True):
     estimated: bool = False
     turn: int = 0
     purpose: str = ""
+    # Names the attempt, so that one which was in flight at a crash is not counted twice.
+    call: str = ""
 
 
 @dataclass(frozen=True)

@@ -130,6 +130,10 @@ class AgentView:
         return self.total.cost + (self.streaming.cost if self.streaming else 0.0)
 
     @property
+    def cost_is_estimate(self) -> bool:
+        return self.total.estimated or self.streaming is not None
+
+    @property
     def tokens(self) -> int:
         return self.total.tokens + (self.streaming.tokens if self.streaming else 0)
 
@@ -182,7 +186,7 @@ class AgentView:
     def _set_state(self, state: State, at: float) -> None:
         self.seconds = self.elapsed(at)
         self.working_since = None if state.ended or state in (State.QUEUED, State.PAUSED) else at
-        if state is State.PAUSED:
+        if state is State.PAUSED or (self.state is State.RATE_LIMITED and state is not self.state):
             self.retry = None
         self.state = state
 
@@ -210,7 +214,7 @@ class AgentView:
         elif message["role"] == "assistant":
             self.retry = None
             self._settle("reasoning", message.get("reasoning", ""), message_id, {})
-            self._settle("reply", content, message_id, display)
+            self._settle("reply", message.get("commentary", "") + content, message_id, display)
             for call in message.get("tool_calls", []):
                 name, arguments = call["function"]["name"], call["function"]["arguments"]
                 self._calls[call["id"]] = Entry("tool", "", call["id"], "pending", name, arguments)
@@ -229,7 +233,9 @@ class AgentView:
                 self.entries.remove(entry)
             return
         if not entry:
-            self.entries.append(entry := Entry(kind))
+            # Reasoning can turn out to be such only when the reply, which has been shown meanwhile, is complete.
+            reply = self._open.get("reply")
+            self.entries.insert(self.entries.index(reply) if reply else len(self.entries), entry := Entry(kind))
         if opening := self._opening(kind, text):
             text = f"{opening}{text.rstrip()}\n{_FENCE}"
         entry.text, entry.id, entry.status, entry.display = text, message_id, "", display
@@ -336,6 +342,10 @@ class ConversationView:
     def cost(self) -> float:
         """What is spent, and the estimate for what is streaming now."""
         return self.total.cost + sum(agent.streaming.cost for agent in self.agents.values() if agent.streaming)
+
+    @property
+    def cost_is_estimate(self) -> bool:
+        return self.total.estimated or any(agent.streaming for agent in self.agents.values())
 
     @property
     def busy(self) -> bool:

@@ -17,6 +17,7 @@ from bandstand.widgets.drawing.lines import Line, cell, joined, span, spread
 
 _COLOURS = {
     State.RUNNING: "accent",
+    State.RATE_LIMITED: "warning",
     State.NEEDS_YOU: "warning",
     State.PAUSING: "special",
     State.PAUSED: "special",
@@ -95,16 +96,17 @@ class AgentList(Canvas, can_focus=True):
             urgent = set(sorted(agents, key=lambda each: _URGENCY.get(each.state, 4))[:room])
             self._shown = [each for each in agents if each in urgent]
         names = min(max((cell_len(each.name) + 2 * each.depth - 2 for each in agents), default=0), max(width // 4, 6))
-        lines = [self._row(agent, names, width) for agent in self._shown]
+        states = max([13, *(len(each.state) + 4 for each in self._shown)])
+        lines = [self._row(agent, names, states, width) for agent in self._shown]
         return [*lines, self._summary(width)] if crowded else lines
 
-    def _row(self, agent: AgentView, names: int, width: int) -> Line:
+    def _row(self, agent: AgentView, names: int, states: int, width: int) -> Line:
         palette, chosen = self.palette, self.has_focus and agent is self.selected
         name = ("  " * (agent.depth - 2) + "└ " if agent.depth > 1 else "") + agent.name
         left = [
             Segment("› " if chosen else "• " if agent is self.viewed else "  ", palette.accent),
             cell(name, names, palette.muted if agent.state.ended and not chosen else palette.text),
-            cell(f"  {agent.state}", 13, state_style(agent.state, palette)),
+            cell(f"  {agent.state}", states, state_style(agent.state, palette)),
             span(agent.activity, palette.muted),
         ]
         steps = f"{agent.iteration}/{agent.spec.max_iterations}" if agent.spec else ""
@@ -112,7 +114,7 @@ class AgentList(Canvas, can_focus=True):
             (clock(agent.elapsed(self.host.now())), 5, 60),
             (steps, 7, 90),
             (short_number(agent.tokens), 6, 70),
-            (cost_text(agent.cost, unpriced=agent.total.unpriced, estimated=agent.total.estimated), 9, 40),
+            (cost_text(agent.cost, unpriced=agent.total.unpriced, estimated=agent.cost_is_estimate), 9, 40),
         ]
         right = [cell(text, size, palette.muted, right=True) for text, size, needs in figures if width >= needs]
         return spread(left, right, width, palette.selection if chosen else None)
@@ -157,7 +159,15 @@ class AgentList(Canvas, can_focus=True):
         self.redraw()
 
 
-_URGENCY = {State.NEEDS_YOU: 0, State.PAUSED: 1, State.PAUSING: 1, State.RUNNING: 2, State.WAITING: 2, State.QUEUED: 3}
+_URGENCY = {
+    State.NEEDS_YOU: 0,
+    State.PAUSED: 1,
+    State.PAUSING: 1,
+    State.RUNNING: 2,
+    State.WAITING: 2,
+    State.RATE_LIMITED: 2,
+    State.QUEUED: 3,
+}
 
 
 def _is_current(agent: AgentView, since: float) -> bool:

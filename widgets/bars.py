@@ -65,7 +65,7 @@ def meters(
         groups.append([span("context ", palette.muted), *(bar if wide else []), span(f"{share:.0%}", palette.muted)])
     elif used:
         groups.append([span(f"context {short_number(used.tokens)}", palette.muted)])
-    cost = cost_text(view.cost, unpriced=total.unpriced, estimated=total.estimated)
+    cost = cost_text(view.cost, unpriced=total.unpriced, estimated=view.cost_is_estimate)
     spend = [span(f"cost {cost}" if total.unpriced else cost)]
     if (cap := status.get("cap")) is not None:
         share = view.cost / cap if cap else 1.0
@@ -74,6 +74,8 @@ def meters(
     states = Counter(each.state for each in view.agents.values() if each.spec)
     working = sum(states[state] for state in (State.RUNNING, State.WAITING, State.NEEDS_YOU, State.PAUSING))
     groups += [spend, [span(f"{working} working", palette.muted)] if working and wide else []]
+    if limited := sum(each.state is State.RATE_LIMITED for each in view.agents.values()):
+        groups.append([span(f"{limited} rate limited" if limited > 1 else "rate limited", palette.warning)])
     left = joined(groups, Segment(" · ", palette.muted))
     return spread(left, hints(keys, palette, width - width_of(left) - 5), width)
 
@@ -113,8 +115,13 @@ class Activity(Canvas):
             span(f"{mark} ", state_style(agent.state, palette)),
             span("queued" if agent.state is State.QUEUED else words, palette.muted),
         ]
-        if retry := agent.retry:
-            wait = f"in {max(0, math.ceil(retry.until - now))} s (attempt {retry.attempt + 1} of {retry.attempts})"
+        retry = agent.retry
+        seconds = max(0, math.ceil(retry.until - now)) if retry else 0
+        if agent.state is State.RATE_LIMITED:
+            told = f"Rate limited; trying again in {seconds} s. " if seconds else "Rate limited. "
+            left[1:] = [span(told, palette.warning), span(retry.error if retry else words, palette.muted)]
+        elif retry and retry.attempts:
+            wait = f"in {seconds} s (attempt {retry.attempt + 1} of {retry.attempts})"
             left[1:] = [span(f"Retrying {wait}. ", palette.warning), span(retry.error, palette.muted)]
         right = [span(clock(agent.elapsed(now)), palette.muted)]
         right += (

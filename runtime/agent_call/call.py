@@ -33,6 +33,7 @@ from bandstand.runtime.options import Options
 from bandstand.runtime.session.choices import Choices
 from bandstand.runtime.session.extensions import load_extensions, set_up
 from bandstand.runtime.session.messages import check_message
+from bandstand.runtime.store.ledger import Accounting
 from bandstand.runtime.store.notes_format import DEFAULT_COLLECTION, draft
 from bandstand.runtime.tools.context import Workbench
 from bandstand.runtime.tools.mcp.loading import on_demand
@@ -93,7 +94,7 @@ class AgentCall:
             value = await Run(
                 ev.Config(llm),
                 protocol,
-                [Compaction(), limit, *ambient_hooks.get(), *hooks, *pools, recorder],
+                [Compaction(), limit, *ambient_hooks.get(), *hooks, *pools, Accounting(home, "AgentCall"), recorder],
                 history=History([user_message(preface + self.prompt)]),
                 system=self.system,
                 inputs={"task": self.prompt, "session_id": self.session_id},
@@ -127,7 +128,10 @@ class AgentCall:
     async def _llm(self, library: Library) -> BaseLLM:
         bare = "/" not in self.model
         model = f"anthropic/{self.model}" if bare else self.model
-        options = Options(agent="default", model=model, api_base=self.api_base, backend="litellm" if bare else None)
+        # A bare name means Claude, which a plugin's backend in the settings may not reach.
+        built_in = library.settings.backend in ("direct", "litellm")
+        backend = "auto" if bare and not built_in else None
+        options = Options(agent="default", model=model, api_base=self.api_base, backend=backend)
         given: dict[str, Any] = {"max_tokens": self.max_tokens}
         given |= {"api_key": self.api_key} if self.api_key else {}
         given |= {} if self.streaming else {"stream": False}
@@ -135,7 +139,7 @@ class AgentCall:
         await llm.prepare()
         if llm.provider == "anthropic" or "claude" in model:
             llm.request_defaults.pop("reasoning_effort", None)
-            # litellm turns this into a thinking budget for a model that is too old for it.
+            # The backends turn this into a thinking budget for a model that is too old for it.
             llm.request_defaults |= {"thinking": {"type": "adaptive"}} if self.thinking else {}
         elif not self.thinking and llm.info.reasoning:
             llm.request_defaults["reasoning_effort"] = "disable"

@@ -32,6 +32,10 @@ class SystemPrompt:
         return "\n\n".join(part for part in self.parts.values() if part)
 
 
+def today() -> str:
+    return time.strftime("%Y-%m-%d")
+
+
 def system_prompt(
     persona: Persona,
     tools: Collection[str],
@@ -42,13 +46,15 @@ def system_prompt(
     child: AgentAdded | None,
     *,
     attended: bool,
+    date: str,
 ) -> SystemPrompt:
+    """`date` is the day on which the agent began. It hears of a later one in a message."""
     advice = [text for name, text in _ADVICE.items() if name in tools]
     if not attended:
         advice.append("This run is unattended: nobody can answer a question or approve a call.")
     elif not child and "spawn_subagent" in tools:
         advice.append("You may end your turn while subagents work; you get a new one when they finish.")
-    place = f"Folder: {folder}. System: {platform.system()}. Date: {time.strftime('%Y-%m-%d')}."
+    place = f"Folder: {folder}. System: {platform.system()}. Date: {date}."
     listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills)
     return SystemPrompt(
         {

@@ -55,8 +55,9 @@ class Dispatcher:
             raise self.abort
         return effects
 
-    def chunk_handlers(self) -> list[Callable[[ev.LLMQueryChunk], Any]]:
-        return [hook.on_llm_query_chunk for hook in self.hooks if _overrides(hook, "on_llm_query_chunk")]
+    def observers(self, handler: str) -> list[Callable[[Any], Any]]:
+        """The hooks' handlers of this name, for the events that have no effects and that `on_any` does not see."""
+        return [getattr(hook, handler) for hook in self.hooks if _overrides(hook, handler)]
 
     @asynccontextmanager
     async def span(self, exit_event: Callable[[Any], ev.Event]) -> AsyncIterator[Span]:

@@ -1,10 +1,11 @@
 """The messages that an agent carries from call to call."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from bandstand.runtime.exceptions import InvalidEffectError
-from bandstand.runtime.llm.messages import ChatMessage, new_id
+from bandstand.runtime.llm.messages import ChatMessage, most_tokens, new_id
+from bandstand.runtime.llm.responses import Usage
 
 
 class History:
@@ -14,6 +15,9 @@ class History:
         self.messages = [identified(message) for message in messages]
         # Estimates are scaled by how the server's last count compared with ours.
         self.token_ratio = 1.0
+        # The server's last count, of a prompt and its reply. It covered the first so many messages of that list.
+        self.counted_tokens = 0
+        self._counted: tuple[list[ChatMessage], int] = [], 0
 
     def append(self, message: ChatMessage) -> None:
         message = identified(message)
@@ -27,12 +31,24 @@ class History:
                 self.append(message)
             return
         self.messages = after
-        known = {message["id"] for message in before}
-        self.replaced([message for message in after if message["id"] not in known])
+        known = {message["id"]: message for message in before}
+        self.replaced([message for message in after if known.get(message["id"]) != message])
 
     def calibrate(self, counted: int, reported: int) -> None:
         if counted and reported:
             self.token_ratio = min(max(reported / counted, 0.5), 3.0)
+
+    def note_count(self, usage: Usage) -> None:
+        """The server has counted the history as it now stands."""
+        self.counted_tokens, self._counted = usage.total_tokens, (self.messages, len(self.messages))
+
+    def most_tokens(self, messages: Sequence[ChatMessage], *, fixed: int) -> int:
+        """The most that a prompt can be. `fixed` is the estimate for its system prompt and tools."""
+        counted_ids = {message["id"] for message in self._counted[0][: self._counted[1]]}
+        counted = sum(most_tokens(message) for message in messages if message.get("id") in counted_ids)
+        fresh = sum(most_tokens(message) for message in messages if message.get("id") not in counted_ids)
+        # The count is too high if a compaction has since dropped some of what it covered.
+        return min(self.counted_tokens or fixed, fixed + counted) + fresh
 
     def call_ids(self) -> set[str]:
         return {call["id"] for message in self.messages for call in message.get("tool_calls", [])}
@@ -41,7 +57,7 @@ class History:
         pass
 
     def replaced(self, new: list[ChatMessage]) -> None:
-        pass
+        """`new` holds the messages that were added or changed."""
 
 
 def identified(message: Mapping[str, Any]) -> ChatMessage:

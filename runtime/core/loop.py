@@ -137,6 +137,11 @@ class Run:
     def estimate_tokens(self, messages: Sequence[ChatMessage]) -> int:
         return round(prompt_tokens(messages, self.tool_schemas) * self.history.token_ratio)
 
+    def most_tokens(self, messages: Sequence[ChatMessage]) -> int:
+        system = [message for message in messages if message["role"] == "system"]
+        others = [message for message in messages if message["role"] != "system"]
+        return self.history.most_tokens(others, fixed=self.estimate_tokens(system))
+
     def calibrate(self, messages: Sequence[ChatMessage], tokens: int) -> None:
         self.history.calibrate(prompt_tokens(messages, self.tool_schemas), tokens)
 

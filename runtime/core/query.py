@@ -2,11 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from bandstand.runtime.core.attempt import Attempt
 from bandstand.runtime.core.dispatch import Dispatcher, Span
 from bandstand.runtime.core.history import History
 from bandstand.runtime.core.merging import agreed, edited_messages
@@ -14,31 +14,43 @@ from bandstand.runtime.exceptions import StaleQueryError
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.budget import output_ceiling
-from bandstand.runtime.llm.assembly import Assembler, Chunk
-from bandstand.runtime.llm.errors import APITimeoutError, ended_early
-from bandstand.runtime.llm.messages import ChatMessage, for_wire, prompt_tokens
+from bandstand.runtime.llm import errors
+from bandstand.runtime.llm.base import OUTPUT_LIMIT_NAMES
+from bandstand.runtime.llm.messages import ChatMessage, Wire, for_wire, prompt_tokens, without_reasoning
+from bandstand.runtime.llm.rate_limits import Place, Retries
 from bandstand.runtime.llm.responses import LLMResponse, Usage
 
 MAX_QUERY_RESTARTS = 3
 
 
 class Querying(ev.RunHandle, Protocol):
+    """What a query needs of its run."""
+
     dispatcher: Dispatcher
     history: History
     system: str
     options: dict[str, Any]
 
 
+@dataclass
+class _Tries:
+    """What lasts when a query starts again."""
+
+    attempt: int = 1
+    # The kinds of refusal that have been mended. A second one of a kind is an error.
+    mended: set[str] = field(default_factory=set)
+
+
 async def query(run: Querying) -> LLMResponse:
     """Ask the model, and add its reply to the history."""
     await run.config.llm.prepare()
-    restarts, attempt = 0, 1
+    restarts, tries = 0, _Tries()
     while True:
-        one = _Query(run, attempt)
+        one = _Query(run, tries)
         try:
             return await one.ask()
         except StaleQueryError:
-            attempt = one.attempt
+            continue
         except Exception:
             restarts += 1
             if not one.span.exit_effects.of(fx.RetryQuery) or restarts > MAX_QUERY_RESTARTS:
@@ -46,8 +58,10 @@ async def query(run: Querying) -> LLMResponse:
 
 
 class _Query:
-    def __init__(self, run: Querying, attempt: int) -> None:
-        self.run, self.llm, self.attempt = run, run.config.llm, attempt
+    """One pass through the span's four stages."""
+
+    def __init__(self, run: Querying, tries: _Tries) -> None:
+        self.run, self.llm, self.tries = run, run.config.llm, tries
         self.span = Span()
         self.billed: LLMResponse | None = None
 
@@ -69,6 +83,8 @@ class _Query:
             self.span.result = response
             if response.content.strip() or response.tool_calls:
                 run.history.append(response.as_message())
+            if not supplied and not response.usage.estimated:
+                run.history.note_count(response.usage)
         return response
 
     async def _enter(self) -> list[ChatMessage]:
@@ -91,88 +107,111 @@ class _Query:
 
     async def _call(self, messages: Sequence[ChatMessage], limit: int | None) -> LLMResponse:
         run, llm = self.run, self.llm
-        options = {**llm.request_defaults, **run.options}
         counted = prompt_tokens(messages, run.tool_schemas)
         estimate = round(counted * run.history.token_ratio)
-        own_limit = options.get("max_tokens") or output_ceiling(llm, estimate)
-        if limit:
-            options["max_tokens"] = min(limit, own_limit)
+        options = {**llm.request_defaults, **run.options}
+        limit_name = next((name for name in OUTPUT_LIMIT_NAMES if name in llm.request_defaults), "max_tokens")
+        chosen = options.pop("max_tokens", None) or options.pop(limit_name, None)
+        own_limit = chosen or output_ceiling(llm, estimate)
+        if limit or llm.largest_request:
+            chosen = min(limit or own_limit, own_limit, output_ceiling(llm, estimate, most=own_limit))
+        elif not chosen and "maxOutputTokens" in llm.model_settings:
+            chosen = output_ceiling(llm, estimate, most=llm.model_settings["maxOutputTokens"])
+        if chosen:
+            options[limit_name] = chosen
         if run.tool_schemas:
             options["tools"] = list(run.tool_schemas)
         wire = for_wire(messages, llm.issuer, vision=llm.info.vision is not False)
-        while True:
-            try:
-                response = await self._attempt(wire, options, estimate)
-                break
-            except Exception as error:
-                await self._wait_to_retry(error)
+        rationed = bool(limit and limit < own_limit)
+        # Anthropic's limits leave out what the cache supplies, which is all that the server has seen before.
+        fresh = max(0, estimate - run.history.counted_tokens) if llm.provider == "anthropic" else estimate
+        retries = Retries(llm.retry_max_attempts, llm.retry_wait_min, llm.retry_wait_max)
+        with llm.limiter.place(llm.model, fresh, retries, is_lead=run.depth == 1) as place:
+            while True:
+                if not llm.limiter.admit(place):
+                    await self._tell_progress(None)
+                    await run.hold(llm.limiter.turn(place))
+                attempt = Attempt(llm, place, estimate, chosen or llm.info.max_output or own_limit, rationed=rationed)
+                try:
+                    response = await self._make(attempt, wire, options)
+                    break
+                except Exception as error:
+                    self._mend(error, estimate, chosen)
+                    await self._wait_to_retry(error, place)
         if not response.usage.estimated:
             run.history.calibrate(counted, response.usage.prompt_tokens)
-        return replace(response, rationed=response.finish_reason == "length" and bool(limit and limit < own_limit))
+        if response.finish_reason == "content_filter":  # The provider has withdrawn the reply, so no call may run.
+            return replace(response, content="", commentary="", tool_calls=(), provider_fields={})
+        return replace(response, rationed=rationed and response.finish_reason == "length")
 
-    async def _wait_to_retry(self, error: Exception) -> None:
-        run, llm = self.run, self.llm
-        if error is run.dispatcher.abort or (wait := llm.retry_wait(error, self.attempt)) is None:
+    async def _make(self, attempt: Attempt, wire: Wire, options: dict[str, Any]) -> LLMResponse:
+        run, llm, assembler = self.run, self.llm, attempt.assembler
+        observers = run.dispatcher.observers("on_llm_query_chunk")
+
+        async def on_text(text: str, reasoning: str) -> None:
+            chunk = ev.LLMQueryChunk(
+                run, llm.model, run.iteration, text, reasoning, assembler.calling, assembler.characters
+            )
+            await self._tell(observers, chunk)
+
+        await self._tell_progress(attempt.cost_if_lost)
+        try:
+            self.billed = await attempt.run(wire, options, on_text if observers else None, run.history.call_ids())
+        except BaseException as error:
+            if attempt.may_be_billed(error):
+                self.billed = attempt.cut_short()
+            if isinstance(error, asyncio.CancelledError) and self.billed and self.billed.content.strip():
+                # What was shown stays. Its calls and unsigned reasoning could not be replayed.
+                kept = replace(self.billed, tool_calls=(), provider_fields={}).as_message()
+                run.history.append({**kept, "display": {"interrupted": True}})
+            raise
+        return self.billed
+
+    def _mend(self, error: Exception, prompt_estimate: int, output_limit: int | None) -> None:
+        """Start the query again if the server has refused something that the request can do without."""
+        llm, history = self.llm, self.run.history
+        kind = error.feature if isinstance(error, errors.UnsupportedFeatureError) else type(error).__name__
+        if kind in self.tries.mended:
+            return
+        if isinstance(error, errors.UnsupportedFeatureError):
+            llm.refused.add(error.feature)
+        elif isinstance(error, errors.StaleReasoningError):
+            history.replace(map(without_reasoning, history.messages))
+        elif isinstance(error, errors.RequestTooLargeError):
+            llm.largest_request = error.tokens_a_minute
+            if output_limit and output_limit <= output_ceiling(llm, prompt_estimate):
+                return  # The prompt itself is too large.
+        else:
+            return
+        self.tries.mended.add(kind)
+        raise StaleQueryError from error
+
+    async def _wait_to_retry(self, error: Exception, place: Place) -> None:
+        run, llm, tries = self.run, self.llm, self.tries
+        # The limiter counts a throttled call's attempts, and only while no other call gets through.
+        # A limit that strikes in the middle of a reply has cost money, so it counts as any other failure does.
+        throttled = error if isinstance(error, errors.RateLimitError) and not self.billed else None
+        number = 1 if throttled else tries.attempt
+        if error is run.dispatcher.abort or (wait := llm.retry_wait(error, number)) is None:
             raise error
+        if throttled:
+            number, wait = llm.limiter.refused(place, throttled)
+        else:
+            llm.limiter.ended(place)
+            tries.attempt += 1
         partial, self.billed = self.billed, None
-        await run.dispatcher.fire(ev.LLMQueryRetry(run, llm.model, run.iteration, self.attempt, error, wait, partial))
-        self.attempt += 1
-        await run.hold(asyncio.sleep(wait))
+        await run.dispatcher.fire(ev.LLMQueryRetry(run, llm.model, run.iteration, number, error, wait, partial))
+        if not throttled:
+            await run.hold(asyncio.sleep(wait))
         if partial:
             raise StaleQueryError  # The failed attempt used up its reservation, so the next needs its own.
 
-    async def _attempt(self, wire: list[dict[str, Any]], options: dict[str, Any], estimate: int) -> LLMResponse:
-        assembler, llm, history = Assembler(), self.llm, self.run.history
-        try:
-            async with aclosing(llm.stream(llm.model, wire, **options)) as chunks:
-                await self._read(chunks, assembler)
-            if not assembler.finish_reason:
-                raise ended_early()
-        except BaseException as error:
-            cancelled = isinstance(error, asyncio.CancelledError)
-            if assembler.started or cancelled:
-                self.billed = llm.priced(assembler.response(estimate))
-            if cancelled and self.billed and self.billed.content.strip():
-                # What was shown stays. Its calls and unsigned reasoning could not be replayed.
-                kept = replace(self.billed, tool_calls=(), provider_fields={}).as_message()
-                history.append({**kept, "display": {"interrupted": True}})
-            raise
-        self.billed = llm.priced(assembler.response(estimate, history.call_ids()))
-        return self.billed
+    async def _tell_progress(self, cost_if_lost: Callable[[float], LLMResponse] | None) -> None:
+        run = self.run
+        progress = ev.LLMQueryProgress(run, self.llm.model, run.iteration, cost_if_lost)
+        await self._tell(run.dispatcher.observers("on_llm_query_progress"), progress)
 
-    async def _read(self, chunks: AsyncIterator[Chunk], assembler: Assembler) -> None:
-        run, llm, loop = self.run, self.llm, asyncio.get_running_loop()
-        observers, heard = run.dispatcher.chunk_handlers(), loop.time()
-
-        timer: asyncio.TimerHandle
-
-        # One timer that looks at the clock costs far less than a new timeout for every chunk.
-        def check() -> None:
-            nonlocal timer
-            if loop.time() >= heard + llm.idle_timeout:
-                deadline.reschedule(0)
-            else:
-                timer = loop.call_at(heard + llm.idle_timeout, check)
-
-        timer = loop.call_later(llm.idle_timeout, check)
-        try:
-            async with asyncio.timeout(None) as deadline:
-                async for chunk in chunks:
-                    heard, before = loop.time(), assembler.characters
-                    text, reasoning = assembler.feed(chunk)
-                    if observers and assembler.characters > before:
-                        facts = text, reasoning, assembler.calling, assembler.characters
-                        await self._observe(observers, ev.LLMQueryChunk(run, llm.model, run.iteration, *facts))
-        except TimeoutError as error:
-            if not deadline.expired():
-                raise
-            raise APITimeoutError(
-                f"{llm.provider} sent nothing for {llm.idle_timeout:g} s: raise idleTimeout if the model is just slow."
-            ) from error
-        finally:
-            timer.cancel()
-
-    async def _observe(self, observers: Sequence[Any], event: ev.LLMQueryChunk) -> None:
+    async def _tell(self, observers: Sequence[Callable[[Any], Any]], event: ev.Event) -> None:
         try:
             for observer in observers:
                 if (reply := observer(event)) is not None and inspect.isawaitable(reply):

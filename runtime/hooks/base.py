@@ -45,7 +45,7 @@ class Hook:
         self.teardown(exc)
 
     def on_any(self, event: ev.Event) -> Reply:
-        """Sees every event but streamed text, after the event's own handler."""
+        """Sees every event but a query's chunks and progress, after the event's own handler."""
 
     def on_invoke_enter(self, event: ev.InvokeEnter) -> Reply: ...
 
@@ -66,6 +66,8 @@ class Hook:
     def on_llm_query_retry(self, event: ev.LLMQueryRetry) -> Reply: ...
 
     def on_llm_query_chunk(self, event: ev.LLMQueryChunk) -> Reply: ...
+
+    def on_llm_query_progress(self, event: ev.LLMQueryProgress) -> Reply: ...
 
     def on_repl_exec_enter(self, event: ev.REPLExecEnter) -> Reply: ...
 

@@ -24,17 +24,30 @@ PROMPT_MARGIN = 1.1
 
 @dataclass(frozen=True)
 class _Quote:
+    """What a call may cost: its prompt at the worst, and each token of its reply."""
+
     prompt_cost: float
     token_cost: float
     most_tokens: int
 
 
-def output_ceiling(llm: BaseLLM, prompt_tokens: int) -> int:
+def output_ceiling(llm: BaseLLM, prompt_tokens: int, *, most: int | None = None) -> int:
     """The longest reply that may be asked for. Servers refuse a prompt and a limit that together pass the window."""
-    chosen: int | None = llm.request_defaults.get("max_tokens")
-    ceiling = chosen or min(llm.info.max_output or 2 * USEFUL_TOKENS, MOST_TOKENS)
-    room = int(llm.info.window - prompt_tokens * 1.1) if llm.info.window else ceiling
+    ceiling = most or llm.chosen_output_limit or min(llm.info.max_output or 2 * USEFUL_TOKENS, MOST_TOKENS)
+    sizes = [size for size in (llm.info.window, llm.largest_request) if size]
+    room = int(min(sizes) - prompt_tokens * PROMPT_MARGIN) if sizes else ceiling
     return min(ceiling, max(room, 256))
+
+
+def why_cap_may_slip(llm: BaseLLM) -> str:
+    """Why a cap cannot be guaranteed with this model, or nothing if it can."""
+    if not llm.limit_covers_reasoning:
+        return "its output limit leaves reasoning out, so a call may cost more than was set aside for it"
+    defaults = llm.request_defaults
+    dearer = defaults.get("service_tier") in ("priority", "ultrafast") or defaults.get("speed") == "fast"
+    if dearer and "inputCostPerMillion" not in llm.model_settings:
+        return 'its options choose a dearer tier than the listed prices, so state its prices under "models"'
+    return ""
 
 
 class BudgetPool(Hook):
@@ -51,12 +64,15 @@ class BudgetPool(Hook):
         self.calls = 0
         self.changed = Signal()
         self._lock = threading.Lock()
-        self._runs: set[str] = set()
+        # The runs that it covers now, each with its parent.
+        self._runs: dict[str, str | None] = {}
+        # For a run whose last reply was cut off before it was of any use, how many tokens that reply had.
+        self._too_few: dict[str, int] = {}
         self._reserved: dict[str, float] = {}
 
     def sharers(self) -> int:
-        """How many runs may soon want a share."""
-        return len(self._runs)
+        """How many runs may soon want a share. One that has a call in flight, or waits for its children, does not."""
+        return len(self._runs.keys() - self._runs.values() - self._reserved.keys())
 
     async def exhausted(self, event: ev.LLMQuerySend) -> None:
         """No call is in flight and this one does not fit. Returning tries again."""
@@ -75,10 +91,13 @@ class BudgetPool(Hook):
             self.cost += response.cost or 0.0
 
     async def on_invoke_enter(self, event: ev.InvokeEnter) -> None:
-        self._runs.add(event.invoke_id)
+        with self._lock:
+            self._runs[event.invoke_id] = event.parent_invoke_id
 
     async def on_invoke_exit(self, event: ev.InvokeExit) -> None:
-        self._runs.discard(event.invoke_id)
+        with self._lock:
+            self._runs.pop(event.invoke_id, None)
+            self._too_few.pop(event.invoke_id, None)
 
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
         if self.cost_budget is not None:
@@ -91,7 +110,7 @@ class BudgetPool(Hook):
             with self._lock:
                 if self.calls_budget is not None and self.calls >= self.calls_budget:
                     raise BudgetPoolExhaustedError(f"The budget of {count(self.calls_budget, 'model call')} is used.")
-                tokens = self._allowance(quote) if quote else None
+                tokens = self._allowance(quote, self._too_few.get(event.invoke_id, 0)) if quote else None
                 if tokens != 0:
                     self.calls += 1
                     worst = quote.prompt_cost + quote.token_cost * (tokens or 0) if quote else 0.0
@@ -111,6 +130,9 @@ class BudgetPool(Hook):
         if event.billed:
             self.charge(event, event.billed)
         with self._lock:
+            if isinstance(event.outcome, ev.Completed):
+                response = event.outcome.result
+                self._too_few[event.invoke_id] = response.completion_tokens if _was_wasted(response) else 0
             if self._reserved.pop(event.invoke_id, None) is not None and not event.billed:
                 self.calls -= 1
         self.changed.notify()
@@ -122,20 +144,28 @@ class BudgetPool(Hook):
         llm, prompt = event.config.llm, event.run.estimate_tokens(event.messages)
         if (flat := llm.flat_cost(event.messages)) is not None:
             return _Quote(flat, 0.0, 1)
-        if not (price := llm.info.price_at(prompt)):
+        most = max(round(PROMPT_MARGIN * prompt), event.run.most_tokens(event.messages))
+        if llm.info.window:  # The server refuses a longer prompt, and charges nothing for it.
+            most = min(most, max(llm.info.window, prompt))
+        if not (price := llm.info.price_at(most)):
             return None
-        return _Quote(
-            PROMPT_MARGIN * prompt * max(price.input, price.cache_write), price.output, output_ceiling(llm, prompt)
-        )
+        return _Quote(most * max(price.input, price.cache_write), price.output, output_ceiling(llm, prompt))
 
-    def _allowance(self, quote: _Quote) -> int:
-        """The output tokens that a call may have now; 0 if it cannot start."""
+    def _allowance(self, quote: _Quote, too_few: int) -> int:
+        """The output tokens that a call may have now; 0 if it cannot start. `too_few` have been tried in vain."""
         free = (self.cost_budget or 0.0) - self.cost - sum(self._reserved.values())
         if not quote.token_cost:
             return quote.most_tokens if quote.prompt_cost <= max(free, 0.0) else 0
         fitting = min(quote.most_tokens, int((free - quote.prompt_cost) / quote.token_cost))
-        useful = min(quote.most_tokens, USEFUL_TOKENS)
+        useful = min(quote.most_tokens, max(USEFUL_TOKENS, 2 * too_few))
         if fitting >= useful:
-            share = int((free / (self.sharers() + 1) - quote.prompt_cost) / quote.token_cost)
+            share = int((free / max(self.sharers(), 1) - quote.prompt_cost) / quote.token_cost)
             return min(fitting, max(useful, share))
-        return fitting if not self._reserved and fitting >= FEWEST_TOKENS else 0
+        return fitting if not self._reserved and fitting >= FEWEST_TOKENS + too_few else 0
+
+
+def _was_wasted(response: LLMResponse) -> bool:
+    """A text can go on from where its share ran out. A thought or a tool call must start again."""
+    return response.rationed and (
+        not response.content.strip() or any("problem" in call for call in response.tool_calls)
+    )

@@ -9,6 +9,7 @@ from bandstand.runtime.exceptions import CompactionError
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
+from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.errors import ContextWindowExceededError, LLMError
 from bandstand.runtime.llm.messages import ChatMessage, groups, message_tokens, text_tokens, user_message
 
@@ -18,6 +19,8 @@ MAX_SUMMARY_ATTEMPTS = 2
 MAX_SUMMARY_ROUNDS = 12
 # The share of the window that recent messages may keep, so that there is room to go on.
 RECENT_SHARE = 0.25
+# How near a prompt may come to the size at which prices rise.
+TIER_SHARE = 0.9
 # When the window is unknown and the server reports an overflow.
 _FALLBACK_SHRINK = 0.7
 
@@ -58,6 +61,10 @@ class Compaction(Hook):
         self._pending: set[str] = set()
         self._gave_up: set[str] = set()
 
+    def dearer_above(self, llm: BaseLLM) -> int | None:
+        """A size of prompt to stay under although the window is larger, because the model's prices rise there."""
+        return None
+
     def pinned(self) -> str:
         """Text that must survive word for word, beside the summary."""
         return ""
@@ -68,20 +75,35 @@ class Compaction(Hook):
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
         run, key = event.run, event.invoke_id
         tokens, window = run.estimate_tokens(event.messages), event.config.llm.info.window
+        llm, reason = event.config.llm, ""
         if forced := key in self._pending:
             self._pending.discard(key)
-            window = int(min(window or tokens, tokens) * _FALLBACK_SHRINK ** (self._overflows[key] - 1))
+            room = min(window or tokens, llm.largest_request or tokens, tokens)
+            window = int(room * _FALLBACK_SHRINK ** (self._overflows[key] - 1))
+        elif key not in self._gave_up and (tier := self._tier_to_stay_under(event, tokens)):
+            window, reason = tier, f"{llm.model} costs more above {tier:,} tokens."
         elif not window or tokens < self.fraction * window or (key in self._gave_up and tokens < window):
             return None
         try:
             edits = await self.compact(run, event.messages, window, must_fit=not forced)
         except CompactionError as error:
-            if forced or tokens >= window:
+            if forced or (tokens >= window and not reason):
                 raise
             self._gave_up.add(key)
             self.report(str(error), failed=True)
             return None
+        if edits and reason:
+            self.report(f'{reason} To let a conversation grow past that, set its contextWindow under "models".')
         return edits
+
+    def _tier_to_stay_under(self, event: ev.LLMQueryEnter, tokens: int) -> int | None:
+        llm, messages = event.config.llm, event.messages
+        tier = self.dearer_above(llm)
+        if not tier or tokens < TIER_SHARE * tier or tier >= (llm.info.window or 0):
+            return None
+        # If what must be kept is itself that large, every call would compact, to no purpose.
+        essential = [messages[at] for at in _essential(messages, first_too=event.run.writes_code)]
+        return tier if event.run.estimate_tokens(essential) < tier / 2 else None
 
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> Effects:
         key, outcome = event.invoke_id, event.outcome

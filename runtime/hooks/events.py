@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -47,6 +47,9 @@ class RunHandle(Protocol):
 
     def estimate_tokens(self, messages: Sequence[ChatMessage]) -> int:
         """The size of a prompt with these messages and the run's tools, corrected by the server's last count."""
+
+    def most_tokens(self, messages: Sequence[ChatMessage]) -> int:
+        """The most that such a prompt can be: what the server has not yet counted is taken at its worst."""
 
     def calibrate(self, messages: Sequence[ChatMessage], tokens: int) -> None:
         """Correct later estimates by a server's count for these messages."""
@@ -140,6 +143,18 @@ class LLMQueryChunk(LLMQueryEvent):
     # The tool whose call the model is writing, and the length of the whole reply so far.
     calling: str
     characters: int
+
+
+@dataclass(frozen=True)
+class LLMQueryProgress(LLMQueryEvent):
+    """An attempt waits for the provider's rate limit, or is being sent. Only `on_llm_query_progress` sees it."""
+
+    # None while it waits. Once it is sent: what to charge if it is never heard of again, so many seconds from now.
+    cost_if_lost: Callable[[float], LLMResponse] | None
+
+    @property
+    def rate_limited(self) -> bool:
+        return self.cost_if_lost is None
 
 
 @dataclass(frozen=True)

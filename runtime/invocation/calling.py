@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from bandstand.runtime.base.executor import THREADS, blocking, current_executor
+from bandstand.runtime.base.home import Home
 from bandstand.runtime.core.driving import enclosing_loop
 from bandstand.runtime.core.loop import Run, current_run
 from bandstand.runtime.hooks.base import Hook, ambient_hooks
@@ -14,6 +15,7 @@ from bandstand.runtime.invocation.ambient import ConfigOverride, config_for, sco
 from bandstand.runtime.invocation.templates import is_template, with_templates_expanded
 from bandstand.runtime.repl.execution import apart_from_caller, wait_for
 from bandstand.runtime.repl.protocol import CodeReplies
+from bandstand.runtime.store.ledger import Accounting
 
 
 def invoke(*hooks: Hook | ConfigOverride | str, **inputs: Any) -> Any:
@@ -47,7 +49,7 @@ async def ainvoke(*hooks: Hook | ConfigOverride | str, **inputs: Any) -> Any:
         run = Run(
             config,
             CodeReplies(config.repl, ainvoke),
-            [*ambient.values(), *own.values()],
+            [*ambient.values(), *own.values(), Accounting(Home.find(), "invoke")],
             inputs=with_templates_expanded(inputs | scoped),
             depth=parent.depth + 1 if parent else 1,
             parent_invoke_id=parent.invoke_id if parent else None,

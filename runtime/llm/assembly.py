@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.llm.errors import BROKEN_ENDINGS, APIError, BadRequestError
-from bandstand.runtime.llm.messages import ToolCall, new_id, text_tokens
+from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, OPENAI_ITEMS, ToolCall, new_id, text_tokens
 from bandstand.runtime.llm.responses import LLMResponse, Usage
 
 Chunk = Mapping[str, Any]
@@ -21,6 +21,11 @@ _ILLEGAL_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 _REPLAYED_KEYS = ("thought_signatures", "openai_responses_replay", "phase")
 _IN_CONTENT = "reasoning_in_content"
 _CUT_OFF = ("model_length", "max_tokens")
+_THINK, _END_THINK = "<think>", "</think>"
+# A tag in backticks, or in the middle of a line, is being written about.
+_LONE_END_OF_THOUGHT = re.compile(r"(?<!`)</think>[ \t]*\n\s*|^[ \t]*</think>\s*", re.MULTILINE)
+# xAI states a call's cost in these.
+_TICKS_A_DOLLAR = 10**10
 _CALL_KEYS = {"index", "id", "type", "function"}
 
 
@@ -60,8 +65,54 @@ class _Call:
         return True
 
 
-class Assembler:
+class _ThinkTags:
+    """Parts the reasoning from the answer in a text that starts with `<think>`, however the chunks cut the tags."""
+
     def __init__(self) -> None:
+        self.done = False
+        # What may be the start of a tag.
+        self.held = ""
+        self._state: Literal["before", "inside", "after"] = "before"
+
+    def feed(self, text: str) -> tuple[str, str]:
+        """The answer and the reasoning that this text adds."""
+        text, self.held, reasoning = self.held + text, "", ""
+        if self._state == "before":
+            if text.lstrip().startswith(_THINK):
+                text, self._state = text.lstrip().removeprefix(_THINK).lstrip(), "inside"
+            elif _THINK.startswith(text.lstrip()):
+                self.held = text
+                return "", ""
+        if self._state == "inside":
+            reasoning, end, text = text.partition(_END_THINK)
+            if end:
+                self._state = "after"
+            elif "<" in reasoning and _END_THINK.startswith(tail := reasoning[reasoning.rindex("<") :]):
+                reasoning, self.held = reasoning.removesuffix(tail), tail
+        if self._state == "after":
+            text = text.lstrip()
+        self.done = bool(text)
+        return text, reasoning
+
+    @property
+    def unsaid(self) -> str:
+        """The end of an answer that was held back in vain."""
+        return self.held if self._state == "before" else ""
+
+
+class Assembler:
+    """Joins chunks into a reply. Besides the fields of chat completions, a delta may have these:
+
+    - `anthropic_content` or `openai_output`: the provider's own items, to be kept for the next request.
+    - `answer_starts_at`: how many characters of the text are commentary.
+    - `stop_detail`: the provider's words on why the reply ended.
+    """
+
+    def __init__(self, *, may_tag_reasoning: bool = False) -> None:
+        self._may_tag_reasoning = may_tag_reasoning
+        self._tags = _ThinkTags()
+        self._answer_starts_at = 0
+        self._stop_detail = ""
         self.started = False
         self.finish_reason = ""
         self.characters = 0
@@ -93,10 +144,14 @@ class Assembler:
         if isinstance(delta.get("content"), list):
             delta = _flattened(delta)
         text, reasoning = _text(delta.get("content")) or _text(delta.get("refusal")), ""
-        if text:
-            self._content.append(text)
         if len(delta) > 1 or not text:
             reasoning = self._take_rest(delta)
+        if text and not self._tags.done:
+            text, tagged = self._tags.feed(text)
+            if tagged:
+                reasoning += self._take_reasoning(_IN_CONTENT, tagged)
+        if text:
+            self._content.append(text)
         self.characters += len(text) + len(reasoning)
         if self.characters > MAX_REPLY_CHARACTERS:
             raise BadRequestError("The reply passed the limit of 8 million characters: set maxOutputTokens.")
@@ -112,15 +167,21 @@ class Assembler:
             self._take_call(fragment)
         for key in ("thinking_blocks", "reasoning_details", "reasoning_items"):
             for block in _mappings(delta.get(key)):
-                _merge_block(self._blocks.setdefault(key, []), block)
+                merge_block(self._blocks.setdefault(key, []), block)
+        self._blocks.update((key, _mappings(delta[key])) for key in (CLAUDE_BLOCKS, OPENAI_ITEMS) if key in delta)
+        self._answer_starts_at = _count(delta.get("answer_starts_at")) or self._answer_starts_at
+        self._stop_detail = _text(delta.get("stop_detail")) or self._stop_detail
         specific = _mapping(delta.get("provider_specific_fields"))
         self._specific.update((key, specific[key]) for key in _REPLAYED_KEYS if specific.get(key))
         for key in ("reasoning_content", "reasoning", _IN_CONTENT):
             if reasoning := _text(delta.get(key)):
-                self._reasoning_key = key
-                self._reasoning.append(reasoning)
-                return reasoning
+                return self._take_reasoning(key, reasoning)
         return ""
+
+    def _take_reasoning(self, key: str, reasoning: str) -> str:
+        self._reasoning_key = key
+        self._reasoning.append(reasoning)
+        return reasoning
 
     def _take_call(self, fragment: Mapping[str, Any]) -> None:
         function = _mapping(fragment.get("function"))
@@ -164,7 +225,8 @@ class Assembler:
 
     def response(self, prompt_estimate: int, used_ids: Collection[str] = ()) -> LLMResponse:
         """The reply so far, unpriced. Ids in `used_ids` are replaced, since providers demand distinct ones."""
-        content, reasoning, taken = "".join(self._content), "".join(self._reasoning), set(used_ids)
+        content, reasoning = "".join(self._content) + self._tags.unsaid, "".join(self._reasoning)
+        taken = set(used_ids)
         calls = tuple(_finish_call(call, taken) for call in self._calls)
         fields: dict[str, Any] = {key: blocks for key, blocks in self._blocks.items() if blocks}
         if "thinking_blocks" in fields:
@@ -176,18 +238,27 @@ class Assembler:
         if self._specific:
             fields["provider_specific_fields"] = self._specific
         written = content + reasoning + "".join(call.name + "".join(call.arguments) for call in self._calls)
+        # Some chat templates write the opening tag themselves, so the reply has only the closing one.
+        end = _LONE_END_OF_THOUGHT.search(content) if self._may_tag_reasoning and not reasoning else None
+        if end and _THINK not in content[: end.start()]:
+            reasoning, content = content[: end.start()].strip(), content[end.end() :]
+        answer_starts_at = self._answer_starts_at if content[self._answer_starts_at :].strip() else 0
         return LLMResponse(
-            content=content,
+            content=content[answer_starts_at:],
+            commentary=content[:answer_starts_at],
+            stop_detail=self._stop_detail,
             reasoning=reasoning,
             tool_calls=calls,
             finish_reason=self.finish_reason,
-            usage=self._counted(prompt_estimate, text_tokens(written)),
+            usage=self.usage(prompt_estimate, text_tokens(written)),
             cost=self._reported_cost(),
             provider_fields=fields,
             tokens=self._tokens,
         )
 
     def _reported_cost(self) -> float | None:
+        if isinstance(ticks := self._usage.get("cost_in_usd_ticks"), int):
+            return _dollars(ticks / _TICKS_A_DOLLAR)
         cost = _dollars(self._usage.get("cost"))
         if cost is None or not self._usage.get("is_byok"):
             return cost
@@ -195,7 +266,8 @@ class Assembler:
         upstream = _dollars(_mapping(self._usage.get("cost_details")).get("upstream_inference_cost"))
         return None if upstream is None else cost + upstream
 
-    def _counted(self, prompt_estimate: int, completion_estimate: int) -> Usage:
+    def usage(self, prompt_estimate: int, completion_estimate: int) -> Usage:
+        """The server's counts so far, with the estimates for what it has not counted."""
         usage = self._usage
         details = _mapping(usage.get("prompt_tokens_details"))
         prompt, completion = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
@@ -220,7 +292,7 @@ def _flattened(delta: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**delta, "content": text, _IN_CONTENT: thinking}
 
 
-def _merge_block(blocks: list[dict[str, Any]], fragment: dict[str, Any]) -> None:
+def merge_block(blocks: list[dict[str, Any]], fragment: dict[str, Any]) -> None:
     """Join the fragments of a reasoning block. A signature closes its block."""
     last = blocks[-1] if blocks else {}
     same = all(last.get(key) == fragment.get(key) for key in ("type", "index"))

@@ -11,12 +11,17 @@ from bandstand.runtime.base.executor import THREADS, blocking
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.llm.assembly import Assembler, Chunk
 from bandstand.runtime.llm.catalog import ModelInfo, model_info
+from bandstand.runtime.llm.dialects import is_grok
 from bandstand.runtime.llm.errors import LLMError
+from bandstand.runtime.llm.http import shared_connections
 from bandstand.runtime.llm.messages import ChatMessage, text_tokens
 from bandstand.runtime.llm.providers import provider_of
+from bandstand.runtime.llm.rate_limits import Limiter, limiter_for
 from bandstand.runtime.llm.responses import CompletionResponse, LLMResponse
 
 LONGEST_RETRY_WAIT = 3600.0
+# The names under which a request may carry its output limit.
+OUTPUT_LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class BaseLLM:
@@ -47,6 +52,11 @@ class BaseLLM:
         self.model_settings = model_settings or {}
         self.max_context_tokens = max_context_tokens
         self.request_defaults = request_defaults
+        # What the server's refusals have taught: features to do without, and the most tokens that a request may use.
+        self.refused: set[str] = set()
+        self.largest_request: int | None = None
+        # The most tokens a second that the model has been seen to write.
+        self.fastest_pace: float | None = None
         self._prepared = False
         self._preparing: asyncio.Future[None] | None = None
 
@@ -66,10 +76,29 @@ class BaseLLM:
     def info(self) -> ModelInfo:
         return model_info(self.model, self.api_base, self.model_settings)
 
+    @cached_property
+    def limiter(self) -> Limiter:
+        return limiter_for(self.provider, self.api_base)
+
+    @property
+    def chosen_output_limit(self) -> int | None:
+        """The limit in the request's own options, if they have one."""
+        return next(filter(None, map(self.request_defaults.get, OUTPUT_LIMIT_NAMES)), None)
+
+    @property
+    def limit_covers_reasoning(self) -> bool:
+        """xAI applies the output limit to the answer alone."""
+        return not is_grok(self.model) or self.info.reasoning is False
+
+    @property
+    def may_tag_reasoning(self) -> bool:
+        """Whether a reply may hold reasoning that ends in `</think>` and has no opening tag."""
+        return False
+
     async def prepare(self) -> None:
         """Learn what can be learned of the model before the first call."""
         if not self._prepared:
-            # Runs that start together share one look.
+            # Concurrent runs await one request for the model's details.
             look = self._preparing  # A run on another thread may replace it at any moment.
             if not look or look.get_loop() is not asyncio.get_running_loop():
                 look = self._preparing = asyncio.ensure_future(self._learn())
@@ -98,9 +127,7 @@ class BaseLLM:
             raise NotImplementedError(f"{type(self).__name__} must implement complete() or stream().")
 
         async def collect() -> LLMResponse:
-            from bandstand.runtime.llm.http import shared_connections
-
-            assembler = Assembler()
+            assembler = Assembler(may_tag_reasoning=self.may_tag_reasoning)
             async with shared_connections():
                 async for chunk in self.stream(model, messages, **{**self.request_defaults, **kwargs}):
                     assembler.feed(chunk)
@@ -157,7 +184,8 @@ def as_chunk(response: LLMResponse) -> Chunk:
     usage = response.usage
     details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
     delta = {
-        "content": response.content,
+        "content": response.commentary + response.content,
+        "answer_starts_at": len(response.commentary),
         "reasoning_content": response.reasoning,
         "tool_calls": [
             {"index": index, "id": call["id"], "function": call["function"], **call.get("provider_fields", {})}

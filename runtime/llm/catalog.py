@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bandstand.runtime.llm.providers import LOCAL_SERVERS, is_local, name_at_provider, provider_of
+from bandstand.runtime.llm.providers import LOCAL_SERVERS, is_cloud_model, is_local, name_at_provider, provider_of
 from bandstand.runtime.llm.responses import Usage
 
 _PRICE_KEYS = (
@@ -49,7 +49,16 @@ class ModelInfo:
     reasoning: bool | None = None
     # The reasoning efforts that it accepts, where the table says.
     efforts: tuple[str, ...] = ()
+    # It reasons although no effort is named.
+    thinks_unasked: bool = False
+    # The rest describe Claude. Adaptive thinking takes an effort, where older models take a budget of tokens.
     adaptive_thinking: bool = False
+    thinking_budget: bool = True
+    # The type of `thinking` that turns it off, or None for a model that cannot stop.
+    thinking_off: str | None = "disabled"
+    # Whether it takes `temperature` and the like, and whether it can be made to call a tool.
+    sampling: bool = True
+    forced_tools: bool = True
     mode: str = "chat"
     # Dollars for one image, character or second, where the model is not priced by tokens.
     unit_price: float | None = None
@@ -77,7 +86,9 @@ def model_info(model: str, api_base: str | None = None, stated: Mapping[str, Any
     """What the settings state, over the table's entry, over zero cost for a local server."""
     provider, stated = provider_of(model), stated or {}
     info = _listed(model) or ModelInfo()
-    if not info.price and (provider in LOCAL_SERVERS or is_local(api_base)):
+    if is_cloud_model(model):  # The table calls these free.
+        info = replace(info, price=None)
+    elif not info.price and (provider in LOCAL_SERVERS or is_local(api_base)):
         info = replace(info, price=FREE)
     if "inputCostPerMillion" in stated:
         keys = ("inputCostPerMillion", "outputCostPerMillion", "cacheReadCostPerMillion", "cacheWriteCostPerMillion")
@@ -104,6 +115,8 @@ def models_of(provider: str) -> dict[str, ModelInfo]:
 @functools.cache
 def _listed(model: str) -> ModelInfo | None:
     provider, name = provider_of(model), name_at_provider(model)
+    if provider == "bedrock":  # These name the route, not the model.
+        name = name.removeprefix("converse/").removeprefix("invoke/")
     keys = [f"{provider}/{name}"]
     if provider not in LOCAL_SERVERS:
         # A gateway passes on the maker's price: `openai/claude-…` at a proxy, `openrouter/anthropic/claude-…`.
@@ -145,6 +158,8 @@ def _entry(entry: dict[str, Any]) -> Any:
     provider = entry.get("litellm_provider")
     if not isinstance(provider, str):
         return entry
+    # The table names some providers by their route, as in `bedrock_converse` and `vertex_ai-language-models`.
+    provider = "bedrock" if provider == "bedrock_converse" else provider.partition("-")[0]
     tiers = [
         (int(match[2]) * 1000, price)
         for key in entry
@@ -171,10 +186,28 @@ def _entry(entry: dict[str, Any]) -> Any:
         vision=entry.get("supports_vision", False),
         reasoning=entry.get("supports_reasoning", False),
         efforts=tuple(effort for effort in EFFORTS if effort in efforts),
+        thinks_unasked=_thinks_unasked(entry),
         adaptive_thinking=bool(entry.get("supports_adaptive_thinking")),
+        thinking_budget=bool(entry.get("supports_legacy_thinking") or not entry.get("supports_adaptive_thinking")),
+        thinking_off=_thinking_off(entry),
+        sampling=entry.get("supports_sampling_params", True),
+        forced_tools=entry.get("supports_forced_tool_use", True),
         mode=entry.get("mode", "chat"),
         unit_price=next((entry[key] for key in units if entry.get(key)), None),
     )
+
+
+def _thinks_unasked(entry: dict[str, Any]) -> bool:
+    if entry.get("thinking_always_on") or entry.get("thinking_on_by_default"):
+        return True
+    is_openai = entry["litellm_provider"] in ("openai", "azure")
+    return is_openai and bool(entry.get("supports_reasoning")) and entry.get("default_reasoning_effort") != "none"
+
+
+def _thinking_off(entry: dict[str, Any]) -> str | None:
+    if entry.get("supports_between_tools_thinking"):
+        return "between_tools"
+    return None if entry.get("thinking_always_on") else "disabled"
 
 
 def _price(rates: list[Any]) -> Price | None:

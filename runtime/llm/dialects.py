@@ -2,25 +2,30 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from typing import Any
 
-from bandstand.runtime.llm.catalog import EFFORTS, ModelInfo
-
-Wire = list[dict[str, Any]]
+from bandstand.runtime.llm.catalog import EFFORTS, ModelInfo, model_info
+from bandstand.runtime.llm.errors import NO_REASONING
+from bandstand.runtime.llm.messages import Wire
+from bandstand.runtime.llm.providers import name_at_provider, provider_of
 
 _MISTRAL = re.compile(r"mi[sx]tral|(dev|magi|code|mini)stral|pixtral", re.IGNORECASE)
-# The tokens that litellm sets aside for each effort, where Claude wants a number.
-_THINKING_BUDGETS = {"high": 4096, "medium": 2048, "low": 1024}
+_USUAL_EFFORTS = ("low", "medium", "high")
 
 
 def in_dialect(model: str, messages: Wire) -> Wire:
     if _MISTRAL.search(model):
         return _for_mistral(messages)
+    if "deepseek" in model.lower() and provider_of(model) in ("deepseek", "openai"):
+        # DeepSeek wants the reasoning of every reply that made calls, even if there was none.
+        messages = [{"reasoning_content": "", **each} if each.get("tool_calls") else each for each in messages]
+    # litellm carries Gemini's signature inside a call's id, which no other provider may see or would accept. A call
+    # whose other provider fields are gone is not to be replayed with its signature even to Gemini.
+    calls = [call for message in messages for call in message.get("tool_calls") or [] if "__thought__" in call["id"]]
     if "gemini" in model.lower():
-        return messages
-    # litellm carries Gemini's signature inside a call's id, which no other provider may see or would accept.
-    ids = (call["id"] for message in messages for call in message.get("tool_calls") or [])
-    return _renamed(messages, {each: each.partition("__thought__")[0] for each in ids if "__thought__" in each})
+        calls = [call for call in calls if "provider_specific_fields" not in call]
+    return _renamed(messages, {call["id"]: call["id"].partition("__thought__")[0] for call in calls})
 
 
 def _for_mistral(messages: Wire) -> Wire:
@@ -45,29 +50,57 @@ def _renamed(messages: Wire, names: dict[str, str]) -> Wire:
     return list(map(renamed, messages)) if names else messages
 
 
-def with_cache_breakpoints(model: str, messages: Wire) -> Wire:
-    """Claude caches only up to marked messages: the system prompt, the previous call's end and this call's end."""
-    if "claude" not in model or not messages:
-        return messages
-    last_reply = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=1)
-    marked = list(messages)
-    for at in {0, last_reply - 1, len(messages) - 1}:
-        content = marked[at].get("content") if at >= 0 else None
-        if content:
-            *parts, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            marked[at] = {**marked[at], "content": [*parts, {**last, "cache_control": {"type": "ephemeral"}}]}
-    return marked
+def conversation_key(messages: Wire) -> str:
+    """A name that all of one agent's calls share, by which a provider sends them to the machine with their cache."""
+    return hashlib.sha256(repr(messages[:2]).encode("utf-8", "replace")).hexdigest()[:32]
 
 
-def nearest_effort(wanted: Any, model: str, info: ModelInfo, max_tokens: int | None) -> Any:
+def cache_headers(model: str, messages: Wire) -> dict[str, str]:
+    return {"x-grok-conv-id": conversation_key(messages)} if is_grok(model) else {}
+
+
+def is_grok(model: str) -> bool:
+    return "grok" in model.lower()
+
+
+def nearest_effort(wanted: Any, model: str, info: ModelInfo, refused: Collection[str] = ()) -> Any:
     """The reasoning effort closest to the one wanted that the model accepts."""
     wanted = "none" if wanted == "disable" else wanted
     if wanted not in EFFORTS:
         return wanted
-    offered = info.efforts or (("low", "medium", "high") if "gpt-oss" in model else EFFORTS)
-    if "claude" in model and not info.adaptive_thinking and max_tokens and wanted in _THINKING_BUDGETS:
-        # The budget must be below the output limit, which a spending cap may have lowered.
-        offered = ("none", *(effort for effort, budget in _THINKING_BUDGETS.items() if budget < max_tokens))
+    offered = info.efforts or _unlisted_efforts(model)
     if wanted != "none":
         offered = tuple(effort for effort in offered if effort != "none") or offered
+    elif NO_REASONING in refused:
+        offered = tuple(effort for effort in offered if effort not in ("none", "minimal")) or offered
+    # Of two efforts that are equally near, the higher wins.
     return min(offered, key=lambda effort: abs(EFFORTS.index(effort) - EFFORTS.index(wanted) - 0.1))
+
+
+def _unlisted_efforts(model: str) -> tuple[str, ...]:
+    """The efforts of a model whose entry in the catalog names none."""
+    if "gpt-oss" in model or (is_grok(model) and "grok-4.3" not in model):
+        return (*_USUAL_EFFORTS, "xhigh") if is_grok(model) else _USUAL_EFFORTS
+    if provider_of(model) == "openrouter":
+        at_maker = model_info(name_at_provider(model))
+        return at_maker.efforts or (EFFORTS if at_maker.thinking_off == "disabled" else EFFORTS[2:])
+    return EFFORTS
+
+
+def tools_for_gemini(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """litellm would tell Gemini that a list of anything holds only objects, and that an empty choice is null."""
+
+    def mended(schema: Any) -> Any:
+        if isinstance(schema, list):
+            return [mended(each) for each in schema]
+        if not isinstance(schema, dict):
+            return schema
+        schema = {key: mended(value) for key, value in schema.items()}
+        if schema.get("type") == "array" and not schema.get("items"):
+            schema["items"] = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "object")]}
+        if isinstance(schema.get("enum"), list) and "" in schema["enum"]:  # Gemini itself refuses an empty choice.
+            choices = ", ".join(f'"{choice}"' for choice in schema.pop("enum"))
+            schema["description"] = f"{schema.get('description', '')} One of: {choices}.".strip()
+        return schema
+
+    return [mended(tool) for tool in tools]

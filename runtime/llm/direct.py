@@ -1,57 +1,73 @@
-"""A small client for servers that speak OpenAI chat completions."""
+"""The small backend: one HTTP transport for three wire formats."""
 
 import json
-import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.llm import errors
 from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.base import register_llm
-from bandstand.runtime.llm.dialects import in_dialect, nearest_effort, with_cache_breakpoints
+from bandstand.runtime.llm.claude import is_claude
+from bandstand.runtime.llm.formats import FORMATS
+from bandstand.runtime.llm.formats.base import Call, Json, Request
 from bandstand.runtime.llm.http import proxy_for, session
-from bandstand.runtime.llm.providers import is_local, is_openai, name_at_provider
+from bandstand.runtime.llm.pictures import with_small_pictures
+from bandstand.runtime.llm.providers import OWN_ADDRESSES, default_api, is_local
 from bandstand.runtime.llm.remote import RemoteLLM
 from bandstand.runtime.llm.sse import EventReader
+from bandstand.runtime.llm.watch import current_watch
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-OPENAI_ADDRESS = "https://api.openai.com/v1"
+# litellm's options that concern the transport. Retries are the loop's, and the formats drop what a model cannot take.
+_TRANSPORT_OPTIONS = ("extra_headers", "headers", "extra_body")
+_IGNORED_OPTIONS = ("drop_params", "num_retries", "max_retries")
 _decode = json.JSONDecoder().decode
+
+
+def honours(api: str, options: Collection[str]) -> bool:
+    """Whether `direct` gives each of these litellm options the effect that litellm would."""
+    known = FORMATS[api].options if api in FORMATS else None
+    return known is None or known.issuperset(set(options).difference(_TRANSPORT_OPTIONS, _IGNORED_OPTIONS))
 
 
 @register_llm("direct")
 class DirectLLM(RemoteLLM):
+    """Speaks chat completions, Anthropic's Messages or OpenAI's Responses, as `api` or the provider decides."""
+
     async def stream(self, model: str, messages: list[dict[str, Any]], **kwargs: Any) -> AsyncGenerator[Chunk]:
         self.require_key()
-        address = self.api_base or (OPENAI_ADDRESS if self.provider == "openai" else None)
-        if not address or self.provider == "ollama":
-            raise errors.BadRequestError(
-                f"The direct backend cannot reach {self.provider}: use --backend litellm, "
-                "or openai/MODEL with the --api-base of a chat completions server."
-            )
-        client = await session()
+        address = self._address()
+        api = self.api or default_api(self.provider, address)
+        if api not in FORMATS:
+            raise ConfigError(f'There is no wire format "{api}": use {", ".join(FORMATS)}.')
+        if is_claude(model):
+            messages = await with_small_pictures(messages)
+        request, reader = self._request(api, address, model, messages, kwargs), FORMATS[api].reader(model)
+        client, watch = await session(), current_watch()
         import aiohttp
 
-        url = f"{address}/chat/completions"
-        headers = {"Authorization": f"Bearer {key}"} if (key := self.api_key) else {}
-        headers |= kwargs.pop("extra_headers", {})
-        body = self._body(address, model, messages, kwargs)
         try:
-            async with client.post(url, json=body, headers=headers, proxy=proxy_for(url)) as reply:
+            async with client.post(
+                request.url, json=request.body, headers=request.headers, proxy=proxy_for(request.url)
+            ) as reply:
+                watch.answered(reply.status, reply.headers)
                 if reply.status != 200 or reply.content_type in ("application/json", "text/html"):
-                    yield await _whole_reply(reply, model)
+                    for chunk in _read(reader.whole, await _whole_reply(reply, model)):
+                        yield chunk
                     return
-                reader = EventReader()
-                while received := await reply.content.readany():
-                    for event in reader.feed(received):
+                events, ended = EventReader(), False
+                while not ended:
+                    received = await reply.content.readany()
+                    watch.heard()
+                    ended = not received
+                    for event in events.close() if ended else events.feed(received):
                         if event == b"[DONE]":
                             return
-                        yield _chunk(event, model)
-                for event in reader.close():
-                    if event != b"[DONE]":
-                        yield _chunk(event, model)
+                        for chunk in _read(reader.event, event):
+                            yield chunk
         except aiohttp.ClientSSLError as error:
             raise errors.ServerUnreachableError(
                 f"The secure connection to {address} failed ({error}): set SSL_CERT_FILE if it uses your own authority."
@@ -65,65 +81,50 @@ class DirectLLM(RemoteLLM):
         except (aiohttp.ClientError, ConnectionError) as error:
             raise errors.ended_early() from error
 
-    def _body(self, address: str, model: str, messages: list[dict[str, Any]], options: dict[str, Any]) -> object:
-        messages = in_dialect(model, messages)
-        if self.provider == "openrouter":
-            messages = with_cache_breakpoints(model, messages)
-        if effort := options.pop("reasoning_effort", None):
-            effort = nearest_effort(effort, model, self.info, options.get("max_tokens"))
-            options |= (
-                {"reasoning": {"effort": effort}} if self.provider == "openrouter" else {"reasoning_effort": effort}
+    def _address(self) -> str:
+        address = self.api_base or OWN_ADDRESSES.get(self.provider)
+        if not address or self.provider == "ollama":
+            raise errors.BadRequestError(
+                f"The direct backend cannot reach {self.provider}: use --backend litellm, "
+                "or openai/MODEL with the --api-base of a chat completions server."
             )
-        # OpenAI's reasoning models refuse the older name; most other servers know only that one.
-        if "max_tokens" in options and (is_openai(address) or ".azure.com" in address):
-            options["max_completion_tokens"] = options.pop("max_tokens")
-        options |= options.pop("extra_body", {})
-        streaming = {"stream": True, "stream_options": {"include_usage": True}} if options.pop("stream", True) else {}
-        return {"model": name_at_provider(model), "messages": messages, **streaming, **options}
+        return address
+
+    def _request(self, api: str, address: str, model: str, messages: list[Json], options: Json) -> Request:
+        own = {name: value for name, value in options.items() if name not in (*_TRANSPORT_OPTIONS, *_IGNORED_OPTIONS)}
+        request = FORMATS[api].request(Call(model, self.info, address, self.api_key, messages, own, self.refused))
+        extra = {**(options.get("headers") or {}), **(options.get("extra_headers") or {})}
+        replaced = {name.lower(): name for name in extra}
+        headers = {name: value for name, value in request.headers.items() if name.lower() not in replaced} | extra
+        if (name := replaced.get("anthropic-beta")) and (ours := request.headers.get("anthropic-beta")):
+            headers[name] = f"{ours},{extra[name]}"
+        return Request(request.url, headers, request.body | (options.get("extra_body") or {}))
 
 
-def _chunk(event: bytes, model: str) -> Chunk:
+def _read(read: Callable[[Json], Sequence[Chunk]], data: bytes) -> Sequence[Chunk]:
     try:
-        chunk = _decode(event.decode("utf-8", "replace")) if event.strip() else {}
+        value = _decode(data.decode("utf-8", "replace")) if data.strip() else {}
     except (ValueError, RecursionError) as error:
         raise errors.APIError("The server sent a chunk that is not JSON.") from error
-    if not isinstance(chunk, dict):
+    if not isinstance(value, dict):
         raise errors.APIError("The server sent a chunk that is not a JSON object.")
-    if failure := chunk.get("error"):
-        code = failure.get("code") if isinstance(failure, dict) else None
-        status = int(str(code)) if re.fullmatch("[45][0-9][0-9]", str(code)) else 500
-        raise errors.error_for_status(status, _detail(chunk), model)
-    return chunk
+    try:
+        return read(value)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise errors.APIError(
+            'The server\'s reply is not in the expected format: check "api" for this model in config.json.'
+        ) from error
 
 
-async def _whole_reply(reply: "ClientResponse", model: str) -> Chunk:
-    """An error, or the answer of a server that does not stream."""
+async def _whole_reply(reply: "ClientResponse", model: str) -> bytes:
+    """The answer of a server that does not stream. An error is raised."""
     body = await reply.read()
     if reply.status != 200:
         try:
-            detail = _detail(json.loads(body))
+            detail = errors.detail_of(json.loads(body))
         except (ValueError, RecursionError):
             detail = body[:300].decode("utf-8", "replace")
         raise errors.error_for_status(reply.status, detail, model, reply.headers.get("Retry-After"))
     if reply.content_type == "text/html":
         raise errors.BadRequestError(f"{reply.url} is a web page, not a model: --api-base usually ends in /v1.")
-    whole = _chunk(body, model)
-    match whole.get("choices"):
-        case [dict(choice), *_]:
-            ending = choice.get("finish_reason") or "stop"
-            return {**whole, "choices": [{**choice, "delta": choice.get("message"), "finish_reason": ending}]}
-    return whole
-
-
-def _detail(body: object) -> str:
-    match body:
-        case {"metadata": {"raw": str(raw)}} if raw:  # OpenRouter's own message is only "Provider returned error".
-            try:
-                return _detail(json.loads(raw))
-            except (ValueError, RecursionError):
-                return raw
-        case dict() if inner := body.get("error") or body.get("message") or body.get("detail"):
-            return _detail(inner)
-        case [{"error": inner}]:  # Gemini's chat completions route.
-            return _detail(inner)
-    return str(body)
+    return body

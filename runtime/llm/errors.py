@@ -1,13 +1,19 @@
 """Failures of a model call, sorted by whether trying again can help."""
 
+import json
 import re
 import time
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import one_line, suggestion
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.llm.catalog import models_of
 from bandstand.runtime.llm.providers import key_variable, provider_of
+
+# Features that Bandstand asks for unbidden, and can do without.
+BLOCK_BINDING, REASONING_SUMMARY, NO_REASONING = "block binding", "reasoning summary", "no reasoning"
 
 
 class LLMError(BandstandError):
@@ -36,6 +42,26 @@ class BadRequestError(LLMError):
 
 class ContextWindowExceededError(BadRequestError):
     """The prompt is larger than the model's window."""
+
+
+class RequestTooLargeError(ContextWindowExceededError):
+    """The prompt and the output limit together pass what the account may use in a minute."""
+
+    def __init__(self, message: str, tokens_a_minute: int) -> None:
+        super().__init__(message)
+        self.tokens_a_minute = tokens_a_minute
+
+
+class StaleReasoningError(BadRequestError):
+    """The server refuses the signed or encrypted reasoning of earlier replies."""
+
+
+class UnsupportedFeatureError(BadRequestError):
+    """The server refuses a feature that the request can do without."""
+
+    def __init__(self, message: str, feature: str) -> None:
+        super().__init__(message)
+        self.feature = feature
 
 
 class ServerUnreachableError(LLMError):
@@ -74,26 +100,76 @@ _OVERFLOW = re.compile(
 _NO_SUCH_MODEL = re.compile(r"(invalid|unknown|not a valid) model|model.{0,80}(not exist|not found)", re.IGNORECASE)
 _NO_TOOLS = re.compile(r"not support (tool|function)|tools? .{0,20}not supported", re.IGNORECASE)
 _BAD_KEY = re.compile(r"(incorrect|invalid|valid) api.key|api.key not valid", re.IGNORECASE)
-_WAIT = re.compile(r"(?:retry|try again) in (?:(\d+)m)?(\d+(?:\.\d+)?)s", re.IGNORECASE)
-_NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance", re.IGNORECASE)
+_WAIT = re.compile(r"(?:retry|try again) in (?:(\d+)h)?(?:(\d+)m(?!s))?(?:(\d+(?:\.\d+)?)(ms|s))", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|exceeded your current quota|credit balance|API usage limits|spend(ing)? (limit|cap)",
+    re.IGNORECASE,
+)
+_NOT_IN_PLAN = re.compile(r"\blimit: 0\b")
+_TOO_LARGE = re.compile(r"Request too large.*tokens per min.*?Limit (\d+)", re.IGNORECASE | re.DOTALL)
+_BAD_TOOL_CALL = re.compile(r"tool_use_failed|tool call validation failed|failed to call a function", re.IGNORECASE)
+_STALE_REASONING = re.compile(
+    r"invalid .?signature|bound to a different conversation|thinking.{0,80}cannot be modified|expected .?thinking"
+    r"|invalid .?data.? in .?redacted_thinking|thought.?signature|encrypted.content.{0,120}(verif|decrypt|pars)"
+    r"|invalid_encrypted_content|of type .reasoning. was provided without|required .reasoning. item"
+    r"|item with id .rs_\w+. not found",
+    re.IGNORECASE,
+)
+_FEATURES = {
+    BLOCK_BINDING: re.compile(r"block_binding|thinking-binding-controls"),
+    REASONING_SUMMARY: re.compile(r"reasoning summaries|reasoning\.summary", re.IGNORECASE),
+    NO_REASONING: re.compile(
+        r"reasoning is mandatory|reasoning.{0,40}cannot be disabled|effort.{0,80}\bnone\b|\bnone\b.{0,40}not supported",
+        re.IGNORECASE,
+    ),
+}
+# The status that stands for each kind of error that Anthropic, OpenAI or Groq may send inside a stream.
+_STATUS_OF_KIND = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "context_length_exceeded": 413,
+    "request_too_large": 413,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "insufficient_quota": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "overloaded_error": 529,
+}
 
 
 def error_for_status(status: int, detail: str, model: str, retry_after: str | None = None) -> LLMError:
     """The one place where an HTTP failure becomes a sentence with a remedy."""
     provider, said = provider_of(model), one_line(detail, 300).rstrip(".") or "no reason given"
     wait = _seconds(retry_after)
-    if hint := _WAIT.search(detail):
-        wait = 60 * float(hint[1] or 0) + float(hint[2]) if wait is None else wait
+    if (hint := _WAIT.search(detail)) and wait is None:
+        hours, minutes, number, unit = hint.groups()
+        wait = 3600 * int(hours or 0) + 60 * int(minutes or 0) + float(number) / (1000 if unit == "ms" else 1)
     if status == 401 or (status == 400 and _BAD_KEY.search(detail)):
         return AuthenticationError(
             f"{provider} refused the key ({said}): set {key_variable(provider)}, or use /login in the chat."
         )
+    if status == 429 and _NOT_IN_PLAN.search(detail):
+        return PermissionDeniedError(
+            f"The plan of this {provider} key does not include {model}: turn billing on, or choose another with /model."
+        )
+    if too_large := _TOO_LARGE.search(detail):
+        return RequestTooLargeError(
+            f"{provider} allows this key {int(too_large[1]):,} tokens a minute, which is less than one request needs: "
+            "use /compact, an agent with fewer tools, or a plan with a higher limit.",
+            int(too_large[1]),
+        )
+    if status in (400, 404, 422) and (mendable := _mendable(detail, f"{provider} rejected the request ({said}).")):
+        return mendable
+    if _BAD_TOOL_CALL.search(detail):  # Groq checks the model's calls itself. Another attempt may do better.
+        return APIError(f"The model wrote a tool call that {provider} rejected ({said}).")
     # Gemini words a passing rate limit as OpenAI words an empty account, but adds when to come back.
     if status in (402, 403) or (_NO_CREDIT.search(detail) and not hint):
         return PermissionDeniedError(f"{provider} denied the request ({said}): check the account's access and credit.")
     if status == 404 or (status < 500 and _NO_SUCH_MODEL.search(detail)):
-        from bandstand.runtime.llm.catalog import models_of
-
         near = suggestion(model, (name for name in models_of(provider) if name != model))
         return NotFoundError(f"The server does not know {model} ({said}): name another with --model or /model.{near}")
     if status == 429:
@@ -110,6 +186,40 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
             '"supportsTools": false for it under "models" in config.json.'
         )
     return BadRequestError(f"{provider} rejected the request ({said}).")
+
+
+def _mendable(detail: str, message: str) -> LLMError | None:
+    # Stale reasoning comes first, because its refusal recommends block binding by name.
+    if _STALE_REASONING.search(detail):
+        return StaleReasoningError(message)
+    feature = next((feature for feature, words in _FEATURES.items() if words.search(detail)), None)
+    return UnsupportedFeatureError(message, feature) if feature else None
+
+
+def error_in_stream(event: Mapping[str, Any], model: str) -> LLMError:
+    """An error that came after status 200, and so names its kind in its body."""
+    failure = event["error"] if isinstance(event.get("error"), dict) else event
+    code, kind = str(failure.get("code")), str(failure.get("type"))
+    status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else _STATUS_OF_KIND.get(code, _STATUS_OF_KIND.get(kind))
+    detail = detail_of(event)
+    if code == "tool_use_failed" and not _BAD_TOOL_CALL.search(detail):
+        detail = f"{code}: {detail}"
+    return error_for_status(status or 500, detail, model)
+
+
+def detail_of(body: object) -> str:
+    """The provider's own sentence in the body of an error."""
+    match body:
+        case {"metadata": {"raw": str(raw)}} if raw:  # OpenRouter's own message is only "Provider returned error".
+            try:
+                return detail_of(json.loads(raw))
+            except (ValueError, RecursionError):
+                return raw
+        case dict() if inner := body.get("error") or body.get("message") or body.get("detail"):
+            return detail_of(inner)
+        case [{"error": inner}]:  # Gemini's chat completions route.
+            return detail_of(inner)
+    return str(body)
 
 
 def unreachable(address: str) -> ServerUnreachableError:

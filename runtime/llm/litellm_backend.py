@@ -1,21 +1,37 @@
 """The backend that reaches every provider, through litellm."""
 
 import re
+import sys
 from collections.abc import AsyncGenerator
+from importlib.util import find_spec
 from typing import Any
 
 from bandstand.runtime.base.text import one_line
-from bandstand.runtime.llm import errors
+from bandstand.runtime.llm import claude, errors
 from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.base import register_llm
 from bandstand.runtime.llm.catalog import ModelInfo
-from bandstand.runtime.llm.dialects import in_dialect, nearest_effort, with_cache_breakpoints
+from bandstand.runtime.llm.dialects import cache_headers, in_dialect, nearest_effort, tools_for_gemini
+from bandstand.runtime.llm.litellm_dialects import ReplyOrder, claude_in_order, openai_options
 from bandstand.runtime.llm.litellm_loader import loaded_litellm
-from bandstand.runtime.llm.providers import LOCAL_SERVERS, PROVIDERS, is_local, name_at_provider, provider_of
+from bandstand.runtime.llm.messages import without_native_items
+from bandstand.runtime.llm.pictures import with_small_pictures
+from bandstand.runtime.llm.providers import (
+    LOCAL_SERVERS,
+    PROVIDERS,
+    default_api,
+    is_cloud_model,
+    is_local,
+    name_at_provider,
+    provider_of,
+)
 from bandstand.runtime.llm.remote import OLLAMA_WINDOW, RemoteLLM
 
 _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception)(: | - | ))+")
 _MESSAGE = re.compile(r"""["'](?:message|error)["']: ?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')""")
+# The providers to which litellm speaks Claude's own format. At the others, Claude stands behind chat completions.
+_CLAUDES_HOSTS = ("anthropic", "bedrock", "vertex_ai", "azure_ai")
+_COPILOT_SIGN_IN = "from litellm.llms.github_copilot.authenticator import Authenticator as A; A().get_access_token()"
 _NOT_LISTENING = re.compile(r"Cannot connect to host|Connection refused|Connect call failed|connection attempts failed")
 
 
@@ -24,19 +40,27 @@ class LiteLLM(RemoteLLM):
     """Takes a litellm route such as `openai/gpt-5-mini`, and any of litellm's request parameters."""
 
     async def discover(self, listed: ModelInfo) -> ModelInfo:
-        self.require_key()  # Before seconds of importing.
+        # These are checked before seconds of importing.
+        self.require_key()
+        if self.provider == "vertex_ai" and not (find_spec("google") and find_spec("google.auth")):
+            raise errors.AuthenticationError(
+                f"Vertex AI needs Google's library: run `{sys.executable} -m pip install google-auth` "
+                "(or `pipx inject bandstand google-auth`), then `gcloud auth application-default login`."
+            )
         await loaded_litellm()
         return await super().discover(listed)
 
     async def stream(self, model: str, messages: list[dict[str, Any]], **kwargs: Any) -> AsyncGenerator[Chunk]:
         self.require_key()
         litellm = await loaded_litellm()
-        request = self._request(model, messages, kwargs)
+        if claude.is_claude(model):
+            messages = await with_small_pictures(messages)
+        request, order = self._request(model, messages, kwargs), ReplyOrder(is_claude=self._speaks_claude(model))
         try:
             reply = await litellm.acompletion(**request)
             if not request["stream"]:
                 choice = reply.choices[0]
-                yield _chunk(reply, choice.message, choice.finish_reason)
+                yield order.noted(_chunk(reply, choice.message, choice.finish_reason))
                 return
             # litellm keeps each chunk and rebuilds the reply at the end, on threads that hold the screen up. Only its
             # callbacks and its cache read that copy's text.
@@ -48,9 +72,10 @@ class LiteLLM(RemoteLLM):
                     # For some providers litellm makes up a finish reason when the stream just ends.
                     if finish and not (reply.received_finish_reason or reply.intermittent_finish_reason):
                         raise errors.ended_early()
-                    yield (ours := _chunk(chunk, choice and choice.delta, finish))
+                    ours = _chunk(chunk, choice and choice.delta, finish)
                     if not observed and _is_only_text(ours) and len(reply.chunks) > 2 and reply.chunks[-1] is chunk:
                         reply.chunks.pop()
+                    yield order.noted(ours)
             finally:
                 await reply.aclose()
         except errors.LLMError:
@@ -59,8 +84,22 @@ class LiteLLM(RemoteLLM):
             raise self.translate(error, model) from error
 
     def _request(self, model: str, messages: list[dict[str, Any]], options: dict[str, Any]) -> dict[str, Any]:
+        messages = in_dialect(model, messages)
+        messages = claude.with_cache_breakpoints(model, messages, on_tool_results=self._speaks_claude(model))
+        if self._speaks_claude(model):
+            options = claude.with_thinking(model, self.info, options, self.refused)
+            is_off = claude.thinking_is_off(model, options)
+            messages = claude_in_order(claude.without_thinking(messages) if is_off else messages)
+        elif effort := options.get("reasoning_effort"):
+            options["reasoning_effort"] = nearest_effort(effort, model, self.info, self.refused)
+        if self.provider in ("openai", "azure"):
+            options = openai_options(options, self.info, self.refused, responses=self._uses_responses())
+        if "gemini" in model and "tools" in options:
+            options["tools"] = tools_for_gemini(options["tools"])
+        if headers := cache_headers(model, messages):
+            options["extra_headers"] = headers | options.get("extra_headers", {})
         request = {
-            "messages": with_cache_breakpoints(model, in_dialect(model, messages)),
+            "messages": without_native_items(messages),
             "stream": True,
             "drop_params": True,
             # Retries and timeouts are ours, so that they can be seen and interrupted.
@@ -72,11 +111,20 @@ class LiteLLM(RemoteLLM):
         }
         if request["stream"]:
             request["stream_options"] = {"include_usage": True}
-        if effort := request.get("reasoning_effort"):
-            request["reasoning_effort"] = nearest_effort(effort, model, self.info, request.get("max_tokens"))
-        if self.provider == "ollama":
+        if self._uses_responses():
+            request["model"] = f"{self.provider}/responses/{name_at_provider(model).removeprefix('responses/')}"
+        if self.provider == "ollama" and not is_cloud_model(model):
             request.setdefault("num_ctx", self.info.window or OLLAMA_WINDOW)  # Else Ollama cuts the prompt silently.
         return request
+
+    def _speaks_claude(self, model: str) -> bool:
+        return claude.is_claude(model) and self.provider in _CLAUDES_HOSTS
+
+    def _uses_responses(self) -> bool:
+        """Where this is false, litellm may still choose Responses for a model that takes tools only there."""
+        if self.api or self.provider != "openai":
+            return self.api == "responses" and self.provider in ("openai", "azure")
+        return default_api(self.provider, self.api_base) == "responses" and bool(self.info.reasoning)
 
     def connection(self, model: str) -> dict[str, Any]:
         """The arguments that tell litellm where to go, for any of its functions."""
@@ -92,6 +140,13 @@ class LiteLLM(RemoteLLM):
         text, kind = str(error), type(error).__name__
         if "LLM Provider NOT provided" in text:
             return errors.NotFoundError(f'"{model}" names no known provider: write it like openai/gpt-5.4.')
+        if "Copilot device-code login" in text:
+            return errors.AuthenticationError(
+                f'GitHub Copilot needs a sign-in. Run this once: {sys.executable} -c "{_COPILOT_SIGN_IN}"'
+            )
+        if "tool_use_failed" in text:  # litellm takes Groq's code for a number, and fails on it.
+            said = next((str(cause) for cause in _causes(error) if "tool_use_failed" not in str(cause)), "")
+            return errors.error_for_status(400, f"tool_use_failed: {said}".removesuffix(": "), model)
         if any(_NOT_LISTENING.search(str(cause)) for cause in _causes(error)):
             if self.api_base and is_local(self.api_base):
                 return errors.unreachable(self.api_base)
@@ -123,7 +178,7 @@ def _is_only_text(chunk: Chunk) -> bool:
     return "usage" not in chunk and not choice["finish_reason"] and said <= {"role", "content", "reasoning_content"}
 
 
-def _chunk(whole: Any, delta: Any, finish_reason: str | None) -> Chunk:
+def _chunk(whole: Any, delta: Any, finish_reason: str | None) -> dict[str, Any]:
     choice: dict[str, Any] = {"delta": delta.model_dump(exclude_none=True) if delta else {}}
     choice["finish_reason"] = finish_reason
     chunk: dict[str, Any] = {"choices": [choice]}

@@ -6,9 +6,12 @@ import os
 import sys
 import threading
 import warnings
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.llm.watch import current_watch
 
 _lock = threading.Lock()
 _module: Any = None
@@ -38,6 +41,7 @@ def _import() -> Any:
     try:
         import litellm
 
+        _watch_responses()
         gc.freeze()
     finally:
         if collecting:
@@ -56,3 +60,26 @@ def _import() -> Any:
     warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Items? .* using the `ReadOnly`")
     warnings.filterwarnings("ignore", module="litellm")
     return litellm
+
+
+def _watch_responses() -> None:
+    """Have litellm's transport report to the call's watch. litellm itself hides keep-alives and most headers."""
+    transport: Any = sys.modules.get("litellm.llms.custom_httpx.aiohttp_transport")
+    if not hasattr(transport, "AiohttpResponseStream"):
+        return
+
+    class WatchedStream(transport.AiohttpResponseStream):  # type: ignore[misc]
+        """The body of one HTTP response."""
+
+        def __init__(self, response: Any) -> None:
+            super().__init__(response)
+            self._watch = current_watch()
+            self._watch.answered(response.status, response.headers)
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            async with aclosing(super().__aiter__()) as pieces:
+                async for piece in pieces:
+                    self._watch.heard()
+                    yield piece
+
+    transport.AiohttpResponseStream = WatchedStream

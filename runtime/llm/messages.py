@@ -15,6 +15,12 @@ Source = Literal["user", "parent", "runtime"]
 
 UNKNOWN_EFFECT = "Interrupted: no result was recorded, so the call's effect is unknown. Check before repeating it."
 TOKENS_PER_IMAGE = 1500
+MOST_TOKENS_PER_IMAGE = 5000
+
+# Messages as a backend receives them.
+Wire = list[dict[str, Any]]
+# The provider fields that hold a reply as its provider sent it, in order. Only that provider's own format reads them.
+CLAUDE_BLOCKS, OPENAI_ITEMS = "anthropic_content", "openai_output"
 
 
 class FunctionCall(TypedDict):
@@ -40,6 +46,8 @@ class ChatMessage(TypedDict, total=False):
     id: str
     source: Source
     reasoning: str
+    # What the model said on its way to the answer in `content`.
+    commentary: str
     images: list[str]
     provider: str
     provider_fields: dict[str, Any]
@@ -114,6 +122,24 @@ def for_wire(messages: Iterable[ChatMessage], provider: str, *, vision: bool = T
     return wire
 
 
+def without_native_items(messages: Wire) -> Wire:
+    """For a route that would pass the fields of `direct`'s own formats on to a server that does not know them."""
+    native = {CLAUDE_BLOCKS, OPENAI_ITEMS}
+    return [
+        message if native.isdisjoint(message) else {key: message[key] for key in message if key not in native}
+        for message in messages
+    ]
+
+
+def without_reasoning(message: ChatMessage) -> ChatMessage:
+    """The message as it would go to another provider: nothing signed or encrypted is replayed."""
+    if not message.get("provider"):
+        return message
+    stripped: ChatMessage = {**message, "provider": ""}
+    stripped.pop("provider_fields", None)
+    return stripped
+
+
 def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str, Any]:
     content: Any = message["content"]
     if isinstance(content, str):
@@ -126,6 +152,8 @@ def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str,
             content = [{"type": "text", "text": content or "(image)"}, *parts]
         else:
             content = f"{content or ''}\n[An image is left out: this model cannot see.]"
+    if "commentary" in message and isinstance(content, str):
+        content = well_formed(message["commentary"]) + content
     sent = {"role": message["role"], "content": content}
     for key, value in message.get("provider_fields", {}).items() if own else ():
         sent[key] = well_formed(value) if isinstance(value, str) else value
@@ -144,8 +172,11 @@ def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str,
 
 def text_tokens(text: str) -> int:
     """A rough count without a tokenizer. Counting bytes keeps it fair to scripts other than Latin."""
-    size = len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
-    return -(-size * 2 // 7)
+    return -(-_size(text) * 2 // 7)
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
 
 
 def message_tokens(message: ChatMessage) -> int:
@@ -156,6 +187,18 @@ def message_tokens(message: ChatMessage) -> int:
         + sum(8 + text_tokens(call["name"] + call["arguments"]) for call in calls)
         + (text_tokens(message.get("reasoning", "")) if "provider_fields" in message else 0)
         + TOKENS_PER_IMAGE * len(message.get("images", []))
+    )
+
+
+def most_tokens(message: ChatMessage) -> int:
+    """What no tokenizer exceeds: a token for each byte. Digits, base64 and rare characters come close to it."""
+    calls = (call["function"] for call in message.get("tool_calls", []))
+    return (
+        8
+        + _size(str(message["content"]))
+        + sum(16 + _size(call["name"] + call["arguments"]) for call in calls)
+        + _size(str(message.get("provider_fields", "")))
+        + MOST_TOKENS_PER_IMAGE * len(message.get("images", []))
     )
 
 

@@ -34,6 +34,9 @@ PROVIDERS = {
     "openrouter": Provider("OpenRouter", "openrouter/openai/gpt-6.2-sol"),
 }
 
+# Where `direct` goes when no address is given.
+OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+
 LOCAL_SERVERS = {
     "ollama": LocalServer("Ollama", "OLLAMA_API_BASE", "http://127.0.0.1:11434"),
     "llamacpp": LocalServer("llama.cpp", "LLAMACPP_API_BASE", "http://127.0.0.1:8080/v1"),
@@ -58,7 +61,9 @@ def key_variable(provider: str) -> str:
 
 
 def default_address(provider: str) -> str | None:
-    """The address to use when none is given, or None where litellm knows the provider's own."""
+    """The address to use when none is given, or None for the provider's own service."""
+    if provider == "anthropic":
+        return os.environ.get("ANTHROPIC_API_BASE") or os.environ.get("ANTHROPIC_BASE_URL") or None
     if provider == "openai":
         return os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE") or None
     if provider == "openrouter":
@@ -70,6 +75,18 @@ def default_address(provider: str) -> str | None:
     if provider == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
         return host if "://" in host else f"http://{host if ':' in host else host + ':11434'}"
     return server.default_address
+
+
+def default_api(provider: str, address: str | None) -> str:
+    """The wire format to use when none is named. OpenAI's newer models take tools only through Responses."""
+    if provider == "anthropic":
+        return "messages"
+    return "responses" if provider == "openai" and (not address or is_openai(address)) else "chat"
+
+
+def is_cloud_model(model: str) -> bool:
+    """Ollama passes these on to its own service, which has its own window and may charge for them."""
+    return provider_of(model) == "ollama" and model.endswith((":cloud", "-cloud"))
 
 
 def is_local(address: str | None) -> bool:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from bandstand.runtime.base.secrets import remember_secret
 from bandstand.runtime.llm.base import BaseLLM
-from bandstand.runtime.llm.catalog import ModelInfo
+from bandstand.runtime.llm.catalog import FREE, ModelInfo
 from bandstand.runtime.llm.errors import AuthenticationError
 from bandstand.runtime.llm.http import fetch_json
 from bandstand.runtime.llm.providers import (
@@ -14,6 +14,7 @@ from bandstand.runtime.llm.providers import (
     PROVIDERS,
     default_address,
     find_key,
+    is_cloud_model,
     is_local,
     is_openai,
     key_variable,
@@ -25,8 +26,19 @@ OLLAMA_WINDOW = 32_768
 
 
 class RemoteLLM(BaseLLM):
-    def __init__(self, model: str = "", *, api_base: str | None = None, api_key: str | None = None, **rest: Any):
+    """A backend that reaches a server. `api` names the wire format, where it is not the provider's usual one."""
+
+    def __init__(
+        self,
+        model: str = "",
+        *,
+        api_base: str | None = None,
+        api_key: str | None = None,
+        api: str | None = None,
+        **rest: Any,
+    ) -> None:
         super().__init__(model, **rest)
+        self.api: str | None = api or self.model_settings.get("api")
         self.api_base = (api_base or default_address(self.provider) or "").rstrip("/") or None
         if self.provider == "ollama" and self.api_base:
             self.api_base = self.api_base.removesuffix("/v1")
@@ -44,6 +56,15 @@ class RemoteLLM(BaseLLM):
         return (
             f"openai@{host}" if self.provider == "openai" and host and not is_openai(self.api_base) else self.provider
         )
+
+    @property
+    def is_local(self) -> bool:
+        return self.provider in LOCAL_SERVERS or is_local(self.api_base)
+
+    @property
+    def may_tag_reasoning(self) -> bool:
+        # A model that the catalog prices is a hosted one behind a local gateway, and may well write about such tags.
+        return self.is_local and self.info.price in (None, FREE)
 
     def require_key(self) -> None:
         hosted = self.provider in PROVIDERS and (not self.api_base or self.provider == "openrouter")
@@ -74,8 +95,12 @@ class RemoteLLM(BaseLLM):
                 listed = replace(listed, tools="tools" in abilities)
             facts = shown.get("model_info") or {}
             lengths = [n for key, n in facts.items() if key.endswith(".context_length") and isinstance(n, int)]
+            if is_cloud_model(self.model):
+                return replace(listed, window=min(lengths, default=listed.window))
             return replace(listed, window=min([*lengths, self.max_context_tokens or OLLAMA_WINDOW]))
-        if listed.window or not (self.provider in LOCAL_SERVERS or is_local(self.api_base)):
+        if self.provider == "lm_studio" and (window := await self._lm_studio_window(name)):
+            return replace(listed, window=window)
+        if listed.window or not self.is_local:
             return listed
         entries = await self._model_list()
         for entry in entries:
@@ -83,3 +108,13 @@ class RemoteLLM(BaseLLM):
             if (entry["id"] == name or len(entries) == 1) and isinstance(window, int):
                 return replace(listed, window=window)
         return listed
+
+    async def _lm_studio_window(self, name: str) -> int | None:
+        """LM Studio tells it only on its own route. A model is often loaded with less than its full length."""
+        root = (self.api_base or "").removesuffix("/v1")
+        entries = (await fetch_json(f"{root}/api/v0/models", key=self.api_key)).get("data")
+        for entry in entries if isinstance(entries, list) else []:
+            if isinstance(entry, dict) and entry.get("id") == name:
+                window = entry.get("loaded_context_length") or entry.get("max_context_length")
+                return window if isinstance(window, int) else None
+        return None

@@ -38,6 +38,10 @@ class LLMResponse:
     tokens: dict[str, list[Any]] = field(default_factory=dict)
     # The reply stopped at a hook's LimitOutput, not at the model's own limit.
     rationed: bool = False
+    # What the model said on its way to the answer, where the provider tells the two apart.
+    commentary: str = ""
+    # The provider's own words on why it ended the reply.
+    stop_detail: str = ""
 
     @property
     def prompt_tokens(self) -> int:
@@ -57,6 +61,8 @@ class LLMResponse:
             message["tool_calls"] = list(self.tool_calls)
         if self.reasoning:
             message["reasoning"] = self.reasoning
+        if self.commentary:
+            message["commentary"] = self.commentary
         if self.provider_fields:
             message["provider_fields"] = self.provider_fields
         return message

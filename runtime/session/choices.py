@@ -8,19 +8,22 @@ from bandstand.runtime.agents.agent_file import AgentFile
 from bandstand.runtime.agents.library import Library
 from bandstand.runtime.exceptions import ConfigError, NoModelError
 from bandstand.runtime.llm.base import BACKENDS, BaseLLM
+from bandstand.runtime.llm.direct import DirectLLM, honours
 from bandstand.runtime.llm.litellm_backend import LiteLLM
 from bandstand.runtime.llm.providers import (
+    OWN_ADDRESSES,
     PROVIDERS,
     default_address,
+    default_api,
     find_key,
-    is_openai,
+    name_at_provider,
     provider_of,
     providers_with_keys,
 )
 from bandstand.runtime.llm.remote import RemoteLLM
 from bandstand.runtime.options import Options
 
-_DIRECT_PROVIDERS = ("llamacpp", "lm_studio", "hosted_vllm", "openrouter")
+_DIRECT_PROVIDERS = ("anthropic", "openai", "llamacpp", "lm_studio", "hosted_vllm", "openrouter")
 
 
 class Choices:
@@ -96,8 +99,8 @@ class Choices:
     def address_if_chosen(self, model: str) -> str | None:
         """Where a model would be reached, if that is not its provider's own service."""
         trial = Choices(self.library, overlaid(self._anchored(), {"model": model}))
-        trial._anchor = self._anchor
-        return trial.api_base(model) or (default_address("openai") if provider_of(model) == "openai" else None)
+        trial._anchor, provider = self._anchor, provider_of(model)
+        return trial.api_base(model) or (default_address(provider) if provider in OWN_ADDRESSES else None)
 
     def _anchored(self) -> Options:
         """The options with their address tied to the present model, so that it cannot follow to another provider."""
@@ -113,7 +116,7 @@ class Choices:
             return self.given
         settings, address = self.library.settings, self.api_base(model)
         stated = settings.models[model].model_dump(by_alias=True, exclude_none=True) if model in settings.models else {}
-        backend = LiteLLM if companion else self._backend(model, address)
+        backend = LiteLLM if companion else self._backend(model, address, stated)
         request = {"reasoning_effort": self.reasoning} if self.reasoning and not companion else {}
         common = {
             "model": model,
@@ -130,27 +133,42 @@ class Choices:
             self._made[key] = construct(backend, common, own)
         return self._made[key]
 
-    def _backend(self, model: str, address: str | None) -> type[BaseLLM]:
-        tag, provider = self.options.backend or self.library.settings.backend, provider_of(model)
+    def _backend(self, model: str, address: str | None, stated: dict[str, Any]) -> type[BaseLLM]:
+        tag = self.options.backend or self.library.settings.backend
         if tag == "auto":
-            # OpenAI's own newer models take tools only through its Responses API, which litellm speaks.
-            address = address or default_address(provider)
-            direct = provider in _DIRECT_PROVIDERS or (provider == "openai" and address and not is_openai(address))
-            tag = "direct" if direct else "litellm"
+            tag = "direct" if _direct_serves(model, address, stated) else "litellm"
         if tag not in BACKENDS:
             raise ConfigError(f'There is no backend "{tag}": use {", ".join(["auto", *BACKENDS])}, or a plugin\'s tag.')
         return BACKENDS[tag]
 
 
-def construct(backend: type[BaseLLM], common: dict[str, Any], own: dict[str, Any]) -> BaseLLM:
-    """Give a backend the settings that its `__init__` names. The rest go with each request."""
-    named = {
+def _direct_serves(model: str, address: str | None, stated: dict[str, Any]) -> bool:
+    """Whether `direct` can reach a model, and give each of its options the effect that litellm would."""
+    provider, options = provider_of(model), stated.get("options", {})
+    address = options.get("api_base") or address or default_address(provider)
+    api = stated.get("api") or options.get("api")
+    if provider not in _DIRECT_PROVIDERS and not (api and address):
+        return False
+    if name_at_provider(model).startswith("responses/"):  # This is litellm's way of naming the format.
+        return False
+    return honours(api or default_api(provider, address), options.keys() - _named_by(DirectLLM))
+
+
+def _named_by(backend: type[BaseLLM]) -> set[str]:
+    """The parameters that a backend's `__init__` names, or passes on to one that does."""
+    kinds = backend.__mro__[:-1] if _passes_on(backend) else (backend,)
+    return set(inspect.signature(backend).parameters) | {
         name
-        for kind in backend.__mro__
-        if "__init__" in vars(kind) and (kind is backend or _passes_on(backend)) and kind is not object
+        for kind in kinds
+        if "__init__" in vars(kind)
         for name, parameter in inspect.signature(vars(kind)["__init__"]).parameters.items()
         if parameter.kind is not parameter.VAR_KEYWORD
-    } | set(inspect.signature(backend).parameters)
+    }
+
+
+def construct(backend: type[BaseLLM], common: dict[str, Any], own: dict[str, Any]) -> BaseLLM:
+    """Give a backend the settings that its `__init__` names. The rest go with each request."""
+    named = _named_by(backend)
     if "base_url" in named and "api_base" in own and "api_base" not in named:
         own.setdefault("base_url", own.pop("api_base"))
     try:

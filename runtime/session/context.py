@@ -1,5 +1,6 @@
 """Compaction as a conversation's agents need it."""
 
+from bandstand.runtime.agents.prompt import today
 from bandstand.runtime.base.text import head_and_tail
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.core.merging import edited_messages
@@ -7,18 +8,27 @@ from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.compaction import Compaction
-from bandstand.runtime.llm.messages import ChatMessage
+from bandstand.runtime.llm.base import BaseLLM
+from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.session.planning import todo_lines
 from bandstand.runtime.session.reporting import COMPACT_AT
 from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.subagents.team import Team
 from bandstand.runtime.updates import ContextUsed, Notice
 
+# Some models get dearer at sizes too small to work in. Those are passed without compacting.
+SMALLEST_TIER = 100_000
+
 
 class AgentCompaction(Compaction):
     def __init__(self, team: Team, agent: Agent, keep_recent: int = 6) -> None:
         super().__init__(fraction=COMPACT_AT, keep_recent=keep_recent)
         self._team, self._agent = team, agent
+
+    def dearer_above(self, llm: BaseLLM) -> int | None:
+        if llm.max_context_tokens or "contextWindow" in llm.model_settings:  # The user has chosen a size.
+            return None
+        return next((tokens for tokens, _ in llm.info.tiers if tokens >= SMALLEST_TIER), None)
 
     def pinned(self) -> str:
         agent = self._agent
@@ -33,6 +43,22 @@ class AgentCompaction(Compaction):
 
     def report(self, text: str, *, failed: bool = False) -> None:
         self._agent.bench.publish(Notice(self._agent.id, text, "warning" if failed else "info"))
+
+
+class NewDate(Hook):
+    """Tells an agent of a new day in a message, because a change to its system prompt would empty the cache."""
+
+    sees_side_calls = False
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
+        date = today()
+        text = f"[Bandstand] The date is now {date}."
+        if date == self._agent.facts.get("prompt_date") or any(each["content"] == text for each in event.messages):
+            return None
+        return [fx.AddMessages([user_message(text, "runtime", summary=f"the date is now {date}")], persistent=True)]
 
 
 class CompactNow(Hook):

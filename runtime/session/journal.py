@@ -2,14 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.store.ledger import Entry, record_spend
+from bandstand.runtime.store.ledger import CallsInFlight, Entry, read_in_flight, record_spend
 from bandstand.runtime.store.listing import summary_of
 from bandstand.runtime.store.log import ConversationLog
-from bandstand.runtime.updates import LEAD, MessageAdded, Notice, StatusChanged, Update
+from bandstand.runtime.updates import LEAD, MessageAdded, Notice, Spent, StatusChanged, Update
 
 RETRY_SECONDS = 2.0
 
@@ -24,6 +24,7 @@ class Journal:
         # A conversation in which nothing was said leaves nothing behind.
         self._begun = log.exists
         self._spends: list[Entry] = []
+        self.in_flight = CallsInFlight(log.home, log.folder.name)
         self._retry: asyncio.TimerHandle | None = None
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
 
@@ -40,6 +41,17 @@ class Journal:
     def record(self, entry: Entry) -> None:
         self._spends.append(entry)
         self.publish(entry.spent)
+
+    def settle_lost_calls(self, saved: Sequence[Update]) -> list[Spent]:
+        """Save, and return, the estimates for the calls that were in flight when the process was killed."""
+        settled = {update.call for update in saved if isinstance(update, Spent)}
+        lost = [entry for entry in read_in_flight(self.in_flight.path) if entry.spent.call not in settled]
+        for entry in lost:
+            self._spends.append(entry)
+            self.log.add(entry.spent)
+        self.save()
+        self.in_flight.write()
+        return [entry.spent for entry in lost]
 
     def save(self) -> None:
         if not self._begun:

@@ -2,14 +2,16 @@
 
 import json
 import time
+from dataclasses import replace
 
 from bandstand.runtime import updates as up
 from bandstand.runtime.base.text import describe_error
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
+from bandstand.runtime.llm.errors import RateLimitError
 from bandstand.runtime.llm.responses import LLMResponse, Usage
 from bandstand.runtime.session.journal import Journal
-from bandstand.runtime.store.ledger import Entry
+from bandstand.runtime.store.ledger import Accounting, Entry
 from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.subagents.team import Team
 from bandstand.runtime.view import call_subject
@@ -19,8 +21,8 @@ COMPACT_AT = 0.8
 
 
 class Reporter(Hook):
-    def __init__(self, team: Team, agent: Agent, journal: Journal, agent_title: str) -> None:
-        self._team, self._agent, self._journal, self._title = team, agent, journal, agent_title
+    def __init__(self, team: Team, agent: Agent, journal: Journal) -> None:
+        self._team, self._agent, self._journal = team, agent, journal
         self._prompt_tokens, self._prompt_cost, self._token_cost = 0, 0.0, 0.0
 
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> None:
@@ -46,14 +48,20 @@ class Reporter(Hook):
             self._team.show(agent, activity)
 
     async def on_llm_query_retry(self, event: ev.LLMQueryRetry) -> None:
-        self._spend(event, event.partial)
-        attempts, until = event.config.llm.retry_max_attempts, time.time() + event.wait_seconds
-        error = describe_error(event.exception)
+        throttled = isinstance(event.exception, RateLimitError) and not event.partial
+        attempts = 0 if throttled else event.config.llm.retry_max_attempts
+        error, until = describe_error(event.exception), time.time() + event.wait_seconds
         self._journal.publish(up.Retrying(self._agent.id, error, event.attempt_number, attempts, until))
-        self._team.show(self._agent, f"retrying: {error}")
+        if not throttled:
+            self._team.show(self._agent, f"retrying: {error}")
+
+    def on_llm_query_progress(self, event: ev.LLMQueryProgress) -> None:
+        self._agent.rate_limited = event.rate_limited
+        waiting = f"waiting its turn at {event.config.llm.provider}"
+        self._team.show(self._agent, waiting if event.rate_limited else event.run.purpose or "thinking")
 
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:
-        self._spend(event, event.billed)
+        self._agent.rate_limited = False
         if isinstance(event.outcome, ev.Completed) and not event.run.purpose:
             self._context(event.outcome.result.usage.total_tokens, event.config.llm.info.window)
 
@@ -70,22 +78,19 @@ class Reporter(Hook):
             self._journal.publish(up.Notice(agent.id, text, "warning"))
         agent.note(context_warned=near or None)
 
-    def _spend(self, event: ev.LLMQueryEvent, response: LLMResponse | None) -> None:
-        if not response:
-            return
-        agent, usage = self._agent, response.usage
-        spent = up.Spent(
-            agent.id,
-            event.model,
-            response.cost,
-            usage.prompt_tokens,
-            usage.completion_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-            event.config.llm.info.cache_saving(usage),
-            usage.estimated,
-            agent.turn,
-            event.run.purpose,
-        )
-        agent.total.add(spent)
-        self._journal.record(Entry(spent, self._journal.log.id, self._title))
+
+class AgentAccounting(Accounting):
+    """Records an agent's model calls in the conversation's log, and through that in the ledger."""
+
+    def __init__(self, agent: Agent, journal: Journal, agent_title: str) -> None:
+        super().__init__(journal.log.home, agent_title, journal.in_flight)
+        self._agent, self._journal = agent, journal
+
+    def entry(self, event: ev.LLMQueryEvent, response: LLMResponse, call: str) -> Entry:
+        entry = super().entry(event, response, call)
+        spent = replace(entry.spent, agent=self._agent.id, turn=self._agent.turn)
+        return replace(entry, spent=spent, conversation=self._journal.log.id)
+
+    def record(self, entry: Entry) -> None:
+        self._agent.total.add(entry.spent)
+        self._journal.record(entry)

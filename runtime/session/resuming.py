@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from bandstand.runtime import updates as up
 from bandstand.runtime.core.history import identified
 from bandstand.runtime.llm.messages import stand_in_result, unanswered_calls
+from bandstand.runtime.llm.responses import Usage
 from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.subagents.reports import work_so_far
 
@@ -23,7 +24,10 @@ def restore(session: "Session", saved: Iterable[up.Update]) -> None:
         session.journal.tell(update)
         if isinstance(update, up.Spent):  # Money counts even if the record of its agent was damaged.
             session.budget.cost += update.cost or 0.0
-            team.agents.get(update.agent, team.lead).total.add(update)
+            spender = team.agents.get(update.agent, team.lead)
+            spender.total.add(update)
+            if not (update.estimated or update.purpose):
+                spender.history.note_count(Usage(update.prompt_tokens, update.completion_tokens))
         elif isinstance(update, up.Posted):
             session.board.posts.append(update)
         elif isinstance(update, up.QueueChanged):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from bandstand.runtime.agents.instructions import find_instructions
 from bandstand.runtime.agents.memory import Memory
 from bandstand.runtime.agents.personas import Persona
-from bandstand.runtime.agents.prompt import SystemPrompt, system_prompt
+from bandstand.runtime.agents.prompt import SystemPrompt, system_prompt, today
 from bandstand.runtime.agents.skills import Skill, SkillTools
 from bandstand.runtime.approvals.gate import Gate
 from bandstand.runtime.base.home import short_path
@@ -19,10 +19,10 @@ from bandstand.runtime.hooks.budget import BudgetPool
 from bandstand.runtime.hooks.limits import IterationLimit
 from bandstand.runtime.llm.providers import provider_of
 from bandstand.runtime.session import toolbox
-from bandstand.runtime.session.context import AgentCompaction
+from bandstand.runtime.session.context import AgentCompaction, NewDate
 from bandstand.runtime.session.planning import Planning
 from bandstand.runtime.session.repetition import RepetitionGuard
-from bandstand.runtime.session.reporting import Reporter
+from bandstand.runtime.session.reporting import AgentAccounting, Reporter
 from bandstand.runtime.settings import Settings
 from bandstand.runtime.subagents.agent import Agent
 from bandstand.runtime.subagents.delegation import Delegation
@@ -109,13 +109,23 @@ class Runs:
         skills = self.skills().values() if "load_skill" in names else []
         memory = self.memory.read() if "view_memory" in names else ""
         advised = [] if agent.facts.get("writes_code") else names  # The advice is about tool calls.
-        parts = self.persona(agent), advised, agent.bench.folder, instructions, skills, memory, agent.spec
-        return system_prompt(*parts, attended=session.requests.attended)
+        return system_prompt(
+            self.persona(agent),
+            advised,
+            agent.bench.folder,
+            instructions,
+            skills,
+            memory,
+            agent.spec,
+            attended=session.requests.attended,
+            date=agent.facts.get("prompt_date") or today(),
+        )
 
     def build(self, agent: Agent, extra: Sequence[Hook] = ()) -> Run:
         session = self._session
         calls = ToolCalls(lambda: self.tools(agent), agent.bench, lambda: self.offered(agent))
         given = agent.invocation or Invocation()
+        agent.note(prompt_date=agent.facts.get("prompt_date") or today())
         task = next((each["content"] for each in reversed(agent.history.messages) if each["role"] == "user"), "")
         run = agent.run = Run(
             ev.Config(session.choices.llm(self._model(agent)), session.code.repl),
@@ -146,7 +156,11 @@ class Runs:
         if finish == "length":
             raise OutputLimitError("The answer was cut off at the model's output limit.")
         if finish == "content_filter":
-            raise BandstandError("The provider's content filter ended the answer.")
+            detail = run.protocol.last_response.stop_detail.rstrip(".")
+            because = f" ({detail})" if detail else ""
+            raise BandstandError(
+                f"The provider's content filter ended the answer{because}: reword the request, or use another model."
+            )
         if not str(value or "").strip():
             raise BandstandError("The model gave an empty answer.")
         return value if isinstance(value, str) else json.dumps(value, default=repr)
@@ -162,6 +176,7 @@ class Runs:
         title = agent.name if agent.parent else session.choices.agent.id
         return [
             Steering(team, agent),
+            NewDate(agent),
             RepetitionGuard(agent.id, session.requests),
             AgentCompaction(team, agent),
             limit,
@@ -172,7 +187,8 @@ class Runs:
             LastLook(team, agent),
             session.checkpoints,
             Finishing(team, agent, limit, outlived=session.requests.attended and not agent.parent),
-            Reporter(team, agent, session.journal, title),
+            AgentAccounting(agent, session.journal, title),
+            Reporter(team, agent, session.journal),
         ]
 
     def _own_pools(self, agent: Agent) -> list[BudgetPool]:

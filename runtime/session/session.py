@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ from bandstand.runtime.approvals.sandbox import Sandbox, why_no_sandbox
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import Home, short_path, workspace_of
 from bandstand.runtime.base.secrets import environment_without_secrets
-from bandstand.runtime.base.text import count
+from bandstand.runtime.base.text import count, money
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.hooks.base import Hook
+from bandstand.runtime.hooks.budget import why_cap_may_slip
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.providers import providers_with_keys
 from bandstand.runtime.options import Options, PolicyName
@@ -104,7 +105,7 @@ class Session:
         providers_with_keys(self.home)  # Finding a key also marks it as a secret to hide.
         for update in saved:
             self.timeline.observe(update)
-        restore(self, saved)
+        restore(self, [*saved, *self.journal.settle_lost_calls(saved)])
         if log.damaged:
             self.warn_once(
                 f"Skipped {count(log.damaged, 'damaged record')} in {short_path(log.folder)}; the rest loaded."
@@ -181,6 +182,15 @@ class Session:
         for warning in (*self.library.problems.values(), *warnings, *unknown_tool_names(agent)):
             self.warn_once(warning)
         self._show_status()
+        self._warn_if_cap_may_slip()
+
+    def _warn_if_cap_may_slip(self) -> None:
+        if self.budget.cost_budget is None:
+            return
+        with suppress(BandstandError):  # The first message will meet the same error, and show it.
+            llm = self.choices.llm()
+            if why := why_cap_may_slip(llm):
+                self.warn_once(f"The cap of {money(self.budget.cost_budget)} may be passed with {llm.model}: {why}.")
 
     def _apply_approval_settings(self) -> None:
         settings, policy = self.library.settings, self.policy

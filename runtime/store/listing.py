@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from bandstand.runtime.base.files import write_json
@@ -12,6 +13,7 @@ from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import BandstandError, StoreError
 from bandstand.runtime.store import jsonl
+from bandstand.runtime.store.ledger import in_flight_files, read_in_flight
 from bandstand.runtime.store.log import ConversationLog, parse_update
 from bandstand.runtime.updates import LEAD, FactsChanged, MessageAdded, Spent
 
@@ -26,8 +28,8 @@ class Summary:
     messages: int = 0
     last_prompt: str = ""
     last_reply: str = ""
-    # The size of the lead's log when this was made.
-    size: int = 0
+    # The size of each agent's log when this was made. A new agent shows in its parent's.
+    sizes: dict[str, int] | None = None
     version: int = jsonl.VERSION
 
 
@@ -37,7 +39,21 @@ def list_conversations(home: Home) -> list[Summary]:
         folders = [entry.path for entry in os.scandir(home.conversations) if not entry.name.startswith(".")]
     except OSError:
         return []
-    return sorted(filter(None, map(summary_of, folders)), key=lambda summary: -summary.updated)
+    in_flight, summaries = in_flight_files(home), []
+    for folder in folders:
+        if summary := summary_of(folder):
+            path = in_flight.get(os.path.basename(folder))
+            summaries.append(_with_calls_in_flight(summary, Path(folder), path) if path else summary)
+    return sorted(summaries, key=lambda summary: -summary.updated)
+
+
+def _with_calls_in_flight(summary: Summary, folder: Path, in_flight: Path) -> Summary:
+    try:
+        settled = {record.get("call") for path in folder.glob("*.jsonl") for record in jsonl.read(path).records}
+    except StoreError:
+        return summary
+    estimate = sum(entry.spent.cost or 0.0 for entry in read_in_flight(in_flight) if entry.spent.call not in settled)
+    return summary if summary.cost is None else replace(summary, cost=summary.cost + estimate)
 
 
 def latest_in(home: Home, folder: Path) -> str | None:
@@ -46,12 +62,11 @@ def latest_in(home: Home, folder: Path) -> str | None:
 
 def summary_of(folder: str) -> Summary | None:
     try:
-        size = os.stat(f"{folder}/{LEAD}.jsonl").st_size
         with suppress(OSError, ValueError, TypeError), open(f"{folder}/summary.json", "rb") as file:
             summary = Summary(**json.loads(file.read()))
-            if summary.size == size and summary.version == jsonl.VERSION:
+            if summary.sizes and summary.sizes == _sizes(folder, summary.sizes) and summary.version == jsonl.VERSION:
                 return summary if summary.messages else None
-        summary = _summarise(Path(folder), size)
+        summary = _summarise(Path(folder))
     except (OSError, StoreError):
         return None
     with suppress(BandstandError):
@@ -59,9 +74,14 @@ def summary_of(folder: str) -> Summary | None:
     return summary if summary.messages else None
 
 
-def _summarise(folder: Path, size: int) -> Summary:
-    summary = Summary(folder.name, size=size)
-    for path in folder.glob("*.jsonl"):
+def _sizes(folder: str, agents: Iterable[str]) -> dict[str, int]:
+    return {agent: os.stat(f"{folder}/{agent}.jsonl").st_size for agent in agents}
+
+
+def _summarise(folder: Path) -> Summary:
+    paths = list(folder.glob("*.jsonl"))
+    summary = Summary(folder.name, sizes=_sizes(str(folder), {LEAD, *(path.stem for path in paths)}))
+    for path in paths:
         contents = jsonl.read(path)
         summary.id = str(contents.header.get("id", summary.id))
         summary.folder = str(contents.header.get("folder", summary.folder))

@@ -50,6 +50,8 @@ class Agent:
     parked: int = 0
     waiting: int = 0
     activity: str = ""
+    # Its next model call waits for the provider's rate limit.
+    rate_limited: bool = False
     shown: StateChanged | None = None
     seconds: float = 0.0
     # When code started it. It is not saved, since it holds that code's data.
@@ -120,7 +122,7 @@ class _SavedHistory(History):
         for message in new:
             if message["id"] in waiting:
                 agent.bench.publish(MessageAdded(agent.id, message))
-        unseen = [message for message in new if message["id"] not in waiting and message["id"] not in self.by_id]
+        unseen = [each for each in new if each["id"] not in waiting and self.by_id.get(each["id"]) != each]
         self._accept(new)
         agent.bench.publish(HistoryReplaced(agent.id, [message["id"] for message in self.messages], unseen))
         self._leave_inbox()

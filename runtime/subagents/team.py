@@ -172,6 +172,8 @@ class Team:
         slotless = bool(agent.parent) and agent.id not in self.slots.holders
         if self.holder(agent):
             return State.PAUSED if agent.parked or agent.waiting or slotless else State.PAUSING
+        if agent.rate_limited:
+            return State.RATE_LIMITED
         return State.WAITING if agent.waiting else State.QUEUED if agent.id in self.slots.line else State.RUNNING
 
     def show(self, agent: Agent, activity: str | None = None) -> None:

@@ -53,7 +53,8 @@ class ToolCalls(Protocol):
             return Continue()
         if response.rationed:
             self._cut_pieces = pieces
-            return Continue(GO_ON)
+            # A reply that was cut off in thought left nothing to go on from. The budget gives it more room, or stops.
+            return Continue(GO_ON if response.content.strip() else "")
         return Return("".join(pieces))
 
     async def run_calls(self, run: Run, calls: Sequence[ToolCall]) -> None:

@@ -16,16 +16,15 @@ from support.server import Reply, call
 pytestmark = pytest.mark.xdist_group("litellm")
 CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
 CLAUDE = "anthropic/claude-opus-4-8"
-QUICK = {"options": {"retry_wait_min": 0.01}}
 
 
-@pytest.fixture(params=["direct", "litellm", "anthropic"])
-def route(request, server, configure):
-    if request.param == "anthropic":
-        configure(model=CLAUDE, apiBase=server.root, models={CLAUDE: QUICK})
-    else:
-        configure(backend=request.param)
-    return request.param
+@pytest.fixture(params=["chat", "chat litellm", "messages", "messages litellm", "responses", "responses litellm"])
+def route(request, speak, configure):
+    """Each wire format through each backend. Returns the format."""
+    api, _, backend = request.param.partition(" ")
+    speak(api)
+    configure(backend=backend or "auto")
+    return api
 
 
 @pytest.fixture(params=["direct", "litellm"])
@@ -125,9 +124,14 @@ async def test_many_identical_chunks_are_honest_output(route, start, server):
 async def test_cache_tokens_are_each_priced_once(route, start, server, configure):
     usage = {"prompt_tokens": 10_100, "completion_tokens": 50}
     usage["prompt_tokens_details"] = {"cached_tokens": 9000, "cache_write_tokens": 1000}
-    if route == "anthropic":
+    if route == "messages":
+        configure(model=CLAUDE)
         usage = {"input_tokens": 100, "output_tokens": 50}
         usage |= {"cache_creation_input_tokens": 1000, "cache_read_input_tokens": 9000}
+    elif route == "responses":
+        configure(model="openai/claude-opus-4-8", models={"openai/claude-opus-4-8": {"api": "responses"}})
+        usage = {"input_tokens": 10_100, "output_tokens": 50, "total_tokens": 10_150}
+        usage["input_tokens_details"] = {"cached_tokens": 9000, "cache_write_tokens": 1000}
     else:
         configure(model="openai/claude-opus-4-8")
     server.script(Reply("hello", usage=usage))
@@ -189,7 +193,7 @@ async def test_signed_reasoning_returns_to_its_own_provider_only(server, configu
     async with Driven(id="t") as chat:
         await chat.ask("after a restart")
     block = {"type": "thinking", "thinking": "Private thoughts, at length.", "signature": "SIGNED"}
-    assert [request.messages[1]["content"][0] for request in server.requests[1:]] == [block, block]
+    assert [request.body["messages"][1]["content"][0] for request in server.requests[1:]] == [block, block]
     assert "thinking" in server.requests[0].body
     configure(model="openai/scripted", apiBase=server.url)
     async with Driven(id="t") as chat:

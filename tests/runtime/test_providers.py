@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from bandstand.runtime.llm import DirectLLM, LiteLLM
+from bandstand.runtime.llm import LiteLLM
 from bandstand.runtime.llm.catalog import model_info
 from bandstand.runtime.llm.providers import PROVIDERS
 from support import wires
@@ -128,6 +128,9 @@ async def test_claudes_thinking_budget_stays_below_the_output_limit(model, start
         (MISTRAL, "litellm", "disable", "low"),
         ("mistral/mistral-small-latest", "direct", "low", "high"),
         (GPT, "direct", "disable", "low"),
+        ("xai/grok-4.7", "litellm", "disable", "low"),
+        ("xai/grok-4.7", "direct", "disable", "low"),
+        ("xai/grok-4.3", "direct", "disable", "none"),
         ("openai/gpt-5.4", "direct", "disable", "none"),
     ],
 )
@@ -187,13 +190,6 @@ async def test_an_error_says_what_the_provider_said(model, start, server, name, 
 async def test_a_whole_reply_needs_no_finish_reason(start, server):
     wires.refuse(server, CHAT, 200, {"choices": [{"message": {"content": "whole"}, "finish_reason": None}]})
     assert (await (await start()).ask("go")).answer == "whole"
-
-
-async def test_openais_own_address_is_reached_through_litellm(start, configure):
-    configure(model=GPT)
-    for address, backend in (("https://eu.api.openai.com/v1", LiteLLM), ("https://example.invalid/v1", DirectLLM)):
-        chat = await start(attended=False, api_base=address)  # Unattended, so nothing connects before a message.
-        assert type(chat.session.choices.llm()) is backend
 
 
 def test_no_stand_in_key_displaces_a_clouds_own_sign_in(server):
