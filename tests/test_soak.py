@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import os
 import random
 import re
@@ -22,12 +23,14 @@ from bandstand.runtime import updates as up
 from bandstand.runtime.llm.messages import groups
 from bandstand.runtime.store.ledger import read_spend
 from support.driving import Driven, alive, wait_until
-from support.server import WAIT, Reply, call, spawn
+from support.formats.base import named_event
+from support.server import FORMATS, WAIT, Reply, call, spawn
 from support.terminal import Terminal
 
-KILLS = int(os.environ.get("SOAK_KILLS", "3"))
+KILLS = int(os.environ.get("SOAK_KILLS", "6"))
 TURNS = int(os.environ.get("SOAK_TURNS", "40"))
-KILLS_A_CONVERSATION = 10
+# The kills are dealt out to conversations, ten to each at most, and the conversations take the formats in turn.
+CONVERSATIONS = max(len(FORMATS), math.ceil(KILLS / 10))
 FILLER = "a line that no edit touches\n" * 30_000
 STUBBORN = "trap '' TERM; sleep 90 | cat"
 
@@ -148,12 +151,13 @@ async def resumed_copy(home, name):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("first", range(0, KILLS, KILLS_A_CONVERSATION))
-def test_a_kill_at_any_moment_loses_nothing(server, home, project, first):
+@pytest.mark.parametrize(("first", "format"), list(zip(range(CONVERSATIONS), itertools.cycle(FORMATS))))
+def test_a_kill_at_any_moment_loses_nothing(server, speak, home, project, first, format):
+    speak(format)
     (project / "big").write_text(FILLER + "END\n")
     asyncio.run(nearly_fill_the_window("k"))
     server.respond, numbers, kept, tally = busy_team(), itertools.count(), set(), Counter()
-    for seed in range(first, min(first + KILLS_A_CONVERSATION, KILLS)):
+    for seed in range(first, KILLS, CONVERSATIONS):
         with chat("k") as terminal:
             seen, started = talk_until_killed(terminal, server, random.Random(seed), numbers)
         wait_until(lambda started=started: not any(map(alive, started)) and not working_in(project))
@@ -174,10 +178,18 @@ def test_a_kill_at_any_moment_loses_nothing(server, home, project, first):
     assert all(tally[each] for each in ("shown", "edits", "compactions"))
 
 
+ERROR_EVENTS = {
+    "chat": b'data: {"error": {"message": "overloaded"}}\n\n',
+    "messages": named_event("error", error={"type": "overloaded_error", "message": "Overloaded"}),
+    "responses": named_event("error", code="server_error", message="The server had an error.", sequence_number=0),
+}
+
+
 class FailingModel:
     """Fails a fifth of its calls, and counts what it completed."""
 
-    def __init__(self):
+    def __init__(self, format):
+        self.format = format
         self.chance, self.completed, self.failures = random.Random(9), Counter(), Counter()
 
     def __call__(self, request):
@@ -210,7 +222,7 @@ class FailingModel:
             "closed in text": (4, Reply(text, drop_after=2)),
             "closed in a call": (3, Reply(calls=[call("write_file", path="never", content=text)], drop_after=2)),
             "not JSON": (3, Reply(raw=b'data: {"choices": [\xff\n\n')),
-            "error event": (3, Reply(raw=b'data: {"error": {"message": "overloaded"}}\n\n')),
+            "error event": (3, Reply(raw=ERROR_EVENTS[self.format])),
             "silence": (1, Reply(text, hold=threading.Event(), hold_after=1)),
         }
         (way,) = self.chance.choices(list(ways), [weight for weight, _ in ways.values()])
@@ -256,9 +268,11 @@ def resources(process):
 
 
 @pytest.mark.timeout(120 + 3 * TURNS)
-def test_a_long_conversation_with_a_failing_server_levels_off(server, home, project, configure):
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_long_conversation_with_a_failing_server_levels_off(server, speak, home, project, configure, format):
+    speak(format)
     configure(idleTimeout=2)
-    model = server.respond = FailingModel()
+    model = server.respond = FailingModel(format)
     logs, samples = Logs(home.conversations / "long"), []
     with chat("long", emulate=False) as terminal:
         terminal.until(lambda: b"high-risk" in terminal.raw)

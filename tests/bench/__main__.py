@@ -12,7 +12,14 @@ from collections import defaultdict
 from bench.cases import CASES
 from bench.programs import setting
 
-TITLES = {"direct": "`direct`", "litellm": "`litellm`", "textual": "Bare Textual", "vibe": "Mistral Vibe"}
+TITLES = {
+    "direct": "`direct`",
+    "messages": "`direct`, Messages",
+    "responses": "`direct`, Responses",
+    "litellm": "`litellm`",
+    "textual": "Bare Textual",
+    "vibe": "Mistral Vibe",
+}
 
 
 def measure(program, names, runs, scale):
@@ -76,7 +83,7 @@ def main():
 
 
 def shown(value, figure):
-    return "" if value is None else f"{value:,.{ {'s': 2, '%': 1}.get(figure.rpartition(' ')[2], 0) }f}"
+    return "" if value is None else f"{value:,.{ {'s': 2, 'times': 2, '%': 1}.get(figure.rpartition(' ')[2], 0) }f}"
 
 
 if __name__ == "__main__":

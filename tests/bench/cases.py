@@ -11,11 +11,11 @@ from bandstand.runtime.store.checkpoints import CheckpointStore
 from bandstand.runtime.store.listing import summary_of
 from bandstand.runtime.store.log import ConversationLog
 from bandstand.runtime.updates import LEAD, FactsChanged, MessageAdded, Spent
-from bench.model import ANSWER, END, SECONDS, mark, markdown
+from bench.model import ANSWER, CALL_SECONDS, CALLS_A_CHILD, END, SECONDS, mark, markdown
 from bench.programs import MODEL
 from support.driving import alive, pid_in
 
-BOTH = ("direct", "litellm")
+ROUTES = ("direct", "messages", "responses", "litellm")
 LAUNCHES = 5
 CASES = {}
 
@@ -32,7 +32,7 @@ def greeted(program):
     return program
 
 
-@case(*BOTH, "textual", "vibe")
+@case(*ROUTES, "textual", "vibe")
 def launch(setting, scale):
     for _ in range(LAUNCHES):
         with setting.start() as program:
@@ -42,7 +42,7 @@ def launch(setting, scale):
                 yield "Launch until the first answer shows, s", program.shows(ANSWER) - program.started
 
 
-@case(*BOTH, "textual", "vibe")
+@case(*ROUTES, "textual", "vibe")
 def rest(setting, scale):
     with setting.start() as program:
         program.takes_keys() if setting.name == "textual" else greeted(program)
@@ -72,7 +72,7 @@ def streamed(program, prompt):
     return program.echoes_until(END), program.cpu() - before
 
 
-@case(*BOTH, "vibe")
+@case(*ROUTES, "vibe")
 def stream(setting, scale):
     with greeted(setting.start()) as program:
         echoes, cpu = streamed(program, "bench-stream")
@@ -86,7 +86,7 @@ def stream(setting, scale):
         yield f"Key echo in that stream after {100 * scale:,} turns, ms", streamed(program, "bench-stream")[0]
 
 
-@case(*BOTH)
+@case(*ROUTES)
 def children(setting, scale):
     for number in (10, 100):
         with greeted(setting.start()) as program:
@@ -98,7 +98,24 @@ def children(setting, scale):
                 yield "Memory with 100 children, MB", program.megabytes()
 
 
-@case(*BOTH)
+@case(*ROUTES)
+def limited(setting, scale):
+    number, at_once = 30, 5
+    least = number * CALLS_A_CHILD * CALL_SECONDS / at_once
+    for retry_after, word in ((True, "with"), (False, "without")):
+        setting.model.limit(at_once=at_once, retry_after=retry_after)
+        earlier = len(setting.model.times("worked"))
+        with greeted(setting.start()) as program:
+            program.enter(f"bench-limited {number}")
+            program.shows(END)
+        finished = len(setting.model.times("worked")) - earlier
+        assert finished == number, f"only {finished} of {number} children finished"
+        taken = setting.model.times("limited-again")[-1] - setting.model.times("limited")[-1]
+        figure = f"{number} children, {at_once} calls at once, {word} Retry-After: time over the least possible, times"
+        yield figure, taken / least
+
+
+@case(*ROUTES)
 def stop(setting, scale):
     with greeted(setting.start("--approval-policy", "high-risk")) as program:
         program.enter("bench-stop 1")

@@ -9,6 +9,8 @@ from support.server import Reply, ScriptedServer, call
 # Marks are single characters, since a program may draw only those cells of a word that changed.
 ANSWER, END = "Ψ", "Ω"
 SECONDS = 9
+# Under a rate limit, each child makes this many calls, and each call takes this long.
+CALLS_A_CHILD, CALL_SECONDS = 3, 1.0
 _SECTION = """## Step {0}
 
 The **parser** reads `config.json` once, and keeps what it finds for [later](https://example.com/{0}). A broken file
@@ -57,7 +59,7 @@ class Script:
         said = [message for message in request.messages if message["role"] == "user"][-1]
         word, number = (re.findall(r"bench-(\w+)(?: (\d+))?", str(said["content"])) or [("", "")])[-1]
         again = request.messages[-1]["role"] == "tool"
-        self.times.setdefault(word + "-again" * again, []).append(time.monotonic())
+        self.times.setdefault(f"{word}-again" if again else word, []).append(time.monotonic())
         return getattr(self, word, self.hello)(int(number or 0), request, again)
 
     def hello(self, number, request, again):
@@ -89,6 +91,17 @@ class Script:
         reply.text = reply.text.removesuffix(END)
         return reply
 
+    def limited(self, number, request, again):
+        if again:
+            return END
+        return [call("map_subagents", task="bench-worker", inputs=list(range(number))), call("wait_subagents")]
+
+    def worker(self, number, request, again):
+        if request.step < CALLS_A_CHILD - 1:
+            return Reply(calls=[call("ls")], think_seconds=CALL_SECONDS)
+        self.times.setdefault("worked", []).append(time.monotonic())
+        return Reply("Done.", think_seconds=CALL_SECONDS)
+
     def stop(self, number, request, again):
         if again:
             return ANSWER
@@ -102,10 +115,13 @@ class Script:
 
 def _serve(pipe):
     server, script = ScriptedServer(), Script()
-    server.respond = script
-    pipe.send(server.url)
+    server.respond, server.check_types = script, False
+    pipe.send((server.root, server.url))
     while question := pipe.recv():
-        if question == "closed":
+        if isinstance(question, dict):
+            server.limit(**question)
+            pipe.send("limited")
+        elif question == "closed":
             while not server.requests[-1].closed and server.active:
                 time.sleep(0.0005)
             pipe.send(time.monotonic())
@@ -118,7 +134,7 @@ class Model:
         self._pipe, theirs = multiprocessing.Pipe()
         self._process = multiprocessing.get_context("spawn").Process(target=_serve, args=[theirs], daemon=True)
         self._process.start()
-        self.url = self._pipe.recv()
+        self.root, self.url = self._pipe.recv()
         return self
 
     def __exit__(self, *_):
@@ -128,6 +144,10 @@ class Model:
     def times(self, word):
         self._pipe.send("times")
         return self._pipe.recv().get(word, [])
+
+    def limit(self, **settings):
+        self._pipe.send(settings)
+        self._pipe.recv()
 
     def closed_at(self):
         """Wait until the client has hung up on the latest request."""

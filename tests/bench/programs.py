@@ -126,7 +126,7 @@ class Program(Terminal):
 
 @dataclass
 class Setting:
-    """`name` is direct, litellm, textual or vibe."""
+    """`name` is direct, messages, responses, litellm, textual or vibe."""
 
     name: str
     root: Path
@@ -150,6 +150,8 @@ class Setting:
 
     def start(self, *arguments):
         environment = {"HOME": str(self.root), "OPENAI_API_KEY": "none", "MISTRAL_API_KEY": "none"}
+        if self.name == "messages":
+            environment["ANTHROPIC_API_KEY"] = "none"
         environment |= {"BANDSTAND_HOME": str(self.home), "VIBE_HOME": str(self.home)}
         environment["PYTHONDONTWRITEBYTECODE"] = ""  # An installed program has its bytecode.
         program = os.environ.get("BANDSTAND", BANDSTAND)
@@ -159,10 +161,19 @@ class Setting:
             program, arguments = os.environ["VIBE"], ["--trust", "--auto-approve"]
             (self.home / "config.toml").write_text(VIBE_SETTINGS.format(url=self.model.url))
         else:
-            price = {"inputCostPerMillion": 2, "outputCostPerMillion": 10, "contextWindow": 100_000_000}
-            settings = {"model": MODEL, "apiBase": self.model.url, "backend": self.name, "models": {MODEL: price}}
-            (self.home / "config.json").write_text(json.dumps(settings | {"maxLiveSubagents": 100}))
+            (self.home / "config.json").write_text(json.dumps(self._config()))
         return Program(*arguments, program=program, environment=environment, cwd=self.project)
+
+    def _config(self):
+        model, address = MODEL, self.model.url
+        facts = {"inputCostPerMillion": 2, "outputCostPerMillion": 10, "contextWindow": 100_000_000}
+        if self.name == "messages":
+            model, address = "anthropic/claude-sonnet-5-5", self.model.root
+        elif self.name == "responses":
+            model, facts = "openai/gpt-6.1-sol", facts | {"api": "responses"}
+        backend = "litellm" if self.name == "litellm" else "direct"
+        config = {"model": model, "apiBase": address, "backend": backend, "models": {model: facts}}
+        return config | {"maxLiveSubagents": 100}
 
 
 @contextmanager

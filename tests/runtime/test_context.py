@@ -3,7 +3,7 @@ import random
 import pytest
 
 from support.driving import Driven, until
-from support.server import WAIT, Reply, call, cast, held, spawn
+from support.server import FORMATS, WAIT, Reply, call, cast, held, spawn
 
 
 @pytest.fixture
@@ -19,7 +19,9 @@ def summarising(respond, summary="A summary."):
     return lambda request: summary if request.is_summary else respond(request)
 
 
-async def test_three_hundred_turns_never_overflow_or_lose_the_latest_request(server, window, project):
+@pytest.mark.parametrize("format", FORMATS)
+async def test_three_hundred_turns_never_overflow_or_lose_the_latest_request(server, speak, window, project, format):
+    speak(format)
     window(16_000)
     chance, latest, steps = random.Random(1), [""], [0]
     for size in (1, 50, 900):

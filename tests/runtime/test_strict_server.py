@@ -11,7 +11,7 @@ from PIL import Image
 
 from support.driving import wait_until
 from support.formats.claude_rules import BINDING_BETA
-from support.server import Reply, call, held
+from support.server import FORMATS, Reply, call, held
 
 # Loading the vendors' SDKs takes seconds, so one worker runs all of these.
 pytestmark = pytest.mark.xdist_group("litellm")
@@ -30,7 +30,6 @@ BODIES = {
     "responses": {"model": "gpt-6.1-sol", "input": [GO], "store": False, "include": ["reasoning.encrypted_content"]},
     "gemini": {"contents": [{"role": "user", "parts": [{"text": "go"}]}]},
 }
-STREAMING_FORMATS = ["chat", "messages", "responses"]
 
 
 @pytest.fixture
@@ -231,7 +230,7 @@ def test_silent_thought_is_kept_alive_and_billed_up_to_the_limit(server, post, f
     assert '_tokens": 500' in text and server.requests[0].completion_tokens == 500
 
 
-@pytest.mark.parametrize("format", STREAMING_FORMATS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_thought_is_billed_when_the_connection_breaks(server, post, format):
     server.script(Reply("unsaid", hidden=300, think_seconds=0.02, break_in_thought=True))
     with pytest.raises(httpx.RemoteProtocolError):

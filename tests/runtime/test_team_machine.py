@@ -9,11 +9,13 @@ import pytest
 from bandstand.runtime import Answer
 from bandstand.runtime import updates as up
 from support.driving import until
-from support.server import WAIT, Reply, call
+from support.server import FORMATS, WAIT, Reply, call
 
 
-@pytest.mark.parametrize("seed", range(12))
-async def test_random_events(start, server, configure, seed):
+# The seeds are shared among the formats so that each format meets each number of slots.
+@pytest.mark.parametrize(("seed", "format"), [(seed, FORMATS[(seed + seed // 3) % 3]) for seed in range(12)])
+async def test_random_events(start, server, speak, configure, seed, format):
+    speak(format)
     configure(maxLiveSubagents=1 + seed % 3, maxSubagentIterations=8)
     user, answers, calming = random.Random(seed), iter(range(10**6)), []
 

@@ -21,6 +21,7 @@ from support.rate_limit import RateLimit
 from support.script import WAIT, Reply, as_reply, by_task, call, cast, held, spawn
 
 __all__ = [
+    "FORMATS",
     "WAIT",
     "Reply",
     "Request",
@@ -35,6 +36,8 @@ __all__ = [
     "tokens",
 ]
 
+# The formats that the `speak` fixture can choose, which are those of the direct backend.
+FORMATS = ("chat", "messages", "responses")
 # Seconds between updates of a request's token count while the model thinks.
 THOUGHT_TICK = 0.01
 
