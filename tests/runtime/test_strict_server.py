@@ -5,7 +5,7 @@ import io
 import json
 import threading
 
-import httpx
+import httpx2
 import pytest
 from PIL import Image
 
@@ -34,7 +34,7 @@ BODIES = {
 
 @pytest.fixture
 def client(server):
-    with httpx.Client(base_url=server.root, timeout=60) as client:
+    with httpx2.Client(base_url=server.root, timeout=60) as client:
         yield client
 
 
@@ -233,7 +233,7 @@ def test_silent_thought_is_kept_alive_and_billed_up_to_the_limit(server, post, f
 @pytest.mark.parametrize("format", FORMATS)
 def test_thought_is_billed_when_the_connection_breaks(server, post, format):
     server.script(Reply("unsaid", hidden=300, think_seconds=0.02, break_in_thought=True))
-    with pytest.raises(httpx.RemoteProtocolError):
+    with pytest.raises(httpx2.RemoteProtocolError):
         post(format, stream=True)
     assert (server.requests[0].completion_tokens, server.requests[0].finished) == (300, False)
 
