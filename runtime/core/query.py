@@ -16,7 +16,8 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.budget import output_ceiling
 from bandstand.runtime.llm import errors
 from bandstand.runtime.llm.base import OUTPUT_LIMIT_NAMES
-from bandstand.runtime.llm.messages import ChatMessage, Wire, for_wire, prompt_tokens, without_reasoning
+from bandstand.runtime.llm.dialects import without_reasoning
+from bandstand.runtime.llm.messages import ChatMessage, Wire, for_wire, prompt_tokens
 from bandstand.runtime.llm.rate_limits import Place, Retries
 from bandstand.runtime.llm.responses import LLMResponse, Usage
 

@@ -15,6 +15,8 @@ from bandstand.runtime.llm.responses import LLMResponse
 
 # A call waits for others to settle rather than start with less room than this.
 USEFUL_TOKENS = 4096
+# The same for a model that reasons, whose thought is paid for and lost if it is cut off.
+USEFUL_TOKENS_WITH_THOUGHT = 12_288
 # With less than this a reply is not worth its prompt, and the budget is spent.
 FEWEST_TOKENS = 32
 MOST_TOKENS = 32_000
@@ -29,6 +31,7 @@ class _Quote:
     prompt_cost: float
     token_cost: float
     most_tokens: int
+    useful_tokens: int = USEFUL_TOKENS
 
 
 def output_ceiling(llm: BaseLLM, prompt_tokens: int, *, most: int | None = None) -> int:
@@ -69,6 +72,10 @@ class BudgetPool(Hook):
         # For a run whose last reply was cut off before it was of any use, how many tokens that reply had.
         self._too_few: dict[str, int] = {}
         self._reserved: dict[str, float] = {}
+
+    @property
+    def calls_in_flight(self) -> int:
+        return len(self._reserved)
 
     def sharers(self) -> int:
         """How many runs may soon want a share. One that has a call in flight, or waits for its children, does not."""
@@ -149,7 +156,8 @@ class BudgetPool(Hook):
             most = min(most, max(llm.info.window, prompt))
         if not (price := llm.info.price_at(most)):
             return None
-        return _Quote(most * max(price.input, price.cache_write), price.output, output_ceiling(llm, prompt))
+        useful = USEFUL_TOKENS_WITH_THOUGHT if llm.info.reasoning else USEFUL_TOKENS
+        return _Quote(most * max(price.input, price.cache_write), price.output, output_ceiling(llm, prompt), useful)
 
     def _allowance(self, quote: _Quote, too_few: int) -> int:
         """The output tokens that a call may have now; 0 if it cannot start. `too_few` have been tried in vain."""
@@ -157,7 +165,7 @@ class BudgetPool(Hook):
         if not quote.token_cost:
             return quote.most_tokens if quote.prompt_cost <= max(free, 0.0) else 0
         fitting = min(quote.most_tokens, int((free - quote.prompt_cost) / quote.token_cost))
-        useful = min(quote.most_tokens, max(USEFUL_TOKENS, 2 * too_few))
+        useful = min(quote.most_tokens, max(quote.useful_tokens, 2 * too_few))
         if fitting >= useful:
             share = int((free / max(self.sharers(), 1) - quote.prompt_cost) / quote.token_cost)
             return min(fitting, max(useful, share))

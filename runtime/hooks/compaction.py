@@ -194,6 +194,8 @@ def _no_room(run: ev.RunHandle, messages: Sequence[ChatMessage], floor: int, win
     }
     cause, size = max(causes.items(), key=lambda item: item[1])
     limit = f"the window of {window:,} tokens" if window else "the model's window"
+    if most := run.config.llm.largest_request:
+        limit = f"the {most:,} tokens a minute that this key may use"
     return f"Even a compacted prompt overflows {limit}; about {size:,} tokens are {cause}, or use a larger model."
 
 

@@ -241,7 +241,9 @@ class Assembler:
         # Some chat templates write the opening tag themselves, so the reply has only the closing one.
         end = _LONE_END_OF_THOUGHT.search(content) if self._may_tag_reasoning and not reasoning else None
         if end and _THINK not in content[: end.start()]:
-            reasoning, content = content[: end.start()].strip(), content[end.end() :]
+            reasoning, content = content[: end.start()], content[end.end() :]
+        if end or self._reasoning_key == _IN_CONTENT:
+            reasoning = reasoning.strip()
         answer_starts_at = self._answer_starts_at if content[self._answer_starts_at :].strip() else 0
         return LLMResponse(
             content=content[answer_starts_at:],

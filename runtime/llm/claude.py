@@ -8,7 +8,7 @@ from typing import Any
 
 from bandstand.runtime.llm.catalog import ModelInfo
 from bandstand.runtime.llm.errors import BLOCK_BINDING
-from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, Wire
+from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, Wire, text_of
 
 Json = dict[str, Any]
 
@@ -60,7 +60,7 @@ def with_thinking(model: str, info: ModelInfo, options: Json, refused: Collectio
             **options.get("output_config", {}),
         }
     # Without `display`, the thinking and the notes between calls arrive empty.
-    thinking: Json = {"display": "summarized"}
+    thinking: Json = {"display": "summarized"} if info.thinks_unasked or not given else {}
     if info.thinks_unasked and BLOCK_BINDING not in refused:
         # Thinking is bound to all that came before it. After a compaction or an edit to the instructions, this has
         # the server drop the stale blocks, where it would otherwise refuse the request.
@@ -89,8 +89,7 @@ def without_thinking(messages: Wire) -> Wire:
 
 def reply_blocks(message: Json) -> list[Json]:
     """A reply as Claude's blocks, in the order in which it wrote them."""
-    content = message["content"] or ""
-    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    text = text_of(message["content"])
     calls = [
         {
             "type": "tool_use",

@@ -7,7 +7,8 @@ from typing import Any
 
 from bandstand.runtime.llm.catalog import EFFORTS, ModelInfo, model_info
 from bandstand.runtime.llm.errors import NO_REASONING
-from bandstand.runtime.llm.messages import Wire
+from bandstand.runtime.llm.messages import OPENAI_ITEMS, ChatMessage, Wire
+from bandstand.runtime.llm.openai_items import plain_items
 from bandstand.runtime.llm.providers import name_at_provider, provider_of
 
 _MISTRAL = re.compile(r"mi[sx]tral|(dev|magi|code|mini)stral|pixtral", re.IGNORECASE)
@@ -48,6 +49,18 @@ def _renamed(messages: Wire, names: dict[str, str]) -> Wire:
         return message | {"tool_call_id": names[answers]} if answers in names else message
 
     return list(map(renamed, messages)) if names else messages
+
+
+def without_reasoning(message: ChatMessage) -> ChatMessage:
+    """The message with nothing signed or encrypted. Of a provider's fields only OpenAI's phases are kept."""
+    if not message.get("provider"):
+        return message
+    stripped = message.copy()
+    if items := stripped.pop("provider_fields", {}).get(OPENAI_ITEMS):
+        stripped["provider_fields"] = {OPENAI_ITEMS: plain_items(items)}
+    else:
+        stripped["provider"] = ""
+    return stripped
 
 
 def conversation_key(messages: Wire) -> str:

@@ -11,8 +11,8 @@ from bandstand.runtime.llm import claude, errors
 from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.base import register_llm
 from bandstand.runtime.llm.catalog import ModelInfo
-from bandstand.runtime.llm.dialects import cache_headers, in_dialect, nearest_effort, tools_for_gemini
-from bandstand.runtime.llm.litellm_dialects import ReplyOrder, claude_in_order, openai_options
+from bandstand.runtime.llm.dialects import cache_headers, in_dialect, is_grok, nearest_effort, tools_for_gemini
+from bandstand.runtime.llm.litellm_dialects import ReplyOrder, claude_in_order, openai_options, with_phases
 from bandstand.runtime.llm.litellm_loader import loaded_litellm
 from bandstand.runtime.llm.messages import without_native_items
 from bandstand.runtime.llm.pictures import with_small_pictures
@@ -92,6 +92,8 @@ class LiteLLM(RemoteLLM):
             messages = claude_in_order(claude.without_thinking(messages) if is_off else messages)
         elif effort := options.get("reasoning_effort"):
             options["reasoning_effort"] = nearest_effort(effort, model, self.info, self.refused)
+        if self._uses_responses():
+            messages = with_phases(messages)
         if self.provider in ("openai", "azure"):
             options = openai_options(options, self.info, self.refused, responses=self._uses_responses())
         if "gemini" in model and "tools" in options:
@@ -185,6 +187,8 @@ def _chunk(whole: Any, delta: Any, finish_reason: str | None) -> dict[str, Any]:
     if usage := getattr(whole, "usage", None):
         # litellm adds its own idea of the cost, and calls an unknown model free.
         chunk["usage"] = usage.model_dump(exclude_none=True, exclude={"cost"})
+        if is_grok(whole.model or "") and (stated := getattr(usage, "cost", None)):  # Here it passes on xAI's figure.
+            chunk["usage"]["cost"] = stated
     if whole.choices:
         first = whole.choices[0]
         if logprobs := getattr(first, "logprobs", None):

@@ -8,6 +8,7 @@ from bandstand.runtime.llm.catalog import ModelInfo
 from bandstand.runtime.llm.claude import THINKING_BLOCKS, reply_blocks
 from bandstand.runtime.llm.errors import REASONING_SUMMARY
 from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, Wire
+from bandstand.runtime.llm.openai_items import item_text, reply_items
 
 Json = dict[str, Any]
 
@@ -25,7 +26,8 @@ class ReplyOrder:
         if self._is_claude:
             self._note_blocks(delta)
             if choice["finish_reason"]:
-                delta[CLAUDE_BLOCKS] = self._blocks
+                # The index only tells fragments apart. Anthropic's own blocks have none.
+                delta[CLAUDE_BLOCKS] = [{key: each[key] for key in each if key != "index"} for each in self._blocks]
         elif replay := delta.get("provider_specific_fields", {}).get("openai_responses_replay"):
             messages = [item for item in replay.get("items", []) if item["type"] == "message"]
             if messages and messages[-1].get("phase") == "final_answer":
@@ -66,6 +68,20 @@ def claude_in_order(messages: Wire) -> Wire:
                 if block["type"] in THINKING_BLOCKS:
                     piece.setdefault("thinking_blocks", []).append(block)
     return ordered
+
+
+def with_phases(messages: Wire) -> Wire:
+    """litellm gives OpenAI a reply's phases only if it noted them itself, so they are noted here for the others."""
+    phased: Wire = []
+    for message in messages:
+        is_reply = message["role"] == "assistant" and "provider_specific_fields" not in message
+        said = [item for item in reply_items(message) if item["type"] == "message"] if is_reply else []
+        pieces = [
+            {"role": "assistant", "content": item_text(item), "provider_specific_fields": {"phase": item.get("phase")}}
+            for item in said
+        ]
+        phased += [*pieces[:-1], message | pieces[-1]] if pieces else [message]
+    return phased
 
 
 def openai_options(options: Json, info: ModelInfo, refused: Collection[str], *, responses: bool) -> Json:

@@ -122,6 +122,17 @@ def for_wire(messages: Iterable[ChatMessage], provider: str, *, vision: bool = T
     return wire
 
 
+def parts_of(content: str | Sequence[Mapping[str, Any]] | None) -> list[Mapping[str, Any]]:
+    """A message's content as a list of parts, whichever way it was written."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content.strip() else []
+    return list(content or [])
+
+
+def text_of(content: str | Sequence[Mapping[str, Any]] | None) -> str:
+    return "".join(part.get("text", "") for part in parts_of(content))
+
+
 def without_native_items(messages: Wire) -> Wire:
     """For a route that would pass the fields of `direct`'s own formats on to a server that does not know them."""
     native = {CLAUDE_BLOCKS, OPENAI_ITEMS}
@@ -129,15 +140,6 @@ def without_native_items(messages: Wire) -> Wire:
         message if native.isdisjoint(message) else {key: message[key] for key in message if key not in native}
         for message in messages
     ]
-
-
-def without_reasoning(message: ChatMessage) -> ChatMessage:
-    """The message as it would go to another provider: nothing signed or encrypted is replayed."""
-    if not message.get("provider"):
-        return message
-    stripped: ChatMessage = {**message, "provider": ""}
-    stripped.pop("provider_fields", None)
-    return stripped
 
 
 def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str, Any]:

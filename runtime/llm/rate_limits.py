@@ -76,7 +76,8 @@ class Place:
     failure: RateLimitError | None = None
 
     def needs(self, kind: str) -> int:
-        return self.tokens if kind == "tokens" else 1
+        """Its size is an estimate, and waiting a little longer is better than being refused."""
+        return round(self.tokens * 1.05) if kind == "tokens" else 1
 
 
 @dataclass

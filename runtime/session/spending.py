@@ -37,7 +37,9 @@ class TreeBudget(BudgetPool):
         self._spent_out: BudgetPoolExhaustedError | None = None
 
     def sharers(self) -> int:
-        return min(super().sharers(), self._team.slots.size + 1)
+        """The team knows who is at work, a parent that has not begun to wait for its children included."""
+        at_work = sum(agent.live and not agent.waiting for agent in self._team.agents.values())
+        return max(super().sharers(), min(at_work, self._team.slots.size + 1) - self.calls_in_flight)
 
     def limit_to(self, cap: float | None) -> None:
         if cap != self.cost_budget:

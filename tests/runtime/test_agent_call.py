@@ -97,7 +97,7 @@ def test_thinking_is_replayed_through_the_tool_loop(server, servers, tmp_path, s
     server.script(thought, "Done.")
     result = ask(mcp_services=["p"], streaming=streaming).run()
     assert (result.text, result.stop_reason, result.tool_calls[0]["result"]) == ("Done.", "end_turn", "hi")
-    replayed = server.requests[1].messages[1]["content"][0]
+    replayed = server.requests[1].body["messages"][1]["content"][0]
     assert replayed == {"type": "thinking", "thinking": "I should call the echo.", "signature": "s1"}
     assert bool(server.requests[1].body.get("stream")) == streaming
     assert result.usage["input_tokens"] == sum(request.prompt_tokens for request in server.requests)

@@ -185,7 +185,8 @@ async def test_bad_arguments_run_nothing(openai_route, use, project, arguments):
     assert not list(project.iterdir())
 
 
-async def test_signed_reasoning_returns_to_its_own_provider_only(server, configure):
+async def test_signed_reasoning_returns_to_its_own_provider_only(server, speak, configure):
+    speak("messages")
     configure(model=CLAUDE, apiBase=server.root, reasoning="high")
     server.script(Reply("", [call("ls")], "Private thoughts, at length.", "SIGNED"), "one", "two", "three")
     async with Driven(id="t") as chat:
@@ -202,8 +203,8 @@ async def test_signed_reasoning_returns_to_its_own_provider_only(server, configu
     assert "Private" not in json.dumps(server.requests[-1].body)
 
 
-async def test_claude_gets_cache_breakpoints(start, server, configure):
-    configure(model=CLAUDE, apiBase=server.root)
+async def test_claude_gets_cache_breakpoints(start, server, speak):
+    speak("messages")
     server.script(call("ls"), "done")
     await (await start()).ask("go")
     body = server.requests[-1].body

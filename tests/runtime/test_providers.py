@@ -3,9 +3,13 @@
 import codecs
 import json
 import re
+import sys
 
 import pytest
+from aiohttp import web
 
+from bandstand.runtime import AgentCall
+from bandstand.runtime import updates as up
 from bandstand.runtime.llm import LiteLLM
 from bandstand.runtime.llm.catalog import model_info
 from bandstand.runtime.llm.providers import PROVIDERS
@@ -210,3 +214,176 @@ async def test_a_long_stream_through_litellm_keeps_its_text_and_the_servers_coun
     request = server.requests[-1]
     assert (result.answer, result.total.estimated) == (text, False)
     assert (result.total.prompt_tokens, result.total.completion_tokens) == (request.prompt_tokens, 600)
+
+
+async def test_a_conversation_is_compacted_before_prices_rise_and_says_why(model, start, server):
+    model("xai/grok-4.7", "direct")
+    server.respond = lambda request: "A summary." if request.is_summary else "ok"
+    chat = await start()
+    for _ in range(9):
+        assert (await chat.ask("word " * 25_000)).ok
+    assert 150_000 < max(request.prompt_tokens for request in server.requests) < 200_000
+    assert "costs more above 200,000 tokens" in chat.notices()
+
+
+@pytest.mark.parametrize(
+    "name", ["bedrock/us.anthropic.claude-sonnet-5-5", "bedrock/converse/anthropic.claude-sonnet-5-5"]
+)
+async def test_claude_on_bedrock_has_a_price_and_an_output_limit(model, start, server, monkeypatch, name):
+    model(name, apiBase=server.root)
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    bodies = []
+
+    async def record(http):
+        bodies.append(await http.json())
+        return web.json_response({"message": "That is all the test needs."}, status=400)
+
+    server.routes[f"/model/{name.rpartition('/')[2]}/converse-stream"] = record
+    await (await start()).ask("go")
+    assert bodies[0]["inferenceConfig"]["maxTokens"] == 128_000
+    assert (model_info(name).price.output >= 1e-5, model_info(name).window) == (True, 1_000_000)
+
+
+async def test_a_stated_output_limit_is_sent_without_a_cap(model, start, server):
+    model("openai/m", "direct", models={"openai/m": {"maxOutputTokens": 50_000}})
+    await (await start()).ask("go")
+    assert server.requests[0].max_tokens == 50_000
+
+
+@pytest.mark.parametrize("backend", ["direct", "litellm"])
+async def test_deepseek_gets_reasoning_with_every_call_even_if_there_was_none(model, start, server, backend):
+    model("deepseek/deepseek-v4-pro", backend)
+    server.script(call("ls"), Reply("", [call("ls")], "Once more."), "done")
+    assert (await (await start()).ask("go")).ok
+    replies = [each for each in server.requests[-1].body["messages"] if each["role"] == "assistant"]
+    assert [each["reasoning_content"].strip() for each in replies] == ["", "Once more."]
+
+
+@pytest.mark.parametrize("backend", ["direct", "litellm"])
+async def test_xai_is_told_the_conversation_and_states_the_cost(model, start, server, backend):
+    model("xai/grok-4.7", backend)
+    usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11, "cost_in_usd_ticks": 1_330_500}
+    server.script(Reply("", [call("ls")], usage=usage), Reply("done", usage=usage))
+    assert (await (await start()).ask("go")).total.cost == pytest.approx(2 * 0.00013305)
+    first, second = (request.header("x-grok-conv-id") for request in server.requests)
+    assert first == second != ""
+
+
+async def test_a_cap_with_xai_comes_with_a_warning_and_ends_thought_that_shows(model, start, server):
+    model("xai/grok-4.7", "direct")
+    endless = chat_completion(*[{"reasoning_content": "think " * 20}] * 2000, {"content": "done"})
+    wires.serve(server, CHAT, endless)
+    chat = await start(attended=False)
+    assert "may be passed" not in chat.notices()
+    await chat.do(chat.choose(max_cost=0.02))
+    assert "The cap of $0.020 may be passed with xai/grok-4.7" in chat.notices()
+    result = await chat.ask("go")
+    assert (result.state, result.total.cost < 0.022) == ("cut off", True)
+
+
+async def test_openrouter_is_not_sent_an_effort_that_it_refuses(model, start, server):
+    model("openrouter/openai/gpt-6.2-sol", "auto", reasoning="disable")
+    assert (await (await start()).ask("go")).ok
+    model("openrouter/some/model", "auto", reasoning="disable")
+    server.script(Reply(status=400, error="Reasoning is mandatory for this endpoint and cannot be disabled."), "ok")
+    assert (await (await start()).ask("go")).ok
+    assert [request.body["reasoning"]["effort"] for request in server.requests] == ["low", "none", "low"]
+
+
+def too_large_for_groq(request):
+    if (wanted := request.prompt_tokens + (request.max_tokens or 0)) <= 8000:
+        return "A summary." if request.is_summary else "ok"
+    error = "Request too large for model `openai/gpt-oss-120b` in organization `o` service tier `on_demand` on tokens "
+    return Reply(status=413, error=f"{error}per minute (TPM): Limit 8000, Requested {wanted}, please reduce it.")
+
+
+@pytest.mark.parametrize("backend", ["direct", "litellm"])
+async def test_under_a_cap_groq_is_asked_for_no_more_than_a_minute_allows(model, start, server, backend):
+    model("groq/openai/gpt-oss-120b", backend)
+    server.respond = too_large_for_groq
+    chat = await start(attended=False, max_cost=1)
+    assert [(await chat.ask(text)).ok for text in ("one", "two")] == [True, True]
+    assert len(server.requests) == 3
+    assert "8,000 tokens a minute" in (await chat.ask("word " * 8000)).error
+
+
+@pytest.mark.parametrize("backend", ["direct", "litellm"])
+async def test_a_call_that_groq_rejects_is_tried_again(model, start, server, backend):
+    model("groq/openai/gpt-oss-120b", backend)
+    failure = {"message": "Tool call validation failed", "type": "invalid_request_error", "code": "tool_use_failed"}
+    wires.serve(server, CHAT, wires.sse({"error": failure}), chat_completion({"content": "done"}))
+    chat = await start()
+    assert (await chat.ask("go")).answer == "done"
+    assert "tool call that groq rejected" in chat.of(up.Retrying)[0].error
+
+
+async def test_a_model_that_geminis_plan_lacks_fails_at_once(model, start, server):
+    model(GEMINI)
+    message = "You exceeded your current quota.\n* Quota exceeded for metric: x, limit: 0\nPlease retry in 34.5s."
+    wires.refuse(server, wires.gemini_paths(GEMINI), 429, {"error": {"code": 429, "message": message}})
+    assert "plan of this gemini key does not include" in (await (await start()).ask("go")).error
+
+
+async def test_gemini_can_map_over_plain_values_and_choose_an_empty_one(model, server):
+    model(GEMINI)
+    properties = {"inputs": {"type": "array", "items": {}}, "mode": {"type": "string", "enum": ["", "fast"]}}
+    tools = [{"name": "t", "description": "A tool.", "input_schema": {"type": "object", "properties": properties}}]
+    assert (await AgentCall("Be brief.", "go", model=GEMINI, tools=tools).arun()).ok()
+    (declared,) = server.requests[0].body["tools"][0]["function_declarations"]
+    sent = declared["parameters"]["properties"]
+    assert {"string", "number"} < {each["type"].lower() for each in sent["inputs"]["items"]["anyOf"]}
+    assert ("enum" in sent["mode"], sent["mode"]["description"]) == (False, 'One of: "", "fast".')
+
+
+async def test_gemini_goes_on_without_a_signature_that_it_refuses(model, start, server):
+    model(GEMINI)
+    server.script(
+        Reply("", [call("ls")], signature="U0lHTkVE"), Reply(status=400, error="Corrupted thought signature."), "ok"
+    )
+    assert (await (await start()).ask("go")).ok
+    assert ["U0lHTkVE" in json.dumps(request.body) for request in server.requests] == [False, True, False]
+
+
+async def test_vertex_names_the_library_that_it_needs(model, start, monkeypatch):
+    model("vertex_ai/gemini-pro-latest")
+    monkeypatch.setitem(sys.modules, "google.auth", None)
+    assert "pip install google-auth" in (await (await start()).ask("go")).error
+
+
+async def test_copilot_gives_the_whole_command_that_signs_in(start, server):
+    result = await (await start(model="github_copilot/gpt-5.4", api_base=server.url)).ask("go")
+    assert result.error.startswith("GitHub Copilot needs a sign-in") and result.error.endswith('get_access_token()"')
+
+
+async def test_ollamas_cloud_models_are_not_free_and_have_their_own_window(start, server):
+    chat = await start(model="ollama/gpt-oss:120b-cloud", api_base=server.url)
+    assert (await chat.ask("go")).total.known_cost is None
+    assert chat.view.lead.context.window == 131_072
+    assert "num_ctx" not in server.requests[0].body.get("options", {})
+
+
+async def test_lm_studio_tells_the_window_that_it_loaded(start, server):
+    listed = {"id": "m", "max_context_length": 131_072, "loaded_context_length": 16_384}
+    wires.refuse(server, ["/api/v0/models"], 200, {"data": [listed]})
+    chat = await start(model="lm_studio/m", api_base=server.url)
+    await chat.ask("go")
+    assert chat.view.lead.context.window == 16_384
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("<think>\nIs 1 < 2?</think>\n\nYes.", ["Is 1 < 2?", "Yes."]),
+        ("Is 1 < 2?\n</think>\n\nYes.", ["Is 1 < 2?", "Yes."]),
+        ("It ends with `</think>`\nas a rule.", ["It ends with `</think>`\nas a rule."]),
+        ("<th", ["<th"]),
+    ],
+)
+async def test_a_local_models_tagged_reasoning_is_not_its_answer(start, server, size, text, shown):
+    server.script(Reply(text, size=size), "next")
+    chat = await start(model="llamacpp/m", api_base=server.url)
+    assert (await chat.ask("go")).answer == shown[-1]
+    assert [entry.text for entry in chat.view.lead.entries[1:]] == shown
+    await chat.ask("again")
+    assert server.requests[-1].body["messages"][2] == {"role": "assistant", "content": shown[-1]}

@@ -17,10 +17,8 @@ from bandstand.runtime.llm.formats.base import (
     call_delta,
     delta,
     image_url,
-    parts_of,
-    text_of,
 )
-from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, Wire
+from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, Wire, parts_of, text_of
 from bandstand.runtime.llm.providers import name_at_provider
 
 API_VERSION = "2023-06-01"

@@ -66,17 +66,6 @@ def call_delta(index: int, *, call_id: str = "", name: str = "", arguments: str 
     return delta(tool_calls=[{"index": index, "id": call_id, "function": {"name": name, "arguments": arguments}}])
 
 
-def parts_of(content: str | Sequence[Mapping[str, Any]] | None) -> list[Mapping[str, Any]]:
-    """A message's content as a list of parts, whichever way it was written."""
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}] if content.strip() else []
-    return list(content or [])
-
-
-def text_of(content: str | Sequence[Mapping[str, Any]] | None) -> str:
-    return "".join(part.get("text", "") for part in parts_of(content))
-
-
 def image_url(part: Mapping[str, Any]) -> str:
     image = part["image_url"]
     return str(image if isinstance(image, str) else image["url"])

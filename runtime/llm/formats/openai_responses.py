@@ -17,10 +17,9 @@ from bandstand.runtime.llm.formats.base import (
     call_delta,
     delta,
     image_url,
-    parts_of,
-    text_of,
 )
-from bandstand.runtime.llm.messages import OPENAI_ITEMS, Wire
+from bandstand.runtime.llm.messages import OPENAI_ITEMS, Wire, parts_of, text_of
+from bandstand.runtime.llm.openai_items import item_text, reply_items, to_keep
 from bandstand.runtime.llm.providers import is_openai, name_at_provider
 
 # The API refuses a lower output limit.
@@ -130,7 +129,7 @@ def _items(messages: Wire) -> list[Json]:
     items: list[Json] = []
     for message in messages:
         if message["role"] == "assistant":
-            items += _reply_items(message)
+            items += reply_items(message)
         elif message["role"] == "tool":
             output = text_of(message["content"])
             items.append({"type": "function_call_output", "call_id": message["tool_call_id"], "output": output})
@@ -145,62 +144,6 @@ def _input_part(part: Any) -> Json:
     if part["type"] == "image_url":
         return {"type": "input_image", "image_url": image_url(part), "detail": "auto"}
     return {"type": "input_text", "text": part["text"]} if part["type"] == "text" else dict(part)
-
-
-def _reply_items(message: Json) -> list[Json]:
-    """The reply's own items if they still say what the message says, which a hook may have changed."""
-    text = text_of(message["content"])
-    calls = [
-        {"type": "function_call", "call_id": call["id"], **call["function"]} for call in message.get("tool_calls", [])
-    ]
-    items = message.get(OPENAI_ITEMS) or _saved_by_litellm(message, text, len(calls))
-    # White space does not count, because a blank line is put between a reply's messages.
-    said = "".join("".join(_said(item) for item in items if item["type"] == "message").split())
-    places = [item for item in items if item["type"] == "function_call"]
-    if len(places) != len(calls) or said != "".join(text.split()):
-        return [_assistant_text(text), *calls] if text else calls
-    remaining = iter(calls)
-    return [item | next(remaining) if item["type"] == "function_call" else item for item in items]
-
-
-def _assistant_text(text: str, phase: str | None = None) -> Json:
-    return {"type": "message", "role": "assistant", "content": text} | ({"phase": phase} if phase else {})
-
-
-def _saved_by_litellm(message: Json, text: str, calls: int) -> list[Json]:
-    """litellm keeps a reply's reasoning in one list, and the order of its items in another."""
-    thoughts = [
-        {"type": "reasoning", "summary": [], **{key: value for key, value in each.items() if value is not None}}
-        for each in message.get("reasoning_items", [])
-    ]
-    specific = message.get("provider_specific_fields", {})
-    order = specific.get("openai_responses_replay", {}).get("items")
-    if not order:
-        said = [_assistant_text(text, specific.get("phase"))] if text else []
-        return [*filter(_can_be_replayed, thoughts), *said, *[{"type": "function_call"}] * calls]
-    items, unsaid = [], text
-    for entry in order:
-        if entry["type"] == "message":
-            length = sum(entry["parts"])
-            items.append(_assistant_text(unsaid[:length], entry.get("phase")))
-            unsaid = unsaid[length:]
-        elif entry["type"] == "function_call":
-            items.append({"type": "function_call"})
-        elif entry["type"] == "reasoning":
-            items += filter(_can_be_replayed, thoughts[entry["index"] : entry["index"] + 1])
-    return items
-
-
-def _can_be_replayed(item: Json) -> bool:
-    """Nothing is stored at the server, so reasoning that comes back as a bare id would be refused."""
-    return item["type"] != "reasoning" or bool(item.get("encrypted_content") or item.get("content"))
-
-
-def _said(item: Json) -> str:
-    content = item.get("content") or []
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text") or part.get("refusal") or "" for part in content)
 
 
 @dataclass
@@ -263,7 +206,7 @@ class ResponsesReader:
             "completion_tokens": usage.get("output_tokens"),
             "prompt_tokens_details": usage.get("input_tokens_details"),
         }
-        fields = {OPENAI_ITEMS: self._to_replay(), "answer_starts_at": self._answer_starts_at}
+        fields = {OPENAI_ITEMS: to_keep(item.value for item in self._items), "answer_starts_at": self._answer_starts_at}
         return [*chunks, delta(finish, **fields) | {"usage": usage | counted}]
 
     def _written_to(self, event: Json) -> _Item:
@@ -306,25 +249,8 @@ class ResponsesReader:
         self._unfinished.remove(item)
         item.value = value
         summary = "".join(part.get("text", "") for part in value.get("summary") or [])
-        text = value.get("arguments") or summary or _said(value)
+        text = value.get("arguments") or summary or item_text(value)
         return chunks + self._pass_on(item, text[item.passed :])
-
-    def _to_replay(self) -> list[Json]:
-        values = [item.value for item in self._items if item.value["type"] in ("reasoning", "message", "function_call")]
-        while values and values[-1]["type"] == "reasoning":  # The API refuses reasoning that led to nothing.
-            values.pop()
-        # A call's id, name and arguments are kept once, in the neutral message.
-        dropped = {"call_id", "name", "arguments"}
-        if not all(map(_can_be_replayed, values)):
-            dropped.add("id")  # An item that has its id must come with the reasoning that went before it.
-            values = [value for value in values if value["type"] != "reasoning"]
-            values = [
-                _assistant_text(_said(value), value.get("phase")) if value["type"] == "message" else value
-                for value in values
-            ]
-        return [
-            {key: each for key, each in value.items() if key not in dropped and each is not None} for value in values
-        ]
 
 
 FORMAT = WireFormat(request, ResponsesReader, frozenset({*_SAMPLING, *_TRANSLATED, *_UNCHANGED}))
