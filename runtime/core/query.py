@@ -37,6 +37,8 @@ class Querying(ev.RunHandle, Protocol):
 class _Tries:
     """What lasts when a query starts again."""
 
+    failures: int = 0
+    # The attempt that counts against `retry_max_attempts`. Refusals by a rate limit do not raise it.
     attempt: int = 1
     # The kinds of refusal that have been mended. A second one of a kind is an error.
     mended: set[str] = field(default_factory=set)
@@ -192,14 +194,15 @@ class _Query:
         # The limiter counts a throttled call's attempts, and only while no other call gets through.
         # A limit that strikes in the middle of a reply has cost money, so it counts as any other failure does.
         throttled = error if isinstance(error, errors.RateLimitError) and not self.billed else None
-        number = 1 if throttled else tries.attempt
-        if error is run.dispatcher.abort or (wait := llm.retry_wait(error, number)) is None:
+        if error is run.dispatcher.abort or (wait := llm.retry_wait(error, 1 if throttled else tries.attempt)) is None:
             raise error
         if throttled:
-            number, wait = llm.limiter.refused(place, throttled)
+            wait = llm.limiter.refused(place, throttled)
         else:
             llm.limiter.ended(place)
             tries.attempt += 1
+        tries.failures += 1
+        number = tries.failures if throttled else tries.attempt - 1
         partial, self.billed = self.billed, None
         await run.dispatcher.fire(ev.LLMQueryRetry(run, llm.model, run.iteration, number, error, wait, partial))
         if not throttled:

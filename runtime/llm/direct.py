@@ -55,7 +55,7 @@ class DirectLLM(RemoteLLM):
             ) as reply:
                 watch.answered(reply.status, reply.headers)
                 if reply.status != 200 or reply.content_type in ("application/json", "text/html"):
-                    for chunk in _read(reader.whole, await _whole_reply(reply, model)):
+                    for chunk in chunks_in(reader.whole, await _whole_reply(reply, model)):
                         yield chunk
                     return
                 events, ended = EventReader(), False
@@ -66,7 +66,7 @@ class DirectLLM(RemoteLLM):
                     for event in events.close() if ended else events.feed(received):
                         if event == b"[DONE]":
                             return
-                        for chunk in _read(reader.event, event):
+                        for chunk in chunks_in(reader.event, event):
                             yield chunk
         except aiohttp.ClientSSLError as error:
             raise errors.ServerUnreachableError(
@@ -101,7 +101,8 @@ class DirectLLM(RemoteLLM):
         return Request(request.url, headers, request.body | (options.get("extra_body") or {}))
 
 
-def _read(read: Callable[[Json], Sequence[Chunk]], data: bytes) -> Sequence[Chunk]:
+def chunks_in(read: Callable[[Json], Sequence[Chunk]], data: bytes) -> Sequence[Chunk]:
+    """What a reader makes of one event or one whole reply."""
     try:
         value = _decode(data.decode("utf-8", "replace")) if data.strip() else {}
     except (ValueError, RecursionError) as error:

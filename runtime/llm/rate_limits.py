@@ -168,8 +168,8 @@ class Limiter:
         with self._changing():
             self._in_flight.discard(place)
 
-    def refused(self, place: Place, error: RateLimitError) -> tuple[int, float]:
-        """Put a refused call back in line. Returns its attempt's number, and about how long it will wait."""
+    def refused(self, place: Place, error: RateLimitError) -> float:
+        """Put a refused call back in line, and return the least that it will wait."""
         with self._changing():
             now, pressure, retries = time.monotonic(), self._pressure, place.retries
             self._in_flight.discard(place)
@@ -189,7 +189,7 @@ class Limiter:
             if pressure.strikes >= retries.attempts and now - self._last_through > PATIENCE * retries.shortest_wait:
                 self._give_up(place, error)
             self._join(place)
-            return max(pressure.strikes, 1), wait if error.retry_after is None else error.retry_after
+            return wait if error.retry_after is None else error.retry_after
 
     def _give_up(self, place: Place, error: RateLimitError) -> None:
         message = f"{error} The limit has not lifted. No work is lost: go on later, or choose another model."

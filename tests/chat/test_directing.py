@@ -271,6 +271,14 @@ async def test_a_rate_limit_counts_down_until_escape(chat, server):
         await user.sees("Interrupted.", "› go")
 
 
+async def test_the_list_and_the_status_line_say_who_is_rate_limited(chat, server):
+    server.limit(at_once=1)
+    server.respond = cast([[spawn("a"), spawn("b"), spawn("c"), WAIT], "end"], others=[held()])
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("rate limited  waiting its turn at openai", "2 rate limited")
+
+
 async def test_a_paste_past_the_limit_is_refused_and_the_draft_kept(chat):
     async with chat() as user:
         await user.type("mine")

@@ -5,6 +5,7 @@ import json
 import shutil
 from contextlib import suppress
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -12,11 +13,15 @@ from bandstand.runtime import Options
 from bandstand.runtime.export import as_atif, as_markdown
 from bandstand.runtime.llm import DirectLLM, LLMError
 from bandstand.runtime.llm.assembly import Assembler
-from bandstand.runtime.llm.direct import _chunk
+from bandstand.runtime.llm.direct import chunks_in
+from bandstand.runtime.llm.formats import FORMATS
+from bandstand.runtime.llm.formats.base import Call
+from bandstand.runtime.llm.messages import for_wire, user_message
 from bandstand.runtime.llm.sse import EventReader
 from bandstand.runtime.store import jsonl
 from bandstand.runtime.store.listing import list_conversations
 from bandstand.runtime.store.log import ConversationLog
+from support import wires
 from support.driving import Driven
 from support.server import WAIT, Reply, call, cast, spawn
 
@@ -76,10 +81,55 @@ def test_a_spoiled_stream_gives_a_priced_reply_or_a_named_error(data):
     events = [json.dumps(spoiled(data, chunk)).encode() for chunk in chunks]
     with suppress(LLMError):
         for event in events + data.draw(st.lists(st.binary(max_size=9), max_size=1)):
-            assembler.feed(_chunk(event, llm.model))
+            for chunk in chunks_in(FORMATS["chat"].reader(llm.model).event, event):
+                assembler.feed(chunk)
     response = llm.priced(assembler.response(10))
     assert 0 <= response.cost < 10
     assert all(isinstance(json.loads(each["function"]["arguments"]), dict) for each in response.tool_calls)
+
+
+def claude_block(index, start, *pieces):
+    deltas = [{"type": "content_block_delta", "index": index, "delta": piece} for piece in pieces]
+    return [{"type": "content_block_start", "index": index, "content_block": start}, *deltas]
+
+
+OPENAI_STREAM = wires.responses(wires.thought("rs_1", "Hm."), wires.output_text("a"), wires.function_call("c", "ls"))
+STREAMS = {
+    "responses": [json.loads(event) for event in EventReader().feed(OPENAI_STREAM)],
+    "messages": [
+        {"type": "message_start", "message": {"usage": {"input_tokens": 9, "cache_read_input_tokens": 2}}},
+        *claude_block(
+            0,
+            {"type": "thinking", "thinking": ""},
+            {"type": "thinking_delta", "thinking": "Hm."},
+            {"type": "signature_delta", "signature": "s"},
+        ),
+        *claude_block(1, {"type": "text", "text": ""}, {"type": "text_delta", "text": "a"}),
+        *claude_block(
+            2, {"type": "tool_use", "id": "c", "name": "ls"}, {"type": "input_json_delta", "partial_json": "{}"}
+        ),
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 3}},
+    ],
+}
+
+
+@pytest.mark.parametrize("api", STREAMS)
+@settings(max_examples=400)
+@given(data=st.data())
+def test_a_spoiled_stream_of_a_hosted_format_gives_a_named_error_or_a_reply_that_can_go_back(api, data):
+    llm, assembler, events = DirectLLM("openai/gpt-5.4"), Assembler(), list(STREAMS[api])
+    at = data.draw(st.integers(0, len(events) - 1))
+    events[at] = spoiled(data, events[at])
+    reader = FORMATS[api].reader(llm.model)
+    with suppress(LLMError):
+        for event in events:
+            for chunk in chunks_in(reader.event, json.dumps(event).encode()):
+                assembler.feed(chunk)
+    response = llm.priced(assembler.response(10))
+    assert 0 <= response.cost < 10
+    history = for_wire([user_message("go"), response.as_message(), user_message("again")], llm.issuer)
+    request = FORMATS[api].request(Call(llm.model, llm.info, "http://127.0.0.1:9", None, history, {}, ()))
+    assert "again" in json.dumps(request.body)
 
 
 @given(st.lists(st.text(max_size=9), min_size=1, max_size=5), st.data())
