@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import json
 import random
 import subprocess
@@ -147,7 +148,7 @@ async def test_a_thought_that_was_cut_off_by_its_share_gets_a_larger_one(speak, 
     assert (await chat.ask("go")).ok
     limits = [request.max_tokens for request in server.requests if request.task.startswith("part 0")]
     assert limits[0] < 14_000 < limits[-1]
-    assert all(later >= 2 * earlier for earlier, later in zip(limits, limits[1:], strict=False))
+    assert all(later >= 2 * earlier for earlier, later in itertools.pairwise(limits))
 
 
 async def test_the_meter_is_marked_while_it_holds_an_estimate(start, server):
