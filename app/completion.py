@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bandstand.app.commands import COMMANDS, find_command
+from bandstand.app.command_list import COMMANDS, find_command
 from bandstand.app.file_search import FileIndex
+from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.walk import list_files
-from bandstand.runtime.view import ConversationView
 from bandstand.widgets.choices import Choice, narrowed
 
 FRESH_SECONDS = 10
@@ -45,10 +45,9 @@ class Completions:
             )
             for each in COMMANDS
         ]
-        for kind in ("skills", "prompts"):
-            named = status.get(kind, {}).items()
+        for kind, named in (("skill", status.skills), ("prompt", status.prompts)):
             choices += [
-                Choice(f"/{name} ", f"/{name}", text, kind[:-1]) for name, text in named if not find_command(name)
+                Choice(f"/{name} ", f"/{name}", text, kind) for name, text in named.items() if not find_command(name)
             ]
         return choices
 

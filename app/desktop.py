@@ -8,23 +8,23 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bandstand.app.shell import Shell
+from bandstand.app.base_app import BaseApp
+from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.files import decode_document
 from bandstand.runtime.base.home import repository_root
 from bandstand.runtime.base.text import one_line, printable, well_formed
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.view import ConversationView
 
 
 class Attention:
     """Keeps the terminal's title true, and calls the user when work ends or waits for them."""
 
-    def __init__(self, app: Shell) -> None:
+    def __init__(self, app: BaseApp) -> None:
         self._app, self._title, self._state = app, "", ""
 
     def update(self, view: ConversationView) -> None:
         state = "needs you" if view.requests else "working" if view.busy else "done" if self._state else ""
-        name = printable(one_line(view.lead.facts.get("title") or "Bandstand", 60))
+        name = printable(one_line(view.lead.facts.title or "Bandstand", 60))
         title = f"[{state}] {name}" if state else name
         if title != self._title:
             push = "" if self._title else "\x1b[22;0t"  # The terminal keeps the old title, to restore on leaving.
@@ -48,7 +48,7 @@ class Attention:
             self._app.write_to_terminal("\x1b]0;\x07\x1b[23;0t")
 
 
-async def copy(app: Shell, text: str, what: str) -> None:
+async def copy(app: BaseApp, text: str, what: str) -> None:
     """Offer the text to both the terminal and the system. Only the system says whether it took it."""
     app.copy_to_clipboard(text := well_formed(text))
     if await asyncio.to_thread(_copy_natively, text):
@@ -70,7 +70,7 @@ def _copy_natively(text: str) -> bool:
         return False
 
 
-def edit_externally(app: Shell, text: str) -> str:
+def edit_externally(app: BaseApp, text: str) -> str:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="bandstand-") as folder:
         (path := Path(folder, "message.md")).write_text(well_formed(text), encoding="utf-8")

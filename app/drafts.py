@@ -1,15 +1,13 @@
 """What the user typed: the history of sent messages, and the unsent draft of each folder."""
 
-import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
 
+from bandstand.runtime.base import jsonl
 from bandstand.runtime.base.files import read_json_object, write_json
-from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.home import Home, folder_key
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.store import jsonl
 
 KEPT_MESSAGES = 2000
 LONGEST_KEPT = 100_000
@@ -20,7 +18,7 @@ class Typed:
 
     def __init__(self, home: Home, folder: Path) -> None:
         self._history = home.data / "history.jsonl"
-        self._draft = home.data / "drafts" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}.json"
+        self._draft = home.data / "drafts" / f"{folder_key(folder)}.json"
         self._saved = ""
 
     def history(self) -> list[str]:

@@ -1,30 +1,27 @@
 """The key bindings, and the user's changes to them."""
 
+from collections.abc import Iterable
+
 from textual.binding import Binding
+from textual.dom import DOMNode
 
 from bandstand.runtime.base.text import suggestion
 
+Bindings = dict[str, tuple[str, Binding]]
 
-def bindings_by_id() -> dict[str, tuple[str, Binding]]:
+
+def bindings_by_id(owners: Iterable[type[DOMNode]]) -> Bindings:
     """Every binding that `keymap` can change, with the title of its group."""
-    from bandstand.app.screens.chat import ChatScreen
-    from bandstand.app.screens.find import FindField
-    from bandstand.widgets.agent_list import AgentList
-    from bandstand.widgets.card import Card
-    from bandstand.widgets.composer import Composer
-    from bandstand.widgets.editor import Editor
-    from bandstand.widgets.transcript import Transcript
-
     return {
         binding.id: (owner.BINDING_GROUP_TITLE or "", binding)
-        for owner in (ChatScreen, Composer, AgentList, Card, Transcript, FindField, Editor)
+        for owner in owners
         for binding in vars(owner)["BINDINGS"]
     }
 
 
-def checked_keymap(given: object) -> tuple[dict[str, str], list[str]]:
+def checked_keymap(given: object, bindings: Bindings) -> tuple[dict[str, str], list[str]]:
     """The usable part of the `keymap` setting, and what is wrong with the rest."""
-    bindings, keymap, problems = bindings_by_id(), {}, []
+    keymap, problems = {}, []
     for name, keys in given.items() if isinstance(given, dict) else []:
         typed_while_writing = name.startswith(("chat.", "composer.", "edit."))
         if name not in bindings:

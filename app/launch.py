@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from bandstand.runtime.base.text import count, money, printable, short_number
 
 if TYPE_CHECKING:
-    from bandstand.app.application import ChatApp
+    from bandstand.app.chat_app import ChatApp
 
 
 def tune() -> None:
@@ -27,7 +27,7 @@ def run_chat(app: "ChatApp") -> int:
     try:
         app.run()
     finally:
-        app.bridge.stop()
+        app.client.stop()
     with suppress(OSError):  # The terminal may be gone.
         if app.failure:
             print(f"Error: {printable(app.failure)}", file=sys.stderr)
@@ -37,7 +37,7 @@ def run_chat(app: "ChatApp") -> int:
 
 def farewell(app: "ChatApp") -> str:
     view = app.view
-    if app.target.llm:
+    if app.target.is_tour:
         return "That was a scripted tour: nothing was spent. Run `bandstand` to use a real model.\n"
     if not any(entry.kind != "notice" for entry in view.lead.entries) and not view.spends:
         return ""
@@ -46,6 +46,6 @@ def farewell(app: "ChatApp") -> str:
     stopped = sum(child.ended_at >= app.chat.left_at and child.state == "stopped" for child in children)
     facts = [cost, f"{short_number(total.tokens)} tokens"]
     facts += [count(len(children), "subagent") + f" ({stopped} stopped on leaving)" * bool(stopped)] if children else []
-    if problem := view.status.get("unsaved"):
+    if problem := view.status.unsaved:
         facts.append(f"the latest messages were not saved: {problem}")
-    return f"{' · '.join(facts)}\nResume with: bandstand --conversation {shlex.quote(view.status['conversation'])}\n"
+    return f"{' · '.join(facts)}\nResume with: bandstand --conversation {shlex.quote(view.status.conversation)}\n"

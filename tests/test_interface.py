@@ -2,7 +2,7 @@
 
 import re
 
-from bandstand.app.commands import find_command
+from bandstand.app.command_list import find_command
 from bandstand.runtime.store.listing import latest_in
 from support.driving import Driven
 

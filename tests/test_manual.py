@@ -5,9 +5,9 @@ import pytest
 from pydantic import BaseModel
 
 from bandstand.app.cli.run import run
-from bandstand.runtime.agents.agent_file import AgentFile
-from bandstand.runtime.settings import ModelSettings, Settings
-from bandstand.runtime.updates import UPDATE_TYPES
+from bandstand.runtime.api.updates import UPDATE_TYPES
+from bandstand.runtime.config.agent_file import AgentFile
+from bandstand.runtime.config.settings import ModelSettings, Settings
 from bandstand.themes.loader import COLOUR_KEYS, load_theme
 from support.tables import PAGES, ROOT, filled
 

@@ -19,7 +19,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from bandstand.runtime.llm.messages import groups
 from bandstand.runtime.store.ledger import read_spend
 from support.driving import Driven, alive, wait_until
@@ -141,7 +141,7 @@ async def resumed_copy(home, name):
     shutil.copytree(home.conversations / name, copy)
     async with Driven(id="copy") as resumed:
         assert all(agent.state.ended for agent in resumed.view.subagents())
-        for agent in resumed.session.team.agents.values():
+        for agent in resumed.engine.team.agents.values():
             for first, *results in groups(agent.history.messages):
                 assert first["role"] != "tool"
                 called = sorted(each["id"] for each in first.get("tool_calls", []))

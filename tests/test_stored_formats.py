@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from bandstand.runtime.agents.library import Library
 from bandstand.runtime.approvals.rules import ProjectFile, Rule, rules_from
+from bandstand.runtime.config.library import Library
 from bandstand.runtime.store.ledger import read_spend
 from bandstand.runtime.store.listing import list_conversations
 from support.server import call

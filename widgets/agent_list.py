@@ -8,9 +8,9 @@ from rich.segment import Segment
 from rich.style import Style
 from textual import events
 
+from bandstand.runtime.api.updates import State
+from bandstand.runtime.api.view import AgentView, ConversationView
 from bandstand.runtime.base.text import money, short_number
-from bandstand.runtime.updates import State
-from bandstand.runtime.view import AgentView, ConversationView
 from bandstand.themes.palette import Palette
 from bandstand.widgets.canvas import Canvas, bind
 from bandstand.widgets.drawing.lines import Line, cell, joined, span, spread

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from rich.segment import Segment
 
+from bandstand.runtime.api.updates import State
+from bandstand.runtime.api.view import AgentView, ConversationView
 from bandstand.runtime.base.text import count, money, one_line, short_number
-from bandstand.runtime.updates import State
-from bandstand.runtime.view import AgentView, ConversationView
 from bandstand.themes.palette import Palette
 from bandstand.widgets.agent_list import clock, cost_text, state_style
 from bandstand.widgets.canvas import Canvas
@@ -37,11 +37,11 @@ def header(view: ConversationView, agent: AgentView, place: str, label: str, wid
     if agent.spec:
         left = [span("lead › ", palette.muted), span(agent.name, palette.bold)]
         left += [span(f"  {agent.state}", state_style(agent.state, palette))]
-        facts = [agent.spec.persona, agent.spec.model]
+        facts = [agent.spec.persona, agent.facts.model or agent.spec.model]
     else:
-        left = [span(view.lead.facts.get("title") or "Bandstand", palette.bold)]
-        model = " ".join(filter(None, [status.get("model"), status.get("reasoning") and f"({status['reasoning']})"]))
-        facts = [status.get("agent_name") or status.get("persona", ""), model, place]
+        left = [span(view.lead.facts.title or "Bandstand", palette.bold)]
+        model = " ".join(filter(None, [status.model, status.reasoning and f"({status.reasoning})"]))
+        facts = [status.agent_name or status.persona, model, place]
     left = [span(f"{label}  ", palette.warning + palette.bold), *left] if label else left
     shown = [fact for fact in facts if fact]
     while len(shown) > 1 and len(" · ".join(shown)) > width - min(width_of(left), width // 3) - 4:
@@ -53,12 +53,12 @@ def meters(
     view: ConversationView, agent: AgentView, keys: Sequence[tuple[str, str]], width: int, palette: Palette
 ) -> Line:
     status, total, wide = view.status, view.total, width >= 100
-    policy = status.get("policy", "")
+    policy = status.policy or ""
     groups = [[span(policy, getattr(palette, _POLICY_COLOURS.get(policy, "muted")))] if policy else []]
-    if status.get("unsaved"):
-        groups.append([span(f"not saved: {status['unsaved']}", palette.error + palette.bold)])
-    if status.get("no_sandbox"):
-        groups.append([span(f"commands ask: {one_line(status['no_sandbox'], 40)}", palette.warning)])
+    if status.unsaved:
+        groups.append([span(f"not saved: {status.unsaved}", palette.error + palette.bold)])
+    if status.no_sandbox:
+        groups.append([span(f"commands ask: {one_line(status.no_sandbox, 40)}", palette.warning)])
     if (used := agent.context) and used.window:
         share = used.tokens / used.window
         bar = [*meter(share, 5, palette.warning if share >= 0.7 else palette.accent, palette), Segment(" ")]
@@ -67,7 +67,7 @@ def meters(
         groups.append([span(f"context {short_number(used.tokens)}", palette.muted)])
     cost = cost_text(view.cost, unpriced=total.unpriced, estimated=view.cost_is_estimate)
     spend = [span(f"cost {cost}" if total.unpriced else cost)]
-    if (cap := status.get("cap")) is not None:
+    if (cap := status.cap) is not None:
         share = view.cost / cap if cap else 1.0
         spend += [span(f" of {money(cap)}", palette.muted)]
         spend += [Segment(" "), *meter(share, 5, palette.warning if share >= 0.8 else palette.accent, palette)] * wide
@@ -140,7 +140,7 @@ class Activity(Canvas):
         ]
 
     def _todos(self, width: int, room: int) -> list[Line]:
-        palette, todos = self.palette, self._agent.facts.get("todos") or []
+        palette, todos = self.palette, self._agent.facts.todos
         first_open = next((at for at, todo in enumerate(todos) if todo["status"] != "done"), None)
         if first_open is None or room < 1:
             return []

@@ -9,9 +9,9 @@ from typing import Literal
 from rich.segment import Segment
 from textual.message import Message
 
+from bandstand.runtime.api.updates import LEAD, Asked
+from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.text import count, revealed
-from bandstand.runtime.updates import LEAD, Asked
-from bandstand.runtime.view import ConversationView
 from bandstand.themes.palette import Palette
 from bandstand.widgets.canvas import Canvas, bind
 from bandstand.widgets.drawing.blocks import Block

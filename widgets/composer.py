@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
+from bandstand.runtime.api.updates import Asked
 from bandstand.runtime.base.text import count, printable
-from bandstand.runtime.updates import Asked
 from bandstand.widgets.canvas import bind
 from bandstand.widgets.choices import Choice, ChoiceList
 from bandstand.widgets.editor import Editor

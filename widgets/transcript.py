@@ -9,7 +9,7 @@ from rich.segment import Segment
 from textual.message import Message
 from textual.strip import Strip
 
-from bandstand.runtime.view import AgentView, Entry
+from bandstand.runtime.api.view import AgentView, Entry
 from bandstand.widgets.canvas import bind
 from bandstand.widgets.drawing.blocks import code_blocks
 from bandstand.widgets.drawing.entries import Layout, can_fold, searchable_text, shown_text
@@ -83,7 +83,7 @@ class Transcript(Scroller, can_focus=True):
         if not index:
             return True
         before, entry = self.agent.entries[index - 1 : index + 1]
-        spacious = "diff" in before.display or (before.kind == "tool" and self._unfolded(before))
+        spacious = bool(before.display.diff) or (before.kind == "tool" and self._unfolded(before))
         return spacious or not {before.kind, entry.kind} <= _COMPACT
 
     def _unfolded(self, entry: Entry) -> bool:
@@ -185,7 +185,7 @@ class Transcript(Scroller, can_focus=True):
 
     def action_copy(self) -> None:
         if entry := self._current:
-            self.post_message(self.Copy(str(entry.display.get("diff") or shown_text(entry)), "the block"))
+            self.post_message(self.Copy(entry.display.diff or shown_text(entry), "the block"))
 
     def action_copy_code(self) -> None:
         if self._current and (blocks := code_blocks(self._current.text)):

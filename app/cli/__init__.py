@@ -6,20 +6,10 @@ from typing import Any
 
 import click
 
+from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options
 from bandstand.runtime.base.text import printable
 from bandstand.runtime.exceptions import BandstandError
-
-# Each command's module, function and summary. Help lists them without importing them.
-COMMANDS = {
-    "run": ("run", "Do one turn unattended, and print the answer."),
-    "agent": ("agents", "Create, edit, list, show, delete or chat with agents."),
-    "mcp": ("mcp", "Add, list or remove MCP servers."),
-    "notes": ("notes", "List, add or serve shared notes."),
-    "spend": ("spend", "Show what was spent, by day, model and agent."),
-    "doctor": ("doctor", "Show what is set up, and what is wrong."),
-    "completion": ("doctor", "Print the script for shell completion."),
-}
 
 # Words that are commands in other tools, and what does the same here.
 _HABITS = {"resume": "--resume", "continue": "--continue", "help": "--help", "version": "--version", "exec": "run"}

@@ -9,11 +9,11 @@ import click
 from bandstand.app.cli.chat import need_terminal, open_chat
 from bandstand.app.cli.options import chat_options, current_folder
 from bandstand.app.cli.tables import echo_table, warn
-from bandstand.runtime.agents.agent_file import AgentFile, agent_path, id_from_name, save_agent, with_model
-from bandstand.runtime.agents.library import Library
 from bandstand.runtime.base.home import Home, short_path, workspace_of
+from bandstand.runtime.config.agent_file import AgentFile, agent_path, id_from_name, save_agent, with_model
+from bandstand.runtime.config.library import Library
+from bandstand.runtime.engine.feature_list import TOOLBOX
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.session.toolbox import unknown_tool_names
 
 
 def _library() -> Library:
@@ -90,19 +90,24 @@ def _saved(library: Library, saved: AgentFile) -> None:
 
 
 def _warn_about(found: AgentFile) -> None:
-    for warning in (*found.unknown_keys(), *unknown_tool_names(found)):
+    for warning in (*found.unknown_keys(), *TOOLBOX.unknown_tool_names(found)):
         warn(warning)
 
 
 def _form(library: Library, existing: AgentFile | None) -> None:
     need_terminal("In a script, give flags such as --name and --model.")
     from bandstand.app.screens.agent_form import FormApp
+    from bandstand.runtime.api.client import Target
+    from bandstand.runtime.host.local import LocalClient
 
-    (app := FormApp(library, existing)).run()
+    client = LocalClient(Target(library.home, current_folder()))
+    app = FormApp(client, library.home, existing.id if existing else "")
+    app.run()
     if app.failure:
         raise app.failure
     if app.saved:
-        _saved(library, app.saved)
+        library.reload()
+        _saved(library, library.agent(app.saved.id))
 
 
 @agent.command("list")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bandstand.app import launch
-from bandstand.app.cli import COMMANDS
+from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options, chosen, current_folder
 from bandstand.app.logs import start_logging
 from bandstand.runtime.base.home import Home
@@ -43,19 +43,16 @@ def open_chat(prompt: str, *, demo: bool, resume: bool, **flags: Any) -> None:
     start_logging(home)
     options, conversation = chosen(home, **flags)
     gc.disable()  # Nothing made while starting is garbage.
-    from bandstand.app.application import ChatApp
-    from bandstand.app.bridge import Target
+    from bandstand.app.application import Application
+    from bandstand.runtime.api.client import Target
+    from bandstand.runtime.host.local import LocalClient
 
     if demo:
-        import shutil
+        from bandstand.runtime.host.tour import prepare_tour
 
-        from bandstand.app.tour import PROMPT, tour_target
-
-        target, scratch = tour_target()
-        app = ChatApp(target, prompt=PROMPT, home=home)
-        app.cleanups.append(lambda: shutil.rmtree(scratch, ignore_errors=True))
+        tour = prepare_tour()
+        app = Application(LocalClient(tour.target, home), tour.target, prompt=tour.prompt, home=home)
     else:
-        app = ChatApp(
-            Target(home, current_folder(), options, conversation), prompt=prompt, first_command="/resume" * resume
-        )
+        target = Target(home, current_folder(), options, conversation)
+        app = Application(LocalClient(target), target, prompt=prompt, first_command="/resume" if resume else "")
     sys.exit(launch.run_chat(app))

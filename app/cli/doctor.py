@@ -14,18 +14,18 @@ from click.shell_completion import get_completion_class
 from bandstand.app.cli.mcp import Place
 from bandstand.app.cli.options import current_folder
 from bandstand.app.cli.tables import echo_table
-from bandstand.runtime.agents.library import Library
-from bandstand.runtime.approvals.sandbox import why_no_sandbox
+from bandstand.runtime.api.options import Options
 from bandstand.runtime.base.home import Home, short_path, workspace_of
 from bandstand.runtime.base.text import count, short_number
+from bandstand.runtime.config.choices import Choices
+from bandstand.runtime.config.extensions import load_extensions
+from bandstand.runtime.config.library import Library
+from bandstand.runtime.engine.feature_list import TOOLBOX
 from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.llm.discovery import local_models
 from bandstand.runtime.llm.providers import is_local, providers_with_keys
 from bandstand.runtime.llm.remote import RemoteLLM
-from bandstand.runtime.options import Options
-from bandstand.runtime.session.choices import Choices
-from bandstand.runtime.session.extensions import load_extensions
-from bandstand.runtime.session.toolbox import unknown_tool_names
+from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from bandstand.themes.loader import Themes
 
 Finding = tuple[str, str, str]
@@ -71,7 +71,9 @@ def _configuration(home: Home) -> Iterator[Finding]:
     yield from ((PROBLEM, "File", problem) for problem in (*library.problems.values(), *themes.problems))
     yield from ((NOTE, "Settings", warning) for warning in library.settings.unknown_keys())
     for agent in library.agents.values():
-        yield from ((NOTE, f"Agent {agent.id}", each) for each in (*agent.unknown_keys(), *unknown_tool_names(agent)))
+        yield from (
+            (NOTE, f"Agent {agent.id}", each) for each in (*agent.unknown_keys(), *TOOLBOX.unknown_tool_names(agent))
+        )
     if hooks := load_extensions(library.settings, home):
         yield OK, "Hooks", ", ".join(type(hook).__name__ for hook in hooks)
     yield OK, "Keys", ", ".join(providers_with_keys(home)) or "none"

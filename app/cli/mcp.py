@@ -14,8 +14,8 @@ from bandstand.runtime.base.files import read_json_object
 from bandstand.runtime.base.home import Home, short_path, workspace_of
 from bandstand.runtime.base.text import printable, revealed, suggestion
 from bandstand.runtime.exceptions import BandstandError, ConfigError
-from bandstand.runtime.tools.mcp import config
-from bandstand.runtime.tools.mcp.launch import launch_facts
+from bandstand.runtime.features.mcp import config
+from bandstand.runtime.features.mcp.launch import launch_facts
 
 
 class Place:

@@ -8,8 +8,8 @@ import click
 from bandstand.runtime.base.files import decode_document
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import printable
-from bandstand.runtime.store.notes import SharedNotes, notes_file
-from bandstand.runtime.store.notes_format import DEFAULT_COLLECTION, MAX_BODY, byline
+from bandstand.runtime.features.notes.format import DEFAULT_COLLECTION, MAX_BODY, byline
+from bandstand.runtime.features.notes.shared import SharedNotes, notes_file
 
 _collection = click.option("--collection", default=DEFAULT_COLLECTION, show_default=True, help="Which collection.")
 
@@ -62,8 +62,8 @@ def serve(host: str, port: int) -> None:
     import asyncio
     import signal
 
-    from bandstand.runtime.store.notes_client import service_token
-    from bandstand.runtime.store.notes_service import serving
+    from bandstand.runtime.features.notes.client import service_token
+    from bandstand.runtime.features.notes.service import serving
 
     async def run() -> None:
         ended, file = asyncio.Event(), notes_file(Home.find())

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from bandstand.runtime.api.options import Options, PolicyName, Reasoning
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.options import Options, PolicyName, Reasoning
 
 F = TypeVar("F", bound=Callable[..., Any])
 

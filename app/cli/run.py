@@ -16,14 +16,16 @@ import click
 
 from bandstand.app.cli.options import chosen, current_folder, shared_options
 from bandstand.app.logs import start_logging
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
+from bandstand.runtime.api.state import Status
+from bandstand.runtime.api.view import call_subject
+from bandstand.runtime.base.display import display_of
 from bandstand.runtime.base.files import decode_document
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, money, printable
 from bandstand.runtime.conversation import Conversation, summarise
-from bandstand.runtime.session.messages import MAX_MESSAGE_CHARACTERS
-from bandstand.runtime.view import call_subject
+from bandstand.runtime.engine.composing import MAX_MESSAGE_CHARACTERS
 
 # Some callers leave a pipe open and never write to it. With a prompt already given, it is not waited for longer.
 SILENT_INPUT_SECONDS = 3
@@ -100,7 +102,7 @@ def _traced(path: str | None, conversation_id: str, outcome: Outcome) -> Iterato
     if path is None:
         yield
         return
-    from bandstand.runtime.hooks.atif import ATIFTrace
+    from bandstand.runtime.tracing.atif import ATIFTrace
 
     with ATIFTrace(path, session_id=conversation_id) as trace:
         yield
@@ -166,8 +168,8 @@ class _Report:
     def warn(self, update: up.Update) -> None:
         if isinstance(update, up.Notice) and update.passing and update.level != "info":
             self.say(update.text)
-        elif isinstance(update, up.StatusChanged) and update.status.get("unsaved"):
-            self.say(f"The conversation is not being saved: {update.status['unsaved']}.")
+        elif isinstance(update, up.StatusChanged) and (problem := Status.read(update.status).unsaved):
+            self.say(f"The conversation is not being saved: {problem}.")
 
     def event(self, update: up.Update) -> None:
         if self._events:
@@ -179,7 +181,7 @@ class _Report:
             for call in message.get("tool_calls", []):
                 name = call["function"]["name"]
                 self._calls[call["id"]] = f"{name} {call_subject(name, call['function']['arguments'])}".strip()
-            if message.get("display", {}).get("status") == "denied":
+            if display_of(message).status == "denied":
                 call_text = self._calls.get(message.get("tool_call_id", ""))
                 self.say(f"Declined {call_text}: it needs approval. See --approval-policy.")
 

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 import click
 
 from bandstand.app.cli.tables import echo_table
+from bandstand.runtime.api.view import Total
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import count, money, short_number
 from bandstand.runtime.store.ledger import read_spend
-from bandstand.runtime.view import Total
 
 MOST_ROWS = 20
 

@@ -4,25 +4,30 @@ import asyncio
 import time
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bandstand.app import desktop
+from bandstand.app.chat_app import ChatApp
 from bandstand.app.screens.dialogs import Confirm, Picker, Prompt
+from bandstand.runtime.api.commands.conversations import (
+    CopyConversation,
+    DeleteConversation,
+    Export,
+    Fork,
+    ListConversations,
+    Rename,
+    Summary,
+)
+from bandstand.runtime.api.commands.team import StopEveryone
+from bandstand.runtime.api.commands.turns import Retry
 from bandstand.runtime.base.files import write_whole
 from bandstand.runtime.base.home import short_path
-from bandstand.runtime.base.text import count, money, well_formed
+from bandstand.runtime.base.text import count, money
 from bandstand.runtime.exceptions import BandstandError, ConversationLockedError
-from bandstand.runtime.export import as_atif, as_markdown
-from bandstand.runtime.store.listing import Summary, delete_conversation, list_conversations
-from bandstand.runtime.store.log import ConversationLog, new_conversation_id
 from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.blocks import code_blocks
 
-if TYPE_CHECKING:
-    from bandstand.app.application import ChatApp
 
-
-async def may_stop_work(app: "ChatApp", action: str) -> bool:
+async def may_stop_work(app: ChatApp, action: str) -> bool:
     """Say what an action would stop, and let the user back out."""
     live = [agent.name for agent in app.view.subagents() if not agent.state.ended]
     if not live:
@@ -32,43 +37,43 @@ async def may_stop_work(app: "ChatApp", action: str) -> bool:
     return bool(await app.dialog(Confirm(f"{action.capitalize()}?", text, f"stop them and {action}")))
 
 
-async def leave(app: "ChatApp", _: str) -> None:
+async def leave(app: ChatApp, _: str) -> None:
     if await may_stop_work(app, "quit"):
         app.leave()
 
 
-async def new(app: "ChatApp", _: str) -> None:
+async def new(app: ChatApp, _: str) -> None:
     if await may_stop_work(app, "start anew"):
         await app.open(None)
 
 
-async def retry(app: "ChatApp", _: str) -> None:
-    await app.ask(lambda conversation: conversation.retry())
+async def retry(app: ChatApp, _: str) -> None:
+    await app.request(Retry())
 
 
-async def rename(app: "ChatApp", title: str) -> None:
-    if chosen := title or await app.dialog(Prompt("Title", value=app.view.lead.facts.get("title", ""))):
-        await app.ask(lambda conversation: conversation.rename(chosen))
+async def rename(app: ChatApp, title: str) -> None:
+    if chosen := title or await app.dialog(Prompt("Title", value=app.view.lead.facts.title)):
+        await app.request(Rename(chosen))
 
 
-async def fork(app: "ChatApp", _: str) -> None:
+async def fork(app: ChatApp, _: str) -> None:
     if await may_stop_work(app, "fork"):
-        await app.inside(lambda session: session.team.stop_all())
-        await _open_fork(app, await app.ask(lambda conversation: conversation.fork()))
+        await app.request(StopEveryone())
+        await _open_fork(app, await app.request(Fork()))
 
 
-async def _open_fork(app: "ChatApp", copy_id: str) -> None:
+async def _open_fork(app: ChatApp, copy_id: str) -> None:
     await app.open(copy_id)
     title = f"{app.view.lead.facts.get('title', '')} (fork)"
-    await app.ask(lambda conversation: conversation.rename(title))
+    await app.request(Rename(title))
     app.notify("This is the fork. /resume has the original, as it was.")
 
 
-async def resume(app: "ChatApp", query: str) -> None:
-    home, here = app.launched.home, str(app.launched.folder)
+async def resume(app: ChatApp, query: str) -> None:
+    here = str(app.launched.folder)
     while True:
-        found = {each.id: each for each in await asyncio.to_thread(list_conversations, home)}
-        found.pop(app.view.status.get("conversation", ""), None)
+        found = {each.id: each for each in await app.request(ListConversations())}
+        found.pop(app.view.status.conversation, None)
         if not found:
             raise BandstandError("There are no earlier conversations yet.")
         choices = [_choice(each, here) for each in sorted(found.values(), key=lambda each: each.folder != here)]
@@ -78,7 +83,7 @@ async def resume(app: "ChatApp", query: str) -> None:
         if not picked.other:
             break
         if await app.dialog(Confirm("Delete for good?", found[picked.value].title, "delete")):
-            await asyncio.to_thread(delete_conversation, home, picked.value)
+            await app.request(DeleteConversation(picked.value))
     if not await may_stop_work(app, "switch"):
         return
     try:
@@ -86,9 +91,7 @@ async def resume(app: "ChatApp", query: str) -> None:
     except ConversationLockedError:
         text = "Another Bandstand has it open, and only one may write to it."
         if await app.dialog(Confirm("Open a fork of it?", text, "fork")):
-            log = ConversationLog(home, picked.value, app.launched.folder)
-            await asyncio.to_thread(log.copy_to, copy_id := new_conversation_id())
-            await _open_fork(app, copy_id)
+            await _open_fork(app, await app.request(CopyConversation(picked.value)))
 
 
 def _choice(summary: Summary, here: str) -> Choice:
@@ -112,30 +115,22 @@ def ago(moment: float) -> str:
     return "just now"
 
 
-async def export(app: "ChatApp", name: str) -> None:
+async def export(app: ChatApp, name: str) -> None:
     if not app.view.lead.entries:
         raise BandstandError("There is nothing to export yet.")
-    stem = "".join(each if each.isalnum() else "-" for each in app.view.status["conversation"])[:60]
+    stem = "".join(each if each.isalnum() else "-" for each in app.view.status.conversation)[:60]
     path = app.target.folder / Path(name or f"bandstand-{stem}.md").expanduser()
     if path.exists() and not await app.dialog(Confirm("Replace the file?", short_path(path), "replace")):
         return
-    data = await _as_atif(app) if path.suffix.lower() == ".json" else well_formed(as_markdown(app.view)).encode()
+    text = await app.request(Export("atif" if path.suffix.lower() == ".json" else "markdown"))
     try:
-        await asyncio.to_thread(write_whole, path, data)
+        await asyncio.to_thread(write_whole, path, text.encode())
     except OSError as error:
         raise BandstandError(f"Cannot write {short_path(path)}: {error.strerror}.") from error
     app.notify(f"Wrote {short_path(path, app.target.folder)}.")
 
 
-async def _as_atif(app: "ChatApp") -> bytes:
-    """From the log, which holds whole what the screen shortens."""
-    if problem := app.view.status.get("unsaved"):
-        raise BandstandError(f"ATIF is made from the saved conversation, which is behind ({problem}): export Markdown.")
-    log = ConversationLog(app.launched.home, app.view.status["conversation"], app.launched.folder)
-    return await asyncio.to_thread(lambda: as_atif(log.id, log.read()))
-
-
-async def copy(app: "ChatApp", what: str) -> None:
+async def copy(app: ChatApp, what: str) -> None:
     replies = (entry.text for entry in reversed(app.chat.agent.entries) if entry.kind == "reply")
     texts = (blocks[-1] for reply in replies if (blocks := code_blocks(reply))) if what else replies
     if not (text := next(texts, None)):

@@ -1,23 +1,19 @@
 """Dialogs that keys open."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
-from bandstand.app.commands import COMMANDS
-from bandstand.app.keymap import bindings_by_id
+from bandstand.app.chat_app import ChatApp
+from bandstand.app.command_list import COMMANDS
 from bandstand.app.screens.dialogs import Pager, Picker, Prompt
-from bandstand.runtime.base.text import one_line, revealed
+from bandstand.runtime.base.text import one_line, parse_dollars, revealed
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.widgets.card import GUARD_SECONDS, request_parts
 from bandstand.widgets.choices import Choice
 
-if TYPE_CHECKING:
-    from bandstand.app.application import ChatApp
 
-
-async def palette(app: "ChatApp", _: str) -> None:
+async def palette(app: ChatApp, _: str) -> None:
     """Every command, and every action that a key has."""
-    chat, bindings, request = app.chat, bindings_by_id(), app.chat.card.request
+    chat, bindings, request = app.chat, app.bindings_by_id, app.chat.card.request
     choices = [Choice(f"/{each.name}", each.description, note=f"/{each.name}", keywords=each.name) for each in COMMANDS]
     owners = {
         "chat": chat,
@@ -37,7 +33,7 @@ async def palette(app: "ChatApp", _: str) -> None:
         if wanted and binding.description and not name.endswith((".leave", ".palette", ".help")):
             label = binding.description if owner in ("chat", "composer") else f"{group}: {binding.description}"
             choices.append(Choice(name, label, note=app.key_for(name)))
-    choices += [Choice(f"/{name} ", f"Skill: {name}", text) for name, text in app.view.status.get("skills", {}).items()]
+    choices += [Choice(f"/{name} ", f"Skill: {name}", text) for name, text in app.view.status.skills.items()]
     if not (picked := await app.dialog(Picker("Commands and actions", choices, verb="run"))):
         return
     if picked.value.endswith(" "):
@@ -56,7 +52,7 @@ async def palette(app: "ChatApp", _: str) -> None:
         await owners[owner].run_action(bindings[picked.value][1].action)
 
 
-async def search_history(app: "ChatApp", _: str) -> None:
+async def search_history(app: ChatApp, _: str) -> None:
     composer = app.chat.composer
     choices = [Choice(text, one_line(text), keywords=text[:2000]) for text in reversed(composer.earlier)]
     picker = Picker(
@@ -66,7 +62,7 @@ async def search_history(app: "ChatApp", _: str) -> None:
         composer.set_draft(picked.value)
 
 
-async def view_request(app: "ChatApp", _: str) -> None:
+async def view_request(app: ChatApp, _: str) -> None:
     card = app.chat.card
     if not (request := card.request):
         return
@@ -78,9 +74,7 @@ async def view_request(app: "ChatApp", _: str) -> None:
         card.answer(card.Decided(request, key == "y"))
 
 
-async def write_answer(app: "ChatApp", _: str) -> None:
-    from bandstand.runtime.session.spending import parse_dollars
-
+async def write_answer(app: ChatApp, _: str) -> None:
     card = app.chat.card
     if not (request := card.request) or request.kind == "confirm":
         return
@@ -96,7 +90,7 @@ async def write_answer(app: "ChatApp", _: str) -> None:
     card.answer(card.Decided(request, request.kind != "approval", typed))
 
 
-async def open_link(app: "ChatApp", urls: str) -> None:
+async def open_link(app: ChatApp, urls: str) -> None:
     if not (links := urls.split()):
         raise BandstandError("This block has no link.")
     picked = await app.dialog(Picker("Open a link", [Choice(url, url) for url in links], verb="open"))

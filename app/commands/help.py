@@ -1,19 +1,15 @@
 """Help, and the choice of theme."""
 
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from bandstand.app.commands import COMMANDS
+from bandstand.app.chat_app import ChatApp
+from bandstand.app.command_list import COMMANDS
 from bandstand.app.commands.documents import heading, pairs
-from bandstand.app.keymap import bindings_by_id
 from bandstand.app.screens.dialogs import Pager, Picker
+from bandstand.runtime.api.commands.choices import SaveTheme
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.settings import save_settings
 from bandstand.widgets.choices import Choice
-
-if TYPE_CHECKING:
-    from bandstand.app.application import ChatApp
 
 PREFIXES = [
     ("/", "A command or a skill"),
@@ -23,9 +19,9 @@ PREFIXES = [
 ]
 
 
-async def show_help(app: "ChatApp", _: str) -> None:
+async def show_help(app: ChatApp, _: str) -> None:
     parts = [heading("In a message"), *pairs(PREFIXES, 30)]
-    for group, members in groupby(bindings_by_id().items(), key=lambda item: item[1][0]):
+    for group, members in groupby(app.bindings_by_id.items(), key=lambda item: item[1][0]):
         rows = [
             (", ".join(app.keys_for(name)[:3]), each.description) for name, (_, each) in members if each.description
         ]
@@ -34,7 +30,7 @@ async def show_help(app: "ChatApp", _: str) -> None:
     await app.dialog(Pager("Help", [*parts, heading("Commands"), *pairs(commands, 30)]))
 
 
-async def theme(app: "ChatApp", name: str) -> None:
+async def theme(app: ChatApp, name: str) -> None:
     known, before = app.known_themes(), app.palette.colours
     if name and name not in known:
         raise BandstandError(f'There is no theme "{name}".{suggestion(name, known)} Choose from: {", ".join(known)}.')
@@ -53,9 +49,6 @@ async def theme(app: "ChatApp", name: str) -> None:
             return
         name = picked.value
     app.use_colours(known[name])
-    if app.target.llm:  # The tour's conversation has a home of its own.
-        save_settings(app.home, theme=name)
-    else:
-        await app.inside(lambda session: session.save_settings(theme=name))
+    await app.request(SaveTheme(name))
     if app.colourless:
         app.notify("Saved. It shows once NO_COLOR is unset.")

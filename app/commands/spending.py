@@ -4,26 +4,23 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import bars, heading, paragraph
 from bandstand.app.screens.dialogs import Pager, Prompt
-from bandstand.runtime.base.text import count, money, short_number
+from bandstand.runtime.api.commands.choices import Choose
+from bandstand.runtime.api.updates import Spent
+from bandstand.runtime.api.view import ConversationView, Total
+from bandstand.runtime.base.text import count, money, parse_dollars, short_number
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.session.spending import parse_dollars
-from bandstand.runtime.updates import Spent
-from bandstand.runtime.view import ConversationView, Total
 from bandstand.widgets.agent_list import cost_text
 from bandstand.widgets.drawing.lines import Part
-
-if TYPE_CHECKING:
-    from bandstand.app.application import ChatApp
 
 MOST_PERIODS = 10
 _PERIODS = (10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
 
 
-async def budget(app: "ChatApp", amount: str) -> None:
+async def budget(app: ChatApp, amount: str) -> None:
     now = f"{money(app.view.total.known_cost)} is spent, and the cap is {_cap(app.view)}."
     prompt = Prompt(
         "The cap for this conversation, in dollars", text=f"{now} It covers every agent. Write off for none."
@@ -32,15 +29,15 @@ async def budget(app: "ChatApp", amount: str) -> None:
         return
     if (cap := parse_dollars(typed)) is None:
         raise BandstandError(f'"{typed}" is not an amount. Write one like 5 or 2.50, or off.')
-    await app.ask(lambda conversation: conversation.choose(max_cost=cap))
+    await app.request(Choose({"max_cost": cap}))
     app.notify(f"The cap is {_cap(app.view)}.")
 
 
 def _cap(view: ConversationView) -> str:
-    return "off" if view.status.get("cap") is None else money(view.status["cap"])
+    return "off" if view.status.cap is None else money(view.status.cap)
 
 
-async def cost(app: "ChatApp", _: str) -> None:
+async def cost(app: ChatApp, _: str) -> None:
     view, total = app.view, app.view.total
     if not view.spends:
         raise BandstandError(f"Nothing is spent yet, and the cap is {_cap(view)}.")
@@ -62,7 +59,7 @@ async def cost(app: "ChatApp", _: str) -> None:
         "By turn", _grouped(sorted(view.spends, key=lambda spent: spent.turn), lambda spent: f"turn {spent.turn}")
     )
     parts += _section("Over time", _over_time(view.spends))
-    title = f"Cost {_figure(total)}" + (f" of {_cap(view)}" if view.status.get("cap") is not None else "")
+    title = f"Cost {_figure(total)}" + (f" of {_cap(view)}" if view.status.cap is not None else "")
     await app.dialog(Pager(title, parts))
 
 

@@ -1,121 +1,92 @@
 """The form that creates or edits an agent: a list of its fields, each opening a dialog of its own."""
 
-from copy import deepcopy
-from typing import Any
+from dataclasses import replace
 
-from bandstand.app.commands.models import pick_model
+from bandstand.app.client_app import ClientApp
 from bandstand.app.screens.dialogs import Picker, Prompt
-from bandstand.app.shell import Shell
-from bandstand.runtime.agents.agent_file import AgentFile, agent_path, id_from_name, save_agent, with_model
-from bandstand.runtime.agents.library import Library
+from bandstand.app.screens.model_picker import pick_model
+from bandstand.runtime.api.client import Client
+from bandstand.runtime.api.commands.library import AgentInfo, LibraryListing, ListLibrary, SaveAgent, ToolSwitch
+from bandstand.runtime.api.commands.models import ListModels
+from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.llm.discovery import local_models
-from bandstand.runtime.session.toolbox import BUNDLE, GROUPS, matcher
 from bandstand.widgets.choices import Choice
 
-_ABOUT = {
-    "Files": "read and search files",
-    "write_file": "create and replace files",
-    "edit_file": "edit files",
-    "Shell": "run commands",
-    "Delegation": "start and manage subagents",
-    "Web": "fetch pages and search",
-    "Code": "run Python in a sandbox",
-    "Memory": "remember across conversations",
-    "Notes": "read and write shared notes",
-    "mcp_*": "the tools of your MCP servers",
-}
 
-
-async def agent_form(app: Shell, library: Library, agent: AgentFile | None) -> AgentFile | None:
+async def agent_form(app: ClientApp, library: LibraryListing, agent: AgentInfo) -> AgentInfo | None:
     """Returns the saved agent, or None if the user backed out."""
-    fresh = {"config": {"persona": "coder", "tools": ["mcp_*"]}}
-    data: dict[str, Any] = deepcopy(agent.model_dump(by_alias=True, exclude_unset=True) if agent else fresh)
-    config, field = data.setdefault("config", {}), "" if agent else "name"
+    is_new = not agent.id
+    title = "New agent" if is_new else f"Edit {agent.title}"
+    field = "name" if is_new else ""
     while field != "save":
-        await _edit(app, library, data, field)
-        if not agent and not data.get("name"):
+        agent = await _edited(app, library, agent, field)
+        if is_new and not agent.name:
             return None
-        shown = AgentFile.model_validate({"id": "new", **data})
-        off = [name for name in _ABOUT if not _has(config, name)]
+        off = [switch.name for switch in agent.tools if not switch.is_on]
         choices = [
-            Choice("name", "Name", shown.title),
-            Choice("description", "Description", shown.description or "none"),
-            Choice("persona", "Persona", shown.config.persona),
-            Choice("model", "Model", shown.config.llm.route or "your default"),
+            Choice("name", "Name", agent.title),
+            Choice("description", "Description", agent.description or "none"),
+            Choice("persona", "Persona", agent.persona),
+            Choice("model", "Model", agent.model or "your default"),
             Choice("tools", "Tools", f"all but {', '.join(off)}" if off else "all"),
             Choice("save", "Save", "write its file"),
         ]
-        title = f"Edit {agent.title}" if agent else "New agent"
         if not (picked := await app.dialog(Picker(title, choices, start="description" if field == "name" else field))):
             return None
         field = picked.value
-    if not agent:
-        stem = id_from_name(data["name"]) or "agent"
-        ids = (stem if number == 1 else f"{stem[:60]}-{number}" for number in range(1, 10_000))
-        data["id"] = next(
-            each for each in ids if each not in library.agents and not agent_path(app.home, each).exists()
-        )
-    return save_agent(library.agent_paths.get(data["id"]) or agent_path(app.home, data["id"]), data)
+    return await app.request(SaveAgent(agent))
 
 
-async def _edit(app: Shell, library: Library, data: dict[str, Any], field: str) -> None:
-    config = data["config"]
-    if field in ("name", "description"):
-        typed = await app.dialog(Prompt(f"The agent's {field}", value=data.get(field, "")))
-        data |= {} if typed is None else {field: typed}
-    elif field == "persona":
-        choices = [Choice(each.name, each.name, each.description) for each in library.personas.values()]
-        if picked := await app.dialog(Picker("Persona", choices, start=config.get("persona"))):
-            config["persona"] = picked.value
-    elif field == "model":
-        if model := await pick_model(app, await local_models(), None):
-            config["llm"] = with_model(config.get("llm", {}), model)
-    elif field == "tools":
-        last = None
-        while True:
-            choices = [
-                Choice(name, f"{'on ' if _has(config, name) else 'off'}  {name}", about)
-                for name, about in _ABOUT.items()
-            ]
-            if not (picked := await app.dialog(Picker("Tools", choices, start=last, verb="switch on or off"))):
-                return
-            _switch(config, last := picked.value)
+async def _edited(app: ClientApp, library: LibraryListing, agent: AgentInfo, field: str) -> AgentInfo:
+    match field:
+        case "name":
+            typed = await app.dialog(Prompt("The agent's name", value=agent.name))
+            return agent if typed is None else replace(agent, name=typed)
+        case "description":
+            typed = await app.dialog(Prompt("The agent's description", value=agent.description))
+            return agent if typed is None else replace(agent, description=typed)
+        case "persona":
+            choices = [Choice(each.name, each.name, each.description) for each in library.personas]
+            picked = await app.dialog(Picker("Persona", choices, start=agent.persona))
+            return replace(agent, persona=picked.value) if picked else agent
+        case "model":
+            return replace(agent, model=await pick_model(app, await app.request(ListModels()), None) or agent.model)
+        case "tools":
+            return replace(agent, tools=await _switched(app, agent.tools))
+    return agent
 
 
-def _members(name: str) -> tuple[str, ...]:
-    return GROUPS["Files"][:5] if name == "Files" else GROUPS.get(name, (name,))
+async def _switched(app: ClientApp, switches: list[ToolSwitch]) -> list[ToolSwitch]:
+    last = None
+    while True:
+        choices = [Choice(each.name, f"{'on ' if each.is_on else 'off'}  {each.name}", each.about) for each in switches]
+        if not (picked := await app.dialog(Picker("Tools", choices, start=last, verb="switch on or off"))):
+            return switches
+        last = picked.value
+        switches = [replace(each, is_on=not each.is_on) if each.name == last else each for each in switches]
 
 
-def _has(config: dict[str, Any], name: str) -> bool:
-    granted, denied = matcher(config.get("tools", [])), matcher(config.get("deniedTools", []))
-    return any((tool in BUNDLE or granted(tool)) and not denied(tool) for tool in _members(name))
+class FormApp(ClientApp, inherit_bindings=False):
+    """The form alone, for the command line. It opens no conversation."""
 
-
-def _switch(config: dict[str, Any], name: str) -> None:
-    members, turning_on = _members(name), not _has(config, name)
-    for key in ("tools", "deniedTools"):
-        listed = [each for entry in config.get(key, []) for each in GROUPS.get(entry, (entry,))]
-        config[key] = [each for each in listed if each not in members]
-    if _has(config, name) != turning_on:
-        config["tools" if turning_on else "deniedTools"] += members
-
-
-class FormApp(Shell, inherit_bindings=False):
-    """The form alone, for the command line."""
-
-    def __init__(self, library: Library, agent: AgentFile | None) -> None:
-        super().__init__(library.home)
-        self._library, self._agent = library, agent
-        self.saved: AgentFile | None = None
+    def __init__(self, client: Client, home: Home, agent_id: str) -> None:
+        super().__init__(client, home)
+        self._agent_id = agent_id
+        self.saved: AgentInfo | None = None
         self.failure: BandstandError | None = None
 
     def on_mount(self) -> None:
+        self.start_client()
         self.run_worker(self._fill_in())
+
+    async def on_unmount(self) -> None:
+        await self.stop_client()
 
     async def _fill_in(self) -> None:
         try:
-            self.saved = await agent_form(self, self._library, self._agent)
+            library = await self.request(ListLibrary())
+            agent = next((each for each in library.agents if each.id == self._agent_id), library.new_agent)
+            self.saved = await agent_form(self, library, agent)
         except BandstandError as error:
             self.failure = error
         self.exit()

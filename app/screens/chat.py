@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import ComposeResult
@@ -16,15 +15,20 @@ from textual.timer import Timer
 from textual.widget import Widget
 
 from bandstand.app import desktop
-from bandstand.app.commands import run_command, run_typed
+from bandstand.app.client_app import ClientApp
 from bandstand.app.completion import Completions
 from bandstand.app.drafts import Typed
 from bandstand.app.screens import guidance
 from bandstand.app.screens.find import FindBar
+from bandstand.runtime.api.client import News, Target
+from bandstand.runtime.api.commands.approvals import SetPolicy
+from bandstand.runtime.api.commands.turns import Answer, AnswerRequest, Interrupt, Send, TakeBack
+from bandstand.runtime.api.options import PolicyName
+from bandstand.runtime.api.snapshot import Snapshot
+from bandstand.runtime.api.state import Status
+from bandstand.runtime.api.updates import DraftReturned, RunEnded, StatusChanged, Streamed, ToolProgress
+from bandstand.runtime.api.view import AgentView
 from bandstand.runtime.base.home import short_path
-from bandstand.runtime.options import PolicyName
-from bandstand.runtime.updates import DraftReturned, RunEnded, StatusChanged, Streamed, ToolProgress, Update
-from bandstand.runtime.view import AgentView
 from bandstand.themes.palette import Palette
 from bandstand.widgets import bars
 from bandstand.widgets.agent_list import AgentList
@@ -36,14 +40,34 @@ from bandstand.widgets.drawing.lines import Line, Part, span
 from bandstand.widgets.scroller import START
 from bandstand.widgets.transcript import Transcript
 
-if TYPE_CHECKING:
-    from bandstand.app.application import ChatApp
-
 QUIT_SECONDS = 2.0
 _NEXT_POLICY: dict[str, PolicyName] = {"read-only": "low-risk", "low-risk": "workspace"}
 
 
+class ChatOwner(ClientApp, inherit_bindings=False):
+    """What the chat screen needs of its app. The commands stand on the screen, so it knows them only by name."""
+
+    target: Target
+
+    def run_typed(self, text: str) -> None:
+        """Act on what the user entered: a command, a shell line, a word to a subagent, or a message."""
+        raise NotImplementedError
+
+    def run_function(self, function: str, argument: str) -> None:
+        """Start `module:name` of the commands."""
+        raise NotImplementedError
+
+    def order(self, verb: str, child: AgentView) -> None:
+        """Carry out a key of the subagent list."""
+        raise NotImplementedError
+
+    def leave(self, status: int = 0) -> None:
+        raise NotImplementedError
+
+
 class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
+    """Shows one agent at a time, with the card, the composer and the list of subagents below its transcript."""
+
     AUTO_FOCUS = "Composer"
     BINDING_GROUP_TITLE = "Anywhere"
     BINDINGS = [
@@ -67,12 +91,12 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         ),
     ]
 
-    def __init__(self, app: "ChatApp") -> None:
+    def __init__(self, app: ChatOwner) -> None:
         super().__init__()
         self.owner = app
         self.agent: AgentView = app.view.lead
         self.left_at = float("inf")
-        self.transcript = Transcript(Part(partial(guidance.welcome, self)))
+        self.transcript = Transcript(Part(partial(guidance.welcome, app)))
         self.activity, self.card, self.subagents = bars.Activity(), Card(), AgentList()
         self.completions = ChoiceList()
         complete = Completions(lambda: app.view, lambda: self.folder, self._suggest_again)
@@ -105,7 +129,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def opened(self) -> None:
         """The first conversation is open, so the first frame is long past."""
         self.composer.earlier = [*self.typed.history(), *self.composer.earlier]
-        if (draft := self.typed.draft()) and not self.composer.text and not self.owner.target.llm:
+        if (draft := self.typed.draft()) and not self.composer.text and not self.owner.target.is_tour:
             self.composer.set_draft(draft)
         if self.owner.look_problems:
             self.owner.notify(" ".join(self.owner.look_problems), severity="warning")
@@ -119,15 +143,18 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     @property
     def folder(self) -> Path:
-        return Path(self.agent.facts.get("folder") or self.owner.target.folder)
+        return Path(self.agent.facts.folder or self.owner.target.folder)
 
-    def take(self, updates: Iterable[Update]) -> None:
+    def take(self, news: Iterable[News]) -> None:
+        """Show what the view has just taken in."""
         only_text = True
-        for update in updates:
+        for update in news:
             only_text &= isinstance(update, Streamed | ToolProgress)
-            if isinstance(update, DraftReturned):
+            if isinstance(update, Snapshot):
+                self.agent, self._place = self.owner.view.lead, ""
+            elif isinstance(update, DraftReturned):
                 self.composer.take_back(update.text)
-            elif isinstance(update, StatusChanged) and "look_edited" in update.status:
+            elif isinstance(update, StatusChanged) and Status.read(update.status).look_edited:
                 self.owner.reload_look()
             elif isinstance(update, RunEnded) and update.agent == self.agent.id:
                 self._place = ""
@@ -157,7 +184,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.transcript.show(self.agent)
         for row in (self.header, self.meters, self.marker):
             row.redraw()
-        if (placeholder := guidance.placeholder(self)) != self._placeholder:
+        if (
+            placeholder := guidance.placeholder(self.owner, self.agent, self._focus, self.composer.question)
+        ) != self._placeholder:
             self.composer.set_placeholder(placeholder)
             self._placeholder = placeholder
         self.attention.update(view)
@@ -175,11 +204,24 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         if not self._place:
             branch = desktop.branch_of(self.folder)
             self._place = short_path(self.folder) + f" ({branch})" * bool(branch)
-        label, place = ("Scripted tour", "scratch folder") if self.owner.target.llm else ("", self._place)
+        label, place = ("Scripted tour", "scratch folder") if self.owner.target.is_tour else ("", self._place)
         return bars.header(self.owner.view, self.agent, place, label, width, palette)
 
     def _meters(self, width: int, palette: Palette) -> Line:
-        return bars.meters(self.owner.view, self.agent, guidance.keys(self), width, palette)
+        keys = guidance.keys(
+            self.owner, self.agent, self._focus, self.subagents.selected, has_selection=bool(self.transcript.selected)
+        )
+        return bars.meters(self.owner.view, self.agent, keys, width, palette)
+
+    @property
+    def _focus(self) -> guidance.Focus:
+        if self.focused is self.subagents:
+            return "subagents"
+        if self.focused is self.transcript:
+            return "transcript"
+        if self.find_bar:
+            return "find"
+        return "composer" if self.focused in (self.composer, None) else "card"
 
     def _marker(self, width: int, palette: Palette) -> Line:
         ink = (
@@ -195,7 +237,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.action_redraw()
         self.composer.fit()
 
-    def on_shell_flashed(self) -> None:
+    def on_base_app_flashed(self) -> None:
         self.action_redraw()
 
     def on_screen_resume(self) -> None:
@@ -224,7 +266,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     def _save_draft(self) -> None:
         self._draft_due = False
-        if not self.owner.target.llm:
+        if not self.owner.target.is_tour:
             self.typed.save_draft(self.composer.full_text)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
@@ -238,18 +280,16 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             self.submit(event.text)
 
     def submit(self, text: str) -> None:
-        run_typed(self.owner, text)
+        self.owner.run_typed(text)
 
     def send(self, text: str, to: AgentView | None = None) -> None:
         agent_id = (to or self.agent).id
         self.transcript.go_to(None)
-        self.owner.do(lambda conversation: conversation.send(text, agent_id), unsent=text)
+        self.owner.do(Send(text, agent_id), unsent=text)
 
     def on_card_decided(self, decided: Card.Decided) -> None:
-        from bandstand.runtime.approvals.requests import Answer
-
         answer = Answer(decided.yes, decided.text, decided.always, decided.all_alike)
-        self.owner.do(lambda conversation: conversation.answer(decided.request.id, answer))
+        self.owner.do(AnswerRequest(decided.request.id, answer))
         self.action_redraw()
 
     def on_transcript_copy(self, event: Transcript.Copy) -> None:
@@ -265,12 +305,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.submit(f"/{name}")
 
     def action_flow(self, name: str, argument: str = "") -> None:
-        run_command(self.owner, f"flows:{name}", argument)
+        self.owner.run_function(f"flows:{name}", argument)
 
     def action_order(self, verb: str, agent_id: str) -> None:
-        from bandstand.app.commands.team import order
-
-        order(self.owner, verb, self.owner.view.agents[agent_id])
+        self.owner.order(verb, self.owner.view.agents[agent_id])
 
     def action_focus_composer(self) -> None:
         self.focus_on(self.composer)
@@ -301,11 +339,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         elif self.agent.spec:
             self.view_agent(self.owner.view.lead)
         else:
-            self.owner.do(lambda conversation: conversation.interrupt())
+            self.owner.do(Interrupt())
 
     def action_take_back(self) -> None:
-        agent_id = self.agent.id
-        self.owner.do(lambda conversation: conversation.take_back(agent_id))
+        self.owner.do(TakeBack(self.agent.id))
 
     def action_answer(self, yes: bool) -> None:
         if yes and self.focused is self.composer and self.composer.just_cut:
@@ -321,9 +358,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         if self.focused is self.card:
             self.action_focus_composer()
             return
-        status = self.owner.view.status
-        status["policy"] = policy = _NEXT_POLICY.get(status.get("policy", ""), "read-only")
-        self.owner.do(lambda conversation: conversation.set_policy(policy))
+        view = self.owner.view
+        policy = _NEXT_POLICY.get(view.status.policy or "", "read-only")
+        view.status = view.status.updated(Status(policy=policy))  # The next press may come before the runtime's news.
+        self.owner.do(SetPolicy(policy))
         self.owner.notify(f"{policy}: {guidance.POLICIES[policy]}")
 
     def action_unfold(self) -> None:
@@ -353,7 +391,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             app.leave()
         else:
             self._cancelled = app.keys_pressed, time.monotonic()
-            app.do(lambda conversation: conversation.interrupt())
+            app.do(Interrupt())
             app.notify(
                 f"Press {app.key_for('chat.cancel')} again to quit{guidance.what_stops(app.view)}.",
                 timeout=QUIT_SECONDS,

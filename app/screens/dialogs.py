@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from rich.segment import Segment
 from textual import events
@@ -12,15 +12,13 @@ from textual.screen import ModalScreen
 from textual.strip import Strip
 
 from bandstand.app import desktop
+from bandstand.app.base_app import BaseApp
 from bandstand.themes.palette import Palette
 from bandstand.widgets.canvas import Canvas, Guarded, Row, bind, rule
 from bandstand.widgets.choices import Choice, ChoiceList, narrowed
 from bandstand.widgets.drawing.lines import Line, Part, hints, span, spans, spread, wrap
 from bandstand.widgets.editor import Editor
 from bandstand.widgets.scroller import START, Place, Scroller
-
-if TYPE_CHECKING:
-    from bandstand.app.shell import Shell
 
 T = TypeVar("T")
 LIST_ROWS = 14
@@ -50,8 +48,8 @@ class Dialog(ModalScreen[T | None], Guarded, Generic[T], inherit_bindings=False)
         self.footer = Row(self._footer)
 
     @property
-    def shell(self) -> "Shell":
-        return cast("Shell", self.app)
+    def base_app(self) -> BaseApp:
+        return cast(BaseApp, self.app)
 
     def body(self) -> ComposeResult:
         yield from ()
@@ -66,14 +64,14 @@ class Dialog(ModalScreen[T | None], Guarded, Generic[T], inherit_bindings=False)
             yield self.footer
 
     def _footer(self, width: int, palette: Palette) -> Line:
-        if flash := self.shell.flash:
+        if flash := self.base_app.flash:
             return spread([span(flash[0], palette.error if flash[1] == "error" else palette.accent)], [], width)
         return spread(hints([*self._keys, ("esc", "close")], palette, width - 2), [], width)
 
     def on_mount(self) -> None:
-        self.shell.notify("")
+        self.base_app.notify("")
 
-    def on_shell_flashed(self) -> None:
+    def on_base_app_flashed(self) -> None:
         self.footer.redraw()
 
     def finish(self, result: T | None) -> None:
@@ -216,7 +214,7 @@ class Pager(Dialog[str]):
     def action_close(self) -> None:
         if selected := self.scroller.selected_text():
             self.scroller.clear_selected()
-            self.run_worker(desktop.copy(self.shell, selected, "the selection"))
+            self.run_worker(desktop.copy(self.base_app, selected, "the selection"))
         else:
             self.finish(None)
 

@@ -14,13 +14,19 @@ from bandstand.runtime.agent_call.own_tools import CallsOrHandBack, Handlers, ow
 from bandstand.runtime.agent_call.result import AgentResult, Recorder
 from bandstand.runtime.agent_call.services import connected, find_services
 from bandstand.runtime.agent_call.sharing import note_tags, notes_preface, share
-from bandstand.runtime.agents.library import Library
+from bandstand.runtime.api.options import Options
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import Home, workspace_of
+from bandstand.runtime.config.choices import Choices
+from bandstand.runtime.config.extensions import load_extensions, set_up
+from bandstand.runtime.config.library import Library
 from bandstand.runtime.core.driving import drive
 from bandstand.runtime.core.history import History
 from bandstand.runtime.core.loop import Run, current_run
+from bandstand.runtime.engine.composing import check_message
 from bandstand.runtime.exceptions import ConfigError
+from bandstand.runtime.features.mcp.loading import on_demand
+from bandstand.runtime.features.notes.format import DEFAULT_COLLECTION, draft
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook, ambient_hooks
 from bandstand.runtime.hooks.budget import BudgetPool
@@ -29,14 +35,8 @@ from bandstand.runtime.hooks.limits import IterationLimit
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.http import shared_connections
 from bandstand.runtime.llm.messages import user_message
-from bandstand.runtime.options import Options
-from bandstand.runtime.session.choices import Choices
-from bandstand.runtime.session.extensions import load_extensions, set_up
-from bandstand.runtime.session.messages import check_message
 from bandstand.runtime.store.ledger import Accounting
-from bandstand.runtime.store.notes_format import DEFAULT_COLLECTION, draft
 from bandstand.runtime.tools.context import Workbench
-from bandstand.runtime.tools.mcp.loading import on_demand
 from bandstand.runtime.tools.tool import Tool
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from bandstand.runtime.agent_call.result import HANDED_BACK
+from bandstand.runtime.base.display import Display, display_of
 from bandstand.runtime.base.text import one_line, suggestion
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.exceptions import ConfigError, ToolError
@@ -37,7 +38,7 @@ class OwnTool(Tool):
 
 
 async def _hand_back() -> ToolResult:
-    return ToolResult("The call was passed to the program that asked.", display={"status": HANDED_BACK})
+    return ToolResult("The call was passed to the program that asked.", display=Display(status=HANDED_BACK))
 
 
 def own_tools(schemas: Sequence[Mapping[str, Any]], handlers: Handlers) -> list[Tool]:
@@ -75,7 +76,7 @@ class CallsOrHandBack(ToolCalls):
         self.stop_reason = {"length": "max_tokens", "content_filter": "refusal"}.get(response.finish_reason, "end_turn")
         before = len(run.history.messages)
         result = await super().act(run, response)
-        if any(each.get("display", {}).get("status") == HANDED_BACK for each in run.history.messages[before:]):
+        if any(display_of(each).status == HANDED_BACK for each in run.history.messages[before:]):
             self.stop_reason = "tool_use"
         elif self.stop_reason == "end_turn" or response.rationed or not response.tool_calls:
             return result

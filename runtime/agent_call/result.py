@@ -56,7 +56,7 @@ class Recorder(Hook):
         result = event.outcome.result
         record: dict[str, Any] = {"id": event.call_id, "name": event.name, "input": dict(event.arguments)}
         self.untrusted |= result.untrusted
-        if result.display.get("status") != HANDED_BACK:
+        if result.shown.status != HANDED_BACK:
             record |= {"result": redact(result.text), "is_error": result.is_error}
         self._calls[event.call_id] = record
         if all(self._calls.values()):

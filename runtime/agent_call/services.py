@@ -12,10 +12,10 @@ from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.exceptions import ConfigError
-from bandstand.runtime.tools.mcp.config import Consent, ServerSpec, is_address, read_server_files
-from bandstand.runtime.tools.mcp.server import Server
-from bandstand.runtime.tools.mcp.tools import McpTool, server_tools
-from bandstand.runtime.tools.mcp.wire import ServerError
+from bandstand.runtime.features.mcp.config import Consent, ServerSpec, is_address, read_server_files
+from bandstand.runtime.features.mcp.server import Server
+from bandstand.runtime.features.mcp.tools import McpTool, server_tools
+from bandstand.runtime.features.mcp.wire import ServerError
 from bandstand.runtime.tools.processes import Processes
 
 

@@ -7,8 +7,8 @@ from bandstand.runtime.agent_call.result import AgentResult
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import head_and_tail
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.store.notes import SharedNotes
-from bandstand.runtime.store.notes_format import MAX_BODY, SHARED_TAG, UNTRUSTED_TAG
+from bandstand.runtime.features.notes.format import MAX_BODY, SHARED_TAG, UNTRUSTED_TAG
+from bandstand.runtime.features.notes.shared import SharedNotes
 
 MAX_NOTES = 200
 MAX_CHARACTERS = 200_000

@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Callable
 
+from bandstand.runtime.api.commands.approvals import Scope
+from bandstand.runtime.api.commands.turns import Answer
+from bandstand.runtime.api.updates import Asked, Notice, Update
 from bandstand.runtime.approvals.policy import Ask, Policy
-from bandstand.runtime.approvals.requests import Answer, Requests
-from bandstand.runtime.approvals.rules import Scope
+from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.exceptions import BandstandError
@@ -15,7 +17,6 @@ from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.effects import SupplyToolResult
 from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.llm.messages import new_id
-from bandstand.runtime.updates import Asked, Notice, Update
 
 
 class Gate(Hook):
@@ -38,10 +39,12 @@ class Gate(Hook):
 
         if not (ask := await judge()):
             return None
-        answer = await self._requests.ask(self._request(event, ask), lambda given: _decision(given, ask), now_allowed)
+        answer = await self._requests.put_to_user(
+            self._request(event, ask), lambda given: _decision(given, ask), now_allowed
+        )
         if not answer.yes:
             return [SupplyToolResult(ToolResult.refusal(self._refusal(answer, ask)))]
-        # The web asks once for each host.
+        # Approving one page approves its host for the rest of the conversation.
         once_a_host: Scope | None = "conversation" if any(rule.kind == "host" for rule in ask.rules) else None
         if scope := answer.always or once_a_host:
             try:

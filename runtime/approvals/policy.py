@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from bandstand.runtime.api.options import PolicyName
 from bandstand.runtime.approvals.hosts import host_of, is_private
-from bandstand.runtime.approvals.paths import Boundary
 from bandstand.runtime.approvals.rules import Rule, RuleBook
-from bandstand.runtime.approvals.sandbox import why_no_sandbox
 from bandstand.runtime.approvals.shell_rules import coverage
 from bandstand.runtime.hooks.results import Intent, Risk
-from bandstand.runtime.options import PolicyName
+from bandstand.runtime.workspace.boundary import Boundary
+from bandstand.runtime.workspace.sandbox import why_no_sandbox
 
 
 @dataclass(frozen=True)

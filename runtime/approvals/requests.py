@@ -3,23 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Literal
 
+from bandstand.runtime.api.commands.turns import Answer
+from bandstand.runtime.api.updates import Answered, Asked, Update
 from bandstand.runtime.base.waiting import resolve
-from bandstand.runtime.updates import Answered, Asked, Update
-
-
-@dataclass(frozen=True)
-class Answer:
-    yes: bool
-    # A reason for a denial, or the reply to a question.
-    text: str = ""
-    # Where to keep the request's rules, when approving always.
-    always: Literal["conversation", "project"] | None = None
-    # Give the same answer to every waiting request that asks the same thing.
-    all_alike: bool = False
-    # A rule or a policy, not the user, released the request.
-    automatic: bool = False
 
 
 @dataclass
@@ -30,23 +17,27 @@ class _Waiting:
 
 
 class Requests:
-    def __init__(self, publish: Callable[[Update], None], *, attended: bool) -> None:
-        self.attended = attended
+    def __init__(self, publish: Callable[[Update], None], *, can_answer: bool) -> None:
+        self.can_answer = can_answer
         self.on_change: Callable[[str], None] = lambda agent: None
         self._publish = publish
         self._waiting: dict[str, _Waiting] = {}
 
+    @property
+    def any_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def waiting_for(self, agent: str) -> Asked | None:
         return next((each.request for each in self._waiting.values() if each.request.agent == agent), None)
 
-    async def ask(
+    async def put_to_user(
         self,
         request: Asked,
         describe: Callable[[Answer], str] = lambda answer: "",
         now_allowed: Callable[[], Awaitable[bool]] | None = None,
     ) -> Answer:
-        """Wait for the answer. Cancelling withdraws the request. Unattended, the answer is no."""
-        if not self.attended:
+        """Wait for the answer. Cancelling withdraws the request. With nobody to answer, it is no."""
+        if not self.can_answer:
             return Answer(False, automatic=True)
         waiting = self._waiting[request.id] = _Waiting(request, asyncio.get_running_loop().create_future(), now_allowed)
         decision = ""

@@ -1,23 +1,19 @@
 """What the user has allowed always. A project's rules live in the user's folder, out of a repository's reach."""
 
-import hashlib
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
+from bandstand.runtime.api.commands.approvals import RuleKind, Scope
 from bandstand.runtime.base.files import read_json_object, write_json
-from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.home import Home, folder_key, short_path
 from bandstand.runtime.exceptions import ConfigError
-
-Kind = Literal["command", "exact", "read", "edit", "host", "tool"]
-Scope = Literal["conversation", "project", "settings"]
 
 
 @dataclass(frozen=True)
 class Rule:
-    kind: Kind
+    kind: RuleKind
     value: str
     # An exact command is allowed only in the folder where it was approved.
     folder: str = ""
@@ -43,8 +39,8 @@ class Rule:
 def rules_from(records: object) -> list[Rule]:
     return [
         Rule(each["kind"], each["value"], str(each.get("folder", "")))
-        for each in (records if isinstance(records, list) else [])
-        if isinstance(each, dict) and each.get("kind") in get_args(Kind) and isinstance(each.get("value"), str)
+        for each in (records if isinstance(records, list | tuple) else [])
+        if isinstance(each, dict) and each.get("kind") in get_args(RuleKind) and isinstance(each.get("value"), str)
     ]
 
 
@@ -52,8 +48,7 @@ class ProjectFile:
     """What the user decided about one workspace."""
 
     def __init__(self, home: Home, workspace: Path) -> None:
-        digest = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
-        self.path, self._workspace = home.settings / "projects" / f"{digest}.json", workspace
+        self.path, self._workspace = home.settings / "projects" / f"{folder_key(workspace)}.json", workspace
 
     def read(self) -> dict[str, Any]:
         data = read_json_object(self.path)
@@ -74,7 +69,7 @@ class RuleBook:
     def reload(self) -> None:
         self.by_scope["project"] = rules_from(self._project.read().get("rules"))
 
-    def of(self, kind: Kind) -> list[Rule]:
+    def of(self, kind: RuleKind) -> list[Rule]:
         return [rule for rules in self.by_scope.values() for rule in rules if rule.kind == kind]
 
     def change(self, scope: Scope, *, add: Iterable[Rule] = (), revoke: Rule | None = None) -> None:

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from bandstand.runtime.approvals import programs
-from bandstand.runtime.approvals.paths import Boundary, looks_secret, real_paths, secrets_under
 from bandstand.runtime.approvals.shell_syntax import Simple, Word, parse
 from bandstand.runtime.base.home import short_path
+from bandstand.runtime.workspace.boundary import Boundary, looks_secret, real_paths, secrets_under
 
 MAX_GLOB_MATCHES = 2000
 MAX_FOLDERS = 16

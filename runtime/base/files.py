@@ -1,6 +1,5 @@
 """Reading files as editors save them, and writing them whole or not at all."""
 
-import codecs
 import json
 import os
 import re
@@ -11,37 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from bandstand.runtime.base.decoding import to_text
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.exceptions import ConfigError
 
 MAX_SETTINGS_BYTES = 1_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-
-
-def split_bom(data: bytes) -> tuple[bytes, str]:
-    """The byte order mark that `data` starts with, if any, and the encoding that it implies."""
-    return next(((mark, name) for mark, name in BYTE_ORDER_MARKS if data.startswith(mark)), (b"", "utf-8"))
-
 
 def decode_document(data: bytes) -> str:
-    """Text with LF line ends, from UTF-8, UTF-16, UTF-32 or Windows' legacy encoding."""
-    mark, encoding = split_bom(data)
-    if not mark and len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-le" if data[1] == 0 else "utf-16-be"
-    try:
-        # Not final: a caller that read only the start may have cut a character in two.
-        text = codecs.getincrementaldecoder(encoding)().decode(data[len(mark) :])
-    except UnicodeDecodeError:
-        text = data[len(mark) :].decode("cp1252" if encoding == "utf-8" else encoding, "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Text as an editor saved it, with LF line ends."""
+    return to_text(data).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_start(path: Path, limit: int) -> bytes:

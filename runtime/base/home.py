@@ -1,5 +1,6 @@
 """Where settings and data live."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,11 @@ def repository_root(folder: Path) -> Path | None:
 def workspace_of(folder: Path) -> Path:
     folder = folder.resolve()
     return repository_root(folder) or folder
+
+
+def folder_key(folder: Path) -> str:
+    """The name under which what belongs to a folder is stored."""
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
 
 def short_path(path: Path, start: Path | None = None) -> str:

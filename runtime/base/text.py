@@ -1,5 +1,6 @@
 """Making outside text safe to show, and short enough to send."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -68,6 +69,18 @@ def money(dollars: float | None) -> str:
     if 0 < dollars < 0.001:
         return f"${dollars:.4f}" if dollars >= 0.0001 else "<$0.0001"
     return f"${dollars:.3f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+
+
+def parse_dollars(text: str) -> float | None:
+    """An amount as people type it. "off" is infinity; nonsense is None."""
+    text = text.strip().lower().rpartition("$")[2]
+    if text in ("off", "none", "no cap"):
+        return math.inf
+    try:
+        amount = float(text.replace(",", "") if "." in text else text)
+    except ValueError:
+        return None
+    return amount if 0 <= amount < math.inf else None
 
 
 def short_number(number: int) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.core.attempt import Attempt
 from bandstand.runtime.core.dispatch import Dispatcher, Span
 from bandstand.runtime.core.history import History
@@ -51,7 +52,7 @@ async def query(run: Querying) -> LLMResponse:
     while True:
         one = _Query(run, tries)
         try:
-            return await one.ask()
+            return await one.send()
         except StaleQueryError:
             continue
         except Exception:
@@ -68,7 +69,7 @@ class _Query:
         self.span = Span()
         self.billed: LLMResponse | None = None
 
-    async def ask(self) -> LLMResponse:
+    async def send(self) -> LLMResponse:
         run, fire = self.run, self.run.dispatcher.fire
         head = run, self.llm.model, run.iteration
         async with run.dispatcher.span(lambda outcome: ev.LLMQueryExit(*head, outcome, self.billed)) as self.span:
@@ -166,7 +167,7 @@ class _Query:
             if isinstance(error, asyncio.CancelledError) and self.billed and self.billed.content.strip():
                 # What was shown stays. Its calls and unsigned reasoning could not be replayed.
                 kept = replace(self.billed, tool_calls=(), provider_fields={}).as_message()
-                run.history.append({**kept, "display": {"interrupted": True}})
+                run.history.append({**kept, "display": dict(Display(interrupted=True))})
             raise
         return self.billed
 

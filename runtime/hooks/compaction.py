@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 
+from bandstand.runtime.base.display import Display, display_of
 from bandstand.runtime.base.executor import blocking
 from bandstand.runtime.base.text import describe_error, head_and_tail
 from bandstand.runtime.exceptions import CompactionError
@@ -130,14 +131,14 @@ class Compaction(Hook):
         room = min(RECENT_SHARE * window, (self.fraction * window - floor) / 2)
         old = [at for at in range(self._first_recent(messages, room)) if at not in essential]
         dropped = [messages[at] for at in old]
-        if all("compacted" in message.get("display", {}) for message in dropped):
+        if all(display_of(message).compacted for message in dropped):
             if must_fit:
                 return []
             raise CompactionError(_no_room(run, messages, floor, None))
         longest = int(max(100, min(window / 8, (window - floor) / 3, 4000)))
         summary = head_and_tail(await self._summary(run, dropped, window, longest, focus), longest * 4)
         text = f"[Bandstand] Earlier messages were replaced by this summary:\n{summary}\n\n{self.pinned()}".strip()
-        note = user_message(text, "runtime", compacted=len(old))
+        note = user_message(text, "runtime", Display(compacted=len(old)))
         saved = sum(map(message_tokens, dropped)) - message_tokens(note)
         self.report(f"Compacted {len(old):,} messages into a summary, freeing about {max(saved, 0):,} tokens.")
         return [fx.DropMessages(old, persistent=True), fx.AddMessages([note], index=old[0], persistent=True)]

@@ -1,9 +1,12 @@
 """What a step of a run produces, and what a tool call means to do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+
+from bandstand.runtime.base.display import Display
 
 T = TypeVar("T")
 
@@ -64,7 +67,7 @@ class Intent:
     subject: str = ""
     reads: tuple[Path, ...] = ()
     writes: tuple[Path, ...] = ()
-    # It may change files that it does not name.
+    # It may change files that it does not name, as most commands may.
     changes_anything: bool = False
     diff: str = ""
     command: str = ""
@@ -77,11 +80,11 @@ class Intent:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """`text` is for the model. `display` is for people: `summary`, `diff` and `status`."""
+    """`text` is for the model. `display` is for people: a `Display`, or a dict of its fields."""
 
     text: str
     is_error: bool = False
-    display: dict[str, Any] = field(default_factory=dict)
+    display: Mapping[str, Any] = field(default_factory=dict)
     images: tuple[str, ...] = ()
     # It holds content from outside the user's machine and trust.
     untrusted: bool = False
@@ -90,6 +93,13 @@ class ToolResult:
     # The tool has fitted the text to the space itself, so it is not cut again.
     whole: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "display", dict(self.display))  # Hooks have always been given a plain dict.
+
+    @property
+    def shown(self) -> Display:
+        return Display.read(self.display)
+
     @classmethod
     def refusal(cls, text: str, status: str = "denied") -> "ToolResult":
-        return cls(text, is_error=True, display={"status": status})
+        return cls(text, is_error=True, display=Display(status=status))

@@ -9,11 +9,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bandstand.runtime.base.executor import blocking
+from bandstand.runtime.base.previews import preview
 from bandstand.runtime.exceptions import ReturnTypeError
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
-from bandstand.runtime.hooks.observer import preview
 from bandstand.runtime.hooks.results import Continue, Return
 from bandstand.runtime.llm.messages import user_message
 

@@ -68,11 +68,11 @@ async def config_for(own: Sequence[ConfigOverride]) -> Config:
 
 def _default_llm() -> BaseLLM:
     """The model that the chat would use."""
-    from bandstand.runtime.agents.library import Library
+    from bandstand.runtime.api.options import Options
     from bandstand.runtime.base.home import Home
-    from bandstand.runtime.options import Options
-    from bandstand.runtime.session.choices import Choices
-    from bandstand.runtime.session.extensions import load_plugins
+    from bandstand.runtime.config.choices import Choices
+    from bandstand.runtime.config.extensions import load_plugins
+    from bandstand.runtime.config.library import Library
 
     library = Library(Home.find(), Path.cwd())
     load_plugins(library.settings, library.home)

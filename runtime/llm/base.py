@@ -201,6 +201,7 @@ def as_chunk(response: LLMResponse) -> Chunk:
 
 
 Backend = TypeVar("Backend", bound=type[BaseLLM])
+BUILT_IN_TAGS = ("auto", "direct", "litellm")
 BACKENDS: dict[str, type[BaseLLM]] = {}
 
 
@@ -208,7 +209,9 @@ def register_llm(tag: str) -> Callable[[Backend], Backend]:
     """Give a backend the tag by which `backend` in the settings names it."""
 
     def register(backend: Backend) -> Backend:
-        if tag in BACKENDS or tag == "auto":
+        # The built-in backends load late, and their tags are theirs even before they have.
+        built_in = backend.__module__.startswith(f"{__package__}.")
+        if tag in BACKENDS or (tag in BUILT_IN_TAGS and not built_in):
             raise BackendTakenError(f'The backend tag "{tag}" is taken. Register yours under another.')
         BACKENDS[tag] = backend
         return backend

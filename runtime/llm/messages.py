@@ -7,6 +7,7 @@ from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict
 
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.text import well_formed
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -51,6 +52,7 @@ class ChatMessage(TypedDict, total=False):
     images: list[str]
     provider: str
     provider_fields: dict[str, Any]
+    # The stored form of a `Display`.
     display: dict[str, Any]
 
 
@@ -58,15 +60,15 @@ def new_id() -> str:
     return os.urandom(5).hex()
 
 
-def user_message(text: str, source: Source = "user", **display: Any) -> ChatMessage:
+def user_message(text: str, source: Source = "user", display: Display | None = None) -> ChatMessage:
     message: ChatMessage = {"role": "user", "content": text, "id": new_id(), "source": source}
     if display:
-        message["display"] = display
+        message["display"] = dict(display)
     return message
 
 
 def stand_in_result(call: ToolCall, text: str = UNKNOWN_EFFECT) -> ChatMessage:
-    return {"role": "tool", "tool_call_id": call["id"], "content": text, "display": {"status": "interrupted"}}
+    return {"role": "tool", "tool_call_id": call["id"], "content": text, "display": dict(Display(status="interrupted"))}
 
 
 def groups(messages: Iterable[ChatMessage]) -> Iterator[list[ChatMessage]]:

@@ -6,7 +6,7 @@ import io
 from typing import Any
 
 from bandstand.runtime.base.executor import THREADS
-from bandstand.runtime.llm.media import MAX_SHOWN_BYTES, MediaFile
+from bandstand.runtime.base.media import MAX_SHOWN_BYTES, MediaFile
 from bandstand.runtime.llm.messages import Wire
 
 # Claude takes 8,000 pixels a side until a request holds more than 20 pictures, and then only this. Keeping to the

@@ -7,8 +7,8 @@ from functools import partial
 from textwrap import indent
 from typing import Any
 
+from bandstand.runtime.base.previews import preview
 from bandstand.runtime.base.text import count, head_and_tail
-from bandstand.runtime.hooks.observer import preview
 
 TASK_CHARACTERS = 100_000
 TEXT_CHARACTERS = 8000

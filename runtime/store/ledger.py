@@ -9,15 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from bandstand.runtime.api.updates import LEAD, Spent
+from bandstand.runtime.base import jsonl
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.llm.responses import LLMResponse
-from bandstand.runtime.store import jsonl
 from bandstand.runtime.store.log import parse_update
-from bandstand.runtime.updates import LEAD, Spent
 
 # How often the estimates for calls in flight are written, in seconds. Each looks this far ahead.
 HEARTBEAT = 1.0
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Entry:
+class Charge:
     """What one model call cost, and whose it was."""
 
     spent: Spent
@@ -37,12 +37,12 @@ class Entry:
         return jsonl.encode({**self.spent.to_json(), "conversation": self.conversation, "agent_name": self.agent_name})
 
 
-def record_spend(home: Home, entry: Entry) -> None:
+def record_spend(home: Home, entry: Charge) -> None:
     path = home.data / "spend" / f"{time.strftime('%Y-%m', time.gmtime(entry.spent.at))}.jsonl"
     jsonl.append(path, entry.encoded(), "spend")
 
 
-def read_spend(home: Home, since: float = 0.0) -> Iterator[Entry]:
+def read_spend(home: Home, since: float = 0.0) -> Iterator[Charge]:
     """What was spent, and then the estimates for calls that are in flight or were so at a crash."""
     first_month = time.strftime("%Y-%m", time.gmtime(max(since, 0)))
     unsettled = {entry.spent.call: entry for path in in_flight_files(home).values() for entry in read_in_flight(path)}
@@ -54,10 +54,10 @@ def read_spend(home: Home, since: float = 0.0) -> Iterator[Entry]:
     yield from (entry for entry in unsettled.values() if entry.spent.at >= since)
 
 
-def _entries(path: Path) -> Iterator[Entry]:
+def _entries(path: Path) -> Iterator[Charge]:
     for record in jsonl.read(path).records:
         if isinstance(spent := parse_update(record), Spent):
-            yield Entry(spent, str(record.get("conversation", "")), str(record.get("agent_name", "")))
+            yield Charge(spent, str(record.get("conversation", "")), str(record.get("agent_name", "")))
 
 
 def in_flight_files(home: Home) -> dict[str, Path]:
@@ -65,7 +65,7 @@ def in_flight_files(home: Home) -> dict[str, Path]:
     return {path.stem: path for path in (home.data / "spend" / "in-flight").glob("*.jsonl")}
 
 
-def read_in_flight(path: Path) -> list[Entry]:
+def read_in_flight(path: Path) -> list[Charge]:
     try:
         return list(_entries(path))
     except StoreError:  # The last call has just ended, and the file is gone.
@@ -77,10 +77,10 @@ class CallsInFlight:
 
     def __init__(self, home: Home, name: str) -> None:
         self.path = home.data / "spend" / "in-flight" / f"{name}.jsonl"
-        self._estimates: dict[str, Callable[[], Entry]] = {}
+        self._estimates: dict[str, Callable[[], Charge]] = {}
         self._next_write: asyncio.Handle | None = None
 
-    def add(self, call: str, estimate: Callable[[], Entry]) -> None:
+    def add(self, call: str, estimate: Callable[[], Charge]) -> None:
         self._estimates[call] = estimate
         # Calls that start together share one write.
         self._cancel_write()
@@ -118,7 +118,7 @@ class Accounting(Hook):
         # The name of the attempt in flight, for the run and for each of its side calls.
         self._calls: dict[str, str] = {}
 
-    def entry(self, event: ev.LLMQueryEvent, response: LLMResponse, call: str) -> Entry:
+    def entry(self, event: ev.LLMQueryEvent, response: LLMResponse, call: str) -> Charge:
         usage = response.usage
         spent = Spent(
             LEAD,
@@ -133,9 +133,9 @@ class Accounting(Hook):
             purpose=event.run.purpose,
             call=call,
         )
-        return Entry(spent, "", self._agent_name)
+        return Charge(spent, "", self._agent_name)
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: Charge) -> None:
         if not entry.spent.call:  # A hook supplied the reply, as in a replay, so no provider was paid.
             return
         try:

@@ -5,32 +5,18 @@ import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from bandstand.runtime.api.commands.conversations import Summary
+from bandstand.runtime.api.updates import LEAD, FactsChanged, MessageAdded, Spent
+from bandstand.runtime.base import jsonl
 from bandstand.runtime.base.files import write_json
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import BandstandError, StoreError
-from bandstand.runtime.store import jsonl
 from bandstand.runtime.store.ledger import in_flight_files, read_in_flight
 from bandstand.runtime.store.log import ConversationLog, parse_update
-from bandstand.runtime.updates import LEAD, FactsChanged, MessageAdded, Spent
-
-
-@dataclass
-class Summary:
-    id: str
-    folder: str = ""
-    title: str = ""
-    updated: float = 0.0
-    cost: float | None = 0.0
-    messages: int = 0
-    last_prompt: str = ""
-    last_reply: str = ""
-    # The size of each agent's log when this was made. A new agent shows in its parent's.
-    sizes: dict[str, int] | None = None
-    version: int = jsonl.VERSION
 
 
 def list_conversations(home: Home) -> list[Summary]:
@@ -61,17 +47,32 @@ def latest_in(home: Home, folder: Path) -> str | None:
 
 
 def summary_of(folder: str) -> Summary | None:
-    try:
-        with suppress(OSError, ValueError, TypeError), open(f"{folder}/summary.json", "rb") as file:
-            summary = Summary(**json.loads(file.read()))
-            if summary.sizes and summary.sizes == _sizes(folder, summary.sizes) and summary.version == jsonl.VERSION:
-                return summary if summary.messages else None
-        summary = _summarise(Path(folder))
-    except (OSError, StoreError):
-        return None
-    with suppress(BandstandError):
-        write_json(Path(folder, "summary.json"), asdict(summary), private=True)
+    """None for a conversation that cannot be read, or in which nothing was said."""
+    summary = _saved_summary(folder)
+    if not summary:
+        try:
+            # The sizes are taken first, so that a log which grows meanwhile makes the summary stale, and not wrong.
+            sizes = _sizes(folder, {LEAD, *(path.stem for path in Path(folder).glob("*.jsonl"))})
+            summary = _summarise(Path(folder))
+        except (OSError, StoreError):
+            return None
+        with suppress(BandstandError):
+            saved = {**asdict(summary), "sizes": sizes, "version": jsonl.VERSION}
+            write_json(Path(folder, "summary.json"), saved, private=True)
     return summary if summary.messages else None
+
+
+def _saved_summary(folder: str) -> Summary | None:
+    """It holds while each agent's log has the size that it had then. A new agent shows in its parent's."""
+    with (
+        suppress(OSError, ValueError, TypeError, KeyError, AttributeError),
+        open(f"{folder}/summary.json", "rb") as file,
+    ):
+        saved = json.loads(file.read())
+        sizes, version = saved.pop("sizes"), saved.pop("version")
+        if version == jsonl.VERSION and sizes == _sizes(folder, sizes):
+            return Summary(**saved)
+    return None
 
 
 def _sizes(folder: str, agents: Iterable[str]) -> dict[str, int]:
@@ -79,9 +80,8 @@ def _sizes(folder: str, agents: Iterable[str]) -> dict[str, int]:
 
 
 def _summarise(folder: Path) -> Summary:
-    paths = list(folder.glob("*.jsonl"))
-    summary = Summary(folder.name, sizes=_sizes(str(folder), {LEAD, *(path.stem for path in paths)}))
-    for path in paths:
+    summary = Summary(folder.name)
+    for path in folder.glob("*.jsonl"):
         contents = jsonl.read(path)
         summary.id = str(contents.header.get("id", summary.id))
         summary.folder = str(contents.header.get("folder", summary.folder))

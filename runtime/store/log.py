@@ -1,6 +1,5 @@
 """One conversation on disk: a folder, with a file for each agent and one writer at a time."""
 
-import functools
 import hashlib
 import os
 import re
@@ -12,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from bandstand.runtime.api.updates import LEAD, UPDATE_TYPES, MessageAdded, Spent, Update
+from bandstand.runtime.api.wire import adapter_for
+from bandstand.runtime.base import jsonl
 from bandstand.runtime.base.files import make_private_folder
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.exceptions import ConversationLockedError, StoreError
 from bandstand.runtime.llm.assembly import problem_with_arguments
 from bandstand.runtime.llm.messages import new_id
-from bandstand.runtime.store import jsonl
-from bandstand.runtime.updates import LEAD, UPDATE_TYPES, MessageAdded, Spent, Update
 
 MAX_ID_LENGTH = 1000
 
@@ -120,7 +120,7 @@ class ConversationLog:
 def parse_update(record: dict[str, Any]) -> Update | None:
     kind = str(record.get("type"))
     try:
-        update = _adapter(kind).validate_python(record) if kind in UPDATE_TYPES else None
+        update = adapter_for(UPDATE_TYPES[kind]).validate_python(record) if kind in UPDATE_TYPES else None
     except ValidationError:
         return None
     if isinstance(update, MessageAdded) and "id" not in update.message:
@@ -139,8 +139,3 @@ def _plausible(update: Update) -> bool:
             if not named or problem_with_arguments(call["function"]["arguments"]):
                 return False
     return all(0 <= number < 1e11 for number in numbers)
-
-
-@functools.cache
-def _adapter(kind: str) -> TypeAdapter[Update]:
-    return TypeAdapter(UPDATE_TYPES[kind])

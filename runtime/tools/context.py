@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from bandstand.runtime.approvals.paths import Boundary
-from bandstand.runtime.approvals.sandbox import Sandbox
+from bandstand.runtime.api.updates import Update
 from bandstand.runtime.base.home import Home, short_path
-from bandstand.runtime.base.secrets import environment_without_secrets
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.base import Hook
@@ -17,29 +15,33 @@ from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.store.results import ResultStore
 from bandstand.runtime.tools.processes import Processes
-from bandstand.runtime.updates import Update
+from bandstand.runtime.workspace.boundary import Boundary
+from bandstand.runtime.workspace.workspace import Workspace
 
 MAX_RESULT_CHARACTERS = 30_000
 
 
-def result_limit(llm: BaseLLM) -> int:
-    """No one result may crowd a small window."""
-    return min(MAX_RESULT_CHARACTERS, max(1500, (llm.info.window or 1 << 30) // 2))
+def result_limit(llm: BaseLLM | None) -> int:
+    """The longest result that a model is given whole. No one result may crowd a small window."""
+    if not llm or not llm.info.window:
+        return MAX_RESULT_CHARACTERS
+    return min(MAX_RESULT_CHARACTERS, max(1500, llm.info.window // 2))
 
 
 @dataclass
 class Workbench:
-    """One agent's place of work. It lasts from run to run."""
+    """One agent's place in its workspace: its current folder, results and commands. It lasts from run to run."""
 
     agent: str = ""
     folder: Path = field(default_factory=Path.cwd)
-    boundary: Boundary = field(default_factory=lambda: Boundary(Path.cwd(), Home.find()))
+    workspace: Workspace = field(default_factory=lambda: Workspace(Path.cwd(), Home.find()))
     results: ResultStore = field(default_factory=ResultStore)
     processes: Processes = field(default_factory=Processes)
     publish: Callable[[Update], None] = lambda update: None
-    # The sandbox, when the policy in force uses one.
-    sandbox: Callable[[], Sandbox | None] = lambda: None
-    environment: Callable[[], dict[str, str]] = environment_without_secrets
+
+    @property
+    def boundary(self) -> Boundary:
+        return self.workspace.boundary
 
     def locate(self, path: str) -> Path:
         if "\0" in path:

@@ -8,17 +8,21 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bandstand.runtime.approvals.paths import real_paths
-from bandstand.runtime.base.files import read_start, split_bom, write_whole
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import FactsChanged
+from bandstand.runtime.base.decoding import is_binary, to_text
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.files import read_start, write_whole
+from bandstand.runtime.base.media import MediaFile, read_media
 from bandstand.runtime.base.text import count
+from bandstand.runtime.base.unified_diff import diff_summary, unified_diff
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
-from bandstand.runtime.llm.media import MediaFile, read_media
 from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.documents import is_pdf, pdf_text
-from bandstand.runtime.tools.textfile import MAX_EDITED_BYTES, TextFile, current_bytes, diff_summary, unified_diff
+from bandstand.runtime.tools.textfile import MAX_EDITED_BYTES, TextFile, current_bytes
 from bandstand.runtime.tools.tool import Action, tool
-from bandstand.runtime.updates import FactsChanged
+from bandstand.runtime.workspace.boundary import real_paths
 
 MAX_READ_BYTES = 50_000_000
 MAX_LISTED = 1000
@@ -69,7 +73,7 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
         more = f"[{summary}; read on with offset={last + 1}]" if last < len(lines) else ""
         value = (text if len(wanted) == len(lines) else "\n".join(wanted)) if context.from_code else None
         text = "\n".join(filter(None, [*shown, more, note])) or "(empty file)"
-        return ToolResult(text, display={"summary": summary}, value=value)
+        return ToolResult(text, display=Display(summary=summary), value=value)
 
     return reading(context, path, "read a file", perform)
 
@@ -78,7 +82,7 @@ def _picture(context: ToolContext, media: MediaFile) -> ToolResult:
     """The picture itself for a model that can see; otherwise the way to have it examined."""
     why = "Code cannot read media" if context.from_code else media.why_not_shown(context.run.config.llm.info.vision)
     if not why:
-        return ToolResult("The picture follows.", display={"summary": media.type}, images=(media.url,))
+        return ToolResult("The picture follows.", display=Display(summary=media.type), images=(media.url,))
     if any(schema["function"]["name"] == "analyze_media" for schema in context.run.tool_schemas):
         raise ToolError(f"This is {media.type}. {why}: use analyze_media.")
     raise ToolError(f'This is {media.type}. {why}: the user can bind an "analyze:{media.kind}" companion.')
@@ -92,14 +96,13 @@ def read_text(path: Path) -> tuple[str, str]:
             raise ToolError("The PDF is over the limit of 50 MB. Convert it with a command.")
         return pdf_text(data)
     note = "[Only the first 50 MB can be read; use a command for the rest.]" if len(data) > MAX_READ_BYTES else ""
-    mark, encoding = split_bom(data)
-    if encoding == "utf-8" and b"\0" in data[:8192]:
+    if is_binary(data):
         raise ToolError(f"This is a binary file of {path.stat().st_size:,} bytes, and cannot be read as text.")
-    try:
-        return data[len(mark) :].decode(encoding), note
-    except UnicodeDecodeError:
-        note = note or "[The file is not UTF-8; the bytes that do not fit are shown as \\xNN.]"
-        return data[len(mark) :].decode(encoding, "backslashreplace"), note
+    # A model that is shown guessed letters would write them back, so it sees the bytes themselves.
+    text = to_text(data, "backslashreplace")
+    if not note and "\\x" in text and text != to_text(data, "ignore"):
+        note = "[The file is not UTF-8; the bytes that do not fit are shown as \\xNN.]"
+    return text, note
 
 
 @tool(Risk.READ)
@@ -111,7 +114,7 @@ def ls(context: ToolContext, path: str = ".") -> Action:
             names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
         more = [f"[{len(names) - MAX_LISTED:,} more; narrow it with find]"] if len(names) > MAX_LISTED else []
         text = "\n".join([*names[:MAX_LISTED], *more]) or "(empty folder)"
-        return ToolResult(text, display={"summary": count(len(names), "entry", "entries")}, value=names)
+        return ToolResult(text, display=Display(summary=count(len(names), "entry", "entries")), value=names)
 
     return reading(context, path, "list a folder", perform)
 
@@ -124,7 +127,7 @@ def cd(context: ToolContext, path: str) -> Action:
         if not real.is_dir():
             raise ToolError(f"{path} is not a folder.")
         context.bench.folder = real
-        context.bench.publish(FactsChanged(context.bench.agent, {"folder": str(real)}))
+        context.bench.publish(FactsChanged(context.bench.agent, dict(Facts(folder=str(real)))))
         return f"Now in {real}"
 
     return reading(context, path, "enter a folder", enter)
@@ -173,7 +176,7 @@ def _changing(context: ToolContext, path: str, change: Callable[[TextFile], str]
             write_whole(real, after)
         summary = diff_summary(diff)
         text = f"{'Created' if before is None else 'Changed'} {shown} ({summary})."
-        return ToolResult(text, display={"summary": summary, "diff": diff})
+        return ToolResult(text, display=Display(summary=summary, diff=diff))
 
     action = "create a file" if before is None else "edit a file"
     return Action(Intent(Risk.WRITE, action, shown, writes=paths, diff=diff), perform)

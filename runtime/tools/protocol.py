@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from bandstand.runtime.api.updates import InnerCall, ToolProgress
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, head_and_tail, suggestion
 from bandstand.runtime.base.waiting import cancel_and_wait
@@ -20,7 +22,6 @@ from bandstand.runtime.llm.messages import UNKNOWN_EFFECT, ChatMessage, ToolCall
 from bandstand.runtime.llm.responses import LLMResponse
 from bandstand.runtime.tools.context import Invocation, ToolContext, Workbench, result_limit
 from bandstand.runtime.tools.tool import Action, Tool, call_function
-from bandstand.runtime.updates import InnerCall, ToolProgress
 
 GO_ON = "Your reply was cut off by the spending limit on one call. Continue exactly where it stopped."
 NOT_RUN = "Not run: the turn was interrupted before this call started."
@@ -170,8 +171,8 @@ class ToolCalls(Protocol):
 def _shown(result: ToolResult) -> dict[str, Any]:
     display = {key: redact(value) if isinstance(value, str) else value for key, value in result.display.items()}
     if result.untrusted:
-        display["untrusted"] = True
-    return {"status": "error" if result.is_error else "ok", **display}
+        display |= Display(untrusted=True)
+    return {**Display(status="error" if result.is_error else "ok"), **display}
 
 
 def _as_result(value: object) -> ToolResult:

@@ -1,5 +1,6 @@
 """Reading the rest of a long result."""
 
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Risk, ToolResult
 from bandstand.runtime.tools.context import ToolContext
@@ -16,4 +17,4 @@ def retrieve_tool_result(context: ToolContext, id: str, offset: Count = 0) -> To
     end = min(len(text), offset + context.limit - 200)
     summary = f"characters {offset:,}–{end:,} of {len(text):,}"
     more = f"\n[{summary}; read on with offset={end}]" if end < len(text) else ""
-    return ToolResult(text[offset:end] + more, display={"summary": summary}, value=text[offset:])
+    return ToolResult(text[offset:end] + more, display=Display(summary=summary), value=text[offset:])

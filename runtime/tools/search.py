@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.base.walk import list_files
@@ -50,7 +51,7 @@ def find(context: ToolContext, pattern: str, path: str = ".") -> Action:
         names = [context.bench.show(real / name) for name in sorted(_matching(pattern, list_files(real)))]
         more = [f"[{len(names) - MAX_MATCHES:,} more; narrow the pattern]"] if len(names) > MAX_MATCHES else []
         text = "\n".join([*names[:MAX_MATCHES], *more]) or "No files match."
-        return ToolResult(text, display={"summary": count(len(names), "file")}, value=names)
+        return ToolResult(text, display=Display(summary=count(len(names), "file")), value=names)
 
     return reading(context, path, "search a folder", perform)
 
@@ -94,7 +95,7 @@ def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = "") ->
             notes.append(f"[Not searched, as likely secrets: {names}. Name one as the path to ask for it.]")
         lines = [f"{bench.show(Path(file))}:{number}:{text}" for file, number, text in sorted(found[:MAX_MATCHES])]
         text = "\n".join([*(lines or ["No matches."]), *notes])
-        return ToolResult(text, display={"summary": count(len(lines), "match", "matches")}, value=lines)
+        return ToolResult(text, display=Display(summary=count(len(lines), "match", "matches")), value=lines)
 
     return reading(context, path, "search files", perform)
 

@@ -9,8 +9,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bandstand.runtime.approvals.sandbox import Sandbox
+from bandstand.runtime.api.updates import ToolProgress
 from bandstand.runtime.approvals.shell_rules import only_reads
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.exceptions import ToolError
@@ -18,7 +19,7 @@ from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.tools.context import ToolContext, Workbench
 from bandstand.runtime.tools.processes import Job, readable
 from bandstand.runtime.tools.tool import Action, tool
-from bandstand.runtime.updates import ToolProgress
+from bandstand.runtime.workspace.sandbox import Sandbox
 
 # Linux refuses a single argument of 128 KB.
 MAX_COMMAND_BYTES = 120_000
@@ -55,8 +56,8 @@ async def execute_command(
         raise ToolError("The command is empty, or holds a NUL character.")
     if len(command.encode("utf-8", "replace")) > MAX_COMMAND_BYTES:
         raise ToolError("The command is longer than the limit of 120 KB. Write it to a file, and run that.")
-    bench, folder, available = context.bench, context.bench.folder, context.bench.sandbox()
-    sandbox = available if not outside_sandbox and folder.is_relative_to(bench.boundary.workspace) else None
+    bench, folder, available = context.bench, context.bench.folder, context.bench.workspace.sandbox_in_force()
+    sandbox = available if not outside_sandbox and folder.is_relative_to(bench.workspace.root) else None
 
     def keep_partial(output: str) -> None:
         context.partial = output
@@ -65,17 +66,25 @@ async def execute_command(
         job = await start_command(bench, command, folder, sandbox)
         if background:
             text = f"Started in the background as {job.id}. Use read_command_output and stop_command."
-            return ToolResult(text, display={"summary": f"in the background as {job.id}"})
+            return ToolResult(text, display=Display(summary=f"in the background as {job.id}"))
         result = await finish_command(bench, job, context.call_id, timeout, keep_partial)
         if sandbox:
             sandbox.sweep()
             note = "\n[It ran in a sandbox: no network, and only the workspace and /tmp. See outside_sandbox.]"
             text = result.text + note * result.is_error
-            return ToolResult(text, result.is_error, {**result.display, "sandboxed": True})
+            return ToolResult(text, result.is_error, result.shown.updated(Display(sandboxed=True)))
         return result
 
     action = "run a command outside the sandbox" if available and not sandbox else "run a command"
-    return Action(Intent(Risk.COMMAND, action, command=command, folder=folder, sandboxed=bool(sandbox)), perform)
+    intent = Intent(
+        Risk.COMMAND,
+        action,
+        changes_anything=not only_reads(command),
+        command=command,
+        folder=folder,
+        sandboxed=bool(sandbox),
+    )
+    return Action(intent, perform)
 
 
 @tool(Risk.READ)
@@ -89,7 +98,7 @@ async def read_command_output(context: ToolContext, id: str, wait: float = 0) ->
     with suppress(TimeoutError):
         await asyncio.wait_for(job.ended.wait(), max(wait, 0.001))
     state = f"exit code {job.exit_code}" if job.ended.is_set() else "still running"
-    return ToolResult(f"{job.take_output().rstrip()}\n[{state}]".lstrip("\n"), display={"summary": state})
+    return ToolResult(f"{job.take_output().rstrip()}\n[{state}]".lstrip("\n"), display=Display(summary=state))
 
 
 @tool(Risk.READ, parallel=False)
@@ -97,7 +106,7 @@ async def stop_command(context: ToolContext, id: str) -> ToolResult:
     """Stop a background command and everything that it started."""
     job = _own_job(context, id)
     await job.terminate()
-    return ToolResult(f"{job.take_output().rstrip()}\n[stopped]".lstrip("\n"), display={"summary": "stopped"})
+    return ToolResult(f"{job.take_output().rstrip()}\n[stopped]".lstrip("\n"), display=Display(summary="stopped"))
 
 
 def _own_job(context: ToolContext, job_id: str) -> Job:
@@ -110,7 +119,7 @@ def _own_job(context: ToolContext, job_id: str) -> Job:
 async def start_command(bench: Workbench, command: str, folder: Path, sandbox: Sandbox | None = None) -> Job:
     inherited = {
         name: value
-        for name, value in bench.environment().items()
+        for name, value in bench.workspace.environment().items()
         if name not in _SHELL_SETTINGS and not name.startswith("BASH_FUNC_")
     }
     words = [shutil.which("bash") or "/bin/sh", "-c", command]
@@ -154,7 +163,7 @@ async def finish_command(
     else:
         bench.processes.jobs.pop(job.id, None)
     summary = summary or (count(output.count("\n") + 1, "line") if output else "no output")
-    return ToolResult("\n".join(filter(None, [output, *notes])), failed, {"summary": summary})
+    return ToolResult("\n".join(filter(None, [output, *notes])), failed, Display(summary=summary))
 
 
 class _LiveOutput:

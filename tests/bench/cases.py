@@ -5,12 +5,12 @@ import subprocess
 import sys
 import time
 
+from bandstand.runtime.api.updates import LEAD, FactsChanged, MessageAdded, Spent
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.llm.messages import new_id, user_message
-from bandstand.runtime.store.checkpoints import CheckpointStore
 from bandstand.runtime.store.listing import summary_of
 from bandstand.runtime.store.log import ConversationLog
-from bandstand.runtime.updates import LEAD, FactsChanged, MessageAdded, Spent
+from bandstand.runtime.workspace.checkpoints import CheckpointStore
 from bench.model import ANSWER, CALL_SECONDS, CALLS_A_CHILD, END, SECONDS, mark, markdown
 from bench.programs import MODEL
 from support.driving import alive, pid_in

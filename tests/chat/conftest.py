@@ -3,9 +3,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bandstand.app import desktop
-from bandstand.app.application import ChatApp
-from bandstand.app.bridge import Target
 from bandstand.runtime import Options
+from bandstand.runtime.api.client import Target
+from support.json_client import chat_app
 from support.screen import User
 
 
@@ -21,7 +21,7 @@ def clipboard(monkeypatch):
 def chat(server, home, project, clipboard):
     @asynccontextmanager
     async def chat(size=(120, 40), id=None, **options):
-        app = ChatApp(Target(home, project, Options(**options), id))
+        app = chat_app(Target(home, project, Options(**options), id))
         async with app.run_test(size=size) as pilot:
             yield await User(pilot).opened()
         assert not app.faults

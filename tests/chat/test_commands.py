@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bandstand.app.commands import COMMANDS
+from bandstand.app.command_list import COMMANDS
 from bandstand.runtime.store.listing import list_conversations
 from bandstand.themes.colours import BUILT_IN
 from support.driving import Driven, until

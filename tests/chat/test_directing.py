@@ -134,7 +134,8 @@ async def test_shift_tab_never_reaches_high_risk(chat):
     async with chat() as user:
         for policy in ("workspace", "read-only", "low-risk"):
             await user.press("shift+tab")
-            assert await user.app.inside(lambda session: session.policy.name) == policy
+            await user.caught_up()
+            assert user.view.status.policy == policy
             await user.sees(f" {policy} · ")
 
 
@@ -164,7 +165,7 @@ async def test_a_childs_view_is_live_and_typing_there_messages_it(chat, server):
     server.respond = cast([spawn("a"), "under way"], a=[first, lambda request: f"You said {request.last}"])
     async with chat() as user:
         await user.send("go")
-        await user.sees("under way", "writing")
+        await user.sees("under way", "writing", "running")
         await user.click("running")
         await user.click("running")
         await user.sees("lead › a", "openai/scripted", "» a", "From the first word")
@@ -255,7 +256,7 @@ async def test_the_status_line_says_what_is_wrong_with_the_sandbox_and_the_disk(
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("bandstand.runtime.store.jsonl.append", full)
+    monkeypatch.setattr("bandstand.runtime.base.jsonl.append", full)
     async with chat(size=(160, 40), approval_policy="workspace") as user:
         await user.sees("commands ask: ", "bubblewrap is not installed" if sys.platform == "linux" else "Linux")
         await user.send("go")

@@ -4,13 +4,13 @@ import base64
 import subprocess
 import sys
 
-from bandstand.runtime.store.notes import read_shared_notes, write_shared_note
-from bandstand.runtime.updates import LEAD
+from bandstand.runtime.api.updates import LEAD
+from bandstand.runtime.features.notes.shared import read_shared_notes, write_shared_note
 from support.samples import PNG, pdf, route
 from support.server import WAIT, call, cast, spawn
 
 SCRIPT = """
-from bandstand.runtime.store.notes import write_shared_note
+from bandstand.runtime.features.notes.shared import write_shared_note
 write_shared_note(title="Nightly build", body="3 tests fail in [/api]", extra_tags=["agent:worker"])
 """
 

@@ -29,10 +29,8 @@ async def test_a_sentence_typed_in_the_list_stops_nobody(chat, server):
         await user.send("go")
         await user.reaches("a", "running")
         await user.press("down", *"fix the tests")
-        assert (user.draft, await user.app.inside(lambda session: session.team.agents["a1"].live)) == (
-            "fix the tests",
-            True,
-        )
+        await user.caught_up()
+        assert (user.draft, not user.child("a").state.ended) == ("fix the tests", True)
 
 
 async def test_esc_on_an_idle_lead_does_not_cancel_its_report(chat, server):
@@ -42,7 +40,7 @@ async def test_esc_on_an_idle_lead_does_not_cancel_its_report(chat, server):
         await user.sees("under way")
         await until(lambda: user.view.lead.state.ended)
         await user.press("escape")
-        await user.app.inside(lambda session: None)
+        await user.caught_up()
         answer.hold.set()
         await user.sees("the report")
 

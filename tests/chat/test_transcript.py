@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from bandstand.runtime.view import Entry
+from bandstand.runtime.api.view import Entry
 from bandstand.themes.colours import BUILT_IN
 from bandstand.themes.palette import Palette
 from bandstand.widgets.drawing import blocks

@@ -3,9 +3,9 @@ import json
 import pytest
 from aiohttp import web
 
-from bandstand.runtime.agents.library import Library
+from bandstand.runtime.config.library import Library
+from bandstand.runtime.config.settings import save_settings
 from bandstand.runtime.exceptions import ConfigError
-from bandstand.runtime.settings import save_settings
 from support.server import WAIT, Reply, call, cast, spawn
 
 SAVED_AS = {

@@ -1,6 +1,7 @@
 import pytest
 
 from bandstand.runtime import Answer
+from bandstand.runtime.api.commands.choices import Reload
 from bandstand.runtime.approvals.rules import Rule
 from support.driving import until
 from support.server import WAIT, call, cast, spawn
@@ -70,7 +71,7 @@ async def test_always_on_a_removal_covers_only_that_command(start, server):
     chat = await start()
     await chat.say("go")
     await chat.reply(always="conversation")
-    assert (await chat.request()).body == "rm b.tmp"
+    assert (await chat.asked()).body == "rm b.tmp"
 
 
 async def test_rules_last_for_their_scope_and_can_be_revoked(start, server, project, home):
@@ -84,10 +85,10 @@ async def test_rules_last_for_their_scope_and_can_be_revoked(start, server, proj
     server.script(sh("mkdir c"), sh("touch d"), sh("mkdir e"), "done")
     second = await start()
     await second.say("go")
-    assert (await second.request()).body == "touch d"
+    assert (await second.asked()).body == "touch d"
     await second.do(second.call(lambda s: s.policy.rules.change("project", revoke=Rule("command", "mkdir"))))
     await second.reply()
-    assert (await second.request()).body == "mkdir e"
+    assert (await second.asked()).body == "mkdir e"
 
 
 async def test_a_folder_rule_stops_short_of_secrets(start, server):
@@ -95,7 +96,7 @@ async def test_a_folder_rule_stops_short_of_secrets(start, server):
     chat = await start()
     await chat.say("go")
     assert (await chat.reply(always="conversation")).rules == ["edit ~/shop/src/…"]
-    assert (await chat.request()).subject == "src/.env"
+    assert (await chat.asked()).subject == "src/.env"
 
 
 async def three_ask(start, server, *commands):
@@ -131,7 +132,7 @@ async def test_a_stricter_policy_binds_running_descendants_and_a_stop_withdraws_
     await until((project / "started").exists)
     await chat.do(chat.set_policy("read-only"))
     (project / "go").touch()
-    assert (await chat.request()).agent == chat.child("b").id
+    assert (await chat.asked()).agent == chat.child("b").id
     chat.stop("a")
     await chat.idle()
     assert not chat.view.requests
@@ -152,7 +153,7 @@ async def test_questions_use_the_same_queue_and_need_someone_to_ask(start, serve
 async def test_a_rule_added_to_the_settings_releases_what_it_covers(start, server, configure):
     chat, _ = await three_ask(start, server, sh("touch m"), sh("mkdir n"), sh("touch o"))
     configure(autoApprovedCommands=["touch"])
-    await chat.do(chat.call(lambda session: session.reload()))
+    await chat.do(chat.request(Reload()))
     await until(lambda: chat.state("a") == chat.state("c") == "done")
     assert chat.state("b") == "needs you"
 
@@ -175,7 +176,7 @@ async def test_a_file_that_becomes_a_link_while_its_approval_is_open_is_not_read
     server.script(call("read_file", path="../notes.txt"), "done")
     chat = await start()
     await chat.say("go")
-    await chat.request()
+    await chat.asked()
     asked.unlink()
     asked.symlink_to(project / ".env")
     await chat.reply()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from bandstand.runtime.llm import DirectLLM, LiteLLM
 from bandstand.runtime.llm.catalog import model_info, models_of
 from bandstand.runtime.llm.providers import PROVIDERS

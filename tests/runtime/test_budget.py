@@ -66,14 +66,14 @@ async def test_at_the_cap_everyone_pauses_and_raising_it_loses_nothing(start, se
     server.respond = cast([[spawn("a"), WAIT], "end"], a=writer)
     chat = await start(max_cost=0.04)
     await chat.say("go")
-    request = await chat.request()
+    request = await chat.asked()
     assert (request.kind, request.choices[0]) == ("cap", "Raise it to $0.080")
     assert (await chat.reaches("a", "paused")).activity == "at the spending cap"
     assert true_spend(server) <= 0.04
     await chat.reply(text="$3")
     await chat.idle()
     assert chat.view.status["cap"] == 3
-    assert chat.session.team.agents["a1"].ending.answer == whole
+    assert chat.engine.team.agents["a1"].ending.answer == whole
 
 
 async def test_stopping_at_the_cap_can_be_continued_after_a_restart(server):
@@ -85,7 +85,7 @@ async def test_stopping_at_the_cap_can_be_continued_after_a_restart(server):
         assert (chat.view.lead.state, server.requests) == ("stopped", [])
     async with Driven(id="t", attended=True) as chat:
         await chat.do(chat.retry())
-        await chat.request()
+        await chat.asked()
         await chat.do(chat.choose(max_cost=1))
         await chat.idle()
         assert (chat.view.lead.state, chat.view.requests) == ("done", {})
@@ -148,7 +148,7 @@ async def test_a_comma_in_a_new_cap_never_makes_it_a_hundred_times_larger(start)
     chat = await start(max_cost=0.001)
     await chat.say("go")
     await chat.reply(text="1,50")
-    await until(lambda: chat.view.requests or chat.session.turns.idle)
+    await until(lambda: chat.view.requests or chat.engine.turns.idle)
     assert chat.view.status["cap"] == 0.001
     await chat.reply(text="Raise it to $1,500.00")
     await chat.idle()

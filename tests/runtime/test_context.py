@@ -38,7 +38,7 @@ async def test_three_hundred_turns_never_overflow_or_lose_the_latest_request(ser
         for turn in range(300):
             latest[0], steps[0] = f"request <{turn}> " + "detail " * chance.randint(0, 200), chance.choice([1, 1, 2, 3])
             assert (await chat.ask(latest[0])).ok
-        history = chat.session.team.lead.history.messages
+        history = chat.engine.team.lead.history.messages
     assert max(request.prompt_tokens for request in server.requests) <= 16_000
     assert (
         sum(spent.purpose == "compaction" for spent in chat.view.spends)
@@ -48,7 +48,7 @@ async def test_three_hundred_turns_never_overflow_or_lose_the_latest_request(ser
     assert "The context is 7" in chat.notices()
     async with Driven(id="t") as chat:
         assert sum(entry.kind == "user" for entry in chat.view.lead.entries) == 300
-        assert chat.session.team.lead.history.messages == history
+        assert chat.engine.team.lead.history.messages == history
 
 
 async def test_the_latest_request_instructions_todos_and_children_survive(start, server, window, project):
@@ -102,7 +102,7 @@ async def test_an_empty_summary_leaves_the_history_as_it_was(start, server, wind
     while (result := await chat.ask(f"turn {turns}")).ok:
         turns += 1
     assert "the summary was empty" in result.error
-    assert len(chat.session.team.lead.history.messages) == 2 * turns + 1
+    assert len(chat.engine.team.lead.history.messages) == 2 * turns + 1
     assert sum(request.is_summary for request in server.requests) <= 6
 
 
@@ -133,4 +133,4 @@ async def test_compacting_can_be_interrupted_and_is_paid_for(start, server):
     await until(lambda: server.requests[-1].is_summary)
     chat.interrupt()
     await chat.idle()
-    assert (chat.view.spends[-1].purpose, len(chat.session.team.lead.history.messages)) == ("compaction", 6)
+    assert (chat.view.spends[-1].purpose, len(chat.engine.team.lead.history.messages)) == ("compaction", 6)

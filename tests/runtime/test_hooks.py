@@ -365,7 +365,7 @@ async def test_a_paused_agent_holds_no_reservation_and_its_next_query_has_the_st
     first.hold.set()
     await chat.reaches("kid", "paused")
     await chat.lead_idle()
-    assert not pool._reserved and not chat.session.budget._reserved
+    assert not pool._reserved and not chat.engine.budget._reserved
     await chat.say("new orders", to="a1")
     chat.resume("a1")
     await chat.idle()

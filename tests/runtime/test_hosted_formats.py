@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from bandstand.runtime import AgentCall, Options
-from bandstand.runtime import updates as up
-from bandstand.runtime.agents import prompt
+from bandstand.runtime.api import updates as up
+from bandstand.runtime.config import prompt
 from bandstand.runtime.hooks import Hook
 from bandstand.runtime.hooks.effects import ModifyLLMResponse
 from bandstand.runtime.llm import DirectLLM, LiteLLM
@@ -297,7 +297,7 @@ async def test_options_have_the_same_effect_through_both_backends(
     assert (await chat.ask("go")).ok
     assert {name: server.requests[0].body.get(name) for name in sent} == sent
     assert server.requests[0].header("x-team") == "blue"
-    assert type(chat.session.choices.llm()) is (LiteLLM if backend == "litellm" else DirectLLM)
+    assert type(chat.engine.choices.llm()) is (LiteLLM if backend == "litellm" else DirectLLM)
 
 
 async def test_an_option_that_only_litellm_knows_keeps_the_model_on_litellm(speak, options, start, server):
@@ -321,9 +321,9 @@ async def test_each_address_gets_its_format_through_a_proxy(speak, start, server
     speak("responses")
     monkeypatch.setenv("http_proxy", server.root)
     chat = await start(model=model, api_base=address)
-    chat.session.save_settings(models=None)
+    chat.engine.configuration.save_settings(models=None)
     assert (await chat.ask("go")).ok
-    assert (server.requests[0].path, type(chat.session.choices.llm())) == (path, DirectLLM)
+    assert (server.requests[0].path, type(chat.engine.choices.llm())) == (path, DirectLLM)
 
 
 async def test_azure_can_be_given_responses(backend, speak, start, server, configure, monkeypatch):

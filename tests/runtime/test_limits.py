@@ -3,7 +3,7 @@
 import pytest
 
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.subagents import delegation
+from bandstand.runtime.team import delegation
 from bandstand.runtime.tools import search
 from support.server import Reply, call, cast, held, spawn
 

@@ -8,11 +8,10 @@ import sys
 import pytest
 from aiohttp import web
 
+from bandstand.runtime.api.updates import Notice, Posted, ToolProgress
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.runtime.session import mcp as feature
-from bandstand.runtime.tools.mcp import client
-from bandstand.runtime.tools.mcp import server as lifecycle
-from bandstand.runtime.updates import Notice, Posted, ToolProgress
+from bandstand.runtime.features.mcp import client, feature
+from bandstand.runtime.features.mcp import server as lifecycle
 from support.driving import alive, pid_in, until
 from support.mcp_http import HttpServer
 from support.mcp_plain import PNG, entry, listed
@@ -38,8 +37,8 @@ def offered(request):
 
 
 async def reaches(chat, name, state):
-    await until(lambda: name in chat.session.mcp.servers and chat.session.mcp.servers[name].state == state)
-    return chat.session.mcp.servers[name]
+    await until(lambda: name in chat.mcp.servers and chat.mcp.servers[name].state == state)
+    return chat.mcp.servers[name]
 
 
 async def results(chat, server, *calls):
@@ -120,7 +119,7 @@ async def test_the_tree_shares_one_server_and_what_a_child_posts_after_a_call_is
     server.respond = cast(lead, a=[*child, "posted"])
     assert (await chat.ask("go")).ok
     assert [(post.text, post.untrusted) for post in chat.of(Posted)] == [("before", False), ("after", True)]
-    read = [message for message in chat.session.team.lead.history.messages if message["role"] == "tool"][2]
+    read = [message for message in chat.engine.team.lead.history.messages if message["role"] == "tool"][2]
     assert read["display"]["untrusted"]
     assert read["content"].startswith("Untrusted posts")
     assert len((tmp_path / "pid").read_text().split()) == 1
@@ -133,7 +132,7 @@ async def test_progress_shows_and_an_interrupt_reaches_the_server(servers, serve
     await chat.say("go")
     await until(lambda: any(update.output == "1/4 tuning\n" for update in chat.of(ToolProgress)))
     await chat.do(chat.interrupt())
-    await until(lambda: "was cancelled" in chat.session.mcp.servers["p"].log.lines())
+    await until(lambda: "was cancelled" in chat.mcp.servers["p"].log.lines())
     await chat.idle()
     assert await results(chat, server, call("mcp_p_echo", say="alive")) == ["alive"]
     assert "effect is unknown" in server.requests[-1].results[0]
@@ -150,7 +149,7 @@ async def test_a_prompt_is_a_slash_command(servers, server, start):
     assert (await chat.ask("/mcp_p_review a.py the user's names")).ok
     assert server.requests[0].says('Review with {"file": "a.py", "focus": "the user\'s names"}')
     assert chat.view.status["prompts"] == {"mcp_p_review": "<file> [focus] Review a file"}
-    assert chat.session.team.lead.untrusted
+    assert chat.engine.team.lead.untrusted
     with pytest.raises(BandstandError, match="needs file"):
         await chat.say("/mcp_p_review focus=names")
 
@@ -197,7 +196,7 @@ async def test_each_broken_server_shows_its_cause_and_harms_no_other(
         assert cause in (await reaches(chat, name, "failed")).cause
         assert cause in warnings(chat)
     assert 'mcpServers.faulty: give either "command" or "url"' in warnings(chat)
-    log = "\n".join(chat.session.mcp.servers["noisy"].log.lines())
+    log = "\n".join(chat.mcp.servers["noisy"].log.lines())
     assert "the last line" in log and "\x1b" not in log and len(log) < 70_000
     assert not alive(pid_in(tmp_path / "pid"))
     assert capfd.readouterr() == ("", "")
@@ -222,9 +221,9 @@ async def test_a_server_that_cannot_come_back_fails_and_can_be_restarted(servers
     chat = await start(attended=False, approval_policy="high-risk")
     await results(chat, server, call("mcp_p_die"))
     assert "once" in (await reaches(chat, "p", "failed")).cause
-    assert not list(chat.session.mcp.tools())
+    assert not list(chat.mcp.tools())
     (project / "once").rmdir()
-    await chat.session.mcp.restart("p")
+    await chat.mcp.restart("p")
     assert await results(chat, server, call("mcp_p_echo", say="back")) == ["back"]
 
 
@@ -259,7 +258,7 @@ async def test_a_projects_file_needs_trust_once_and_again_when_it_changes(start,
     assert "bandstand mcp trust" in warnings(unattended)
 
     chat = await start(approval_policy="high-risk")
-    request = await chat.request()
+    request = await chat.asked()
     assert "mcp_plain.py" in request.body and "MODE=one" in request.body
     assert (await chat.ask("before the answer")).ok
     assert not started.exists()
@@ -310,15 +309,15 @@ async def test_all_pages_load_and_a_stuck_cursor_ends(servers, server, start):
     servers(paged=entry(page=3), stuck=entry(page=3, stuck=True))
     chat = await start(attended=False)
     await chat.ask("go")
-    assert [len(each.definitions) for each in map(chat.session.mcp.servers.get, ("paged", "stuck"))] == [9, 3]
-    assert "does not end" in chat.session.mcp.servers["stuck"].log.lines()[-1]
+    assert [len(each.definitions) for each in map(chat.mcp.servers.get, ("paged", "stuck"))] == [9, 3]
+    assert "does not end" in chat.mcp.servers["stuck"].log.lines()[-1]
 
 
 async def test_a_changed_list_reaches_the_model(servers, server, start):
     servers(p=entry())
     chat = await start(attended=False, approval_policy="high-risk")
     await results(chat, server, call("mcp_p_grow"))
-    await until(lambda: "mcp_p_grown" in chat.session.runs.working_tools())
+    await until(lambda: "mcp_p_grown" in chat.engine.equipment.working_tools())
     assert await results(chat, server, call("mcp_p_grown", say="new")) == ["new"]
 
 
@@ -348,8 +347,8 @@ async def test_over_http(servers, server, start, monkeypatch, older):
         assert await results(chat, server, call("mcp_h_add", a=2, b=3), call("mcp_h_grow")) == ["5", "grew"]
         assert any("mcp-session-id" in headers for headers in http.headers) == bool(older)
         assert "HTTP 401" in (await reaches(chat, "bare", "failed")).cause
-        assert "info: adding" in chat.session.mcp.servers["h"].log.lines()
-        await until(lambda: "mcp_h_grown" in chat.session.runs.working_tools())
+        assert "info: adding" in chat.mcp.servers["h"].log.lines()
+        await until(lambda: "mcp_h_grown" in chat.engine.equipment.working_tools())
 
         server.script(call("mcp_h_slow"))
         await chat.say("go")
@@ -361,7 +360,7 @@ async def test_over_http(servers, server, start, monkeypatch, older):
         http.close()
         http.start()
         assert await results(chat, server, call("mcp_h_add", a=1, b=1)) == ["2"]
-        await until(lambda: "mcp_h_grown" not in chat.session.runs.working_tools())
+        await until(lambda: "mcp_h_grown" not in chat.engine.equipment.working_tools())
         await chat.__aexit__(None, None, None)
 
 

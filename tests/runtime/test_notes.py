@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.store.notes import notes_file, read_shared_notes, write_shared_note
-from bandstand.runtime.store.notes_service import check_exposure
+from bandstand.runtime.features.notes.service import check_exposure
+from bandstand.runtime.features.notes.shared import notes_file, read_shared_notes, write_shared_note
 from support.samples import route
 from support.server import call
 from support.terminal import BANDSTAND
@@ -90,7 +90,7 @@ def test_the_longest_notes_arrive_whole_over_several_pages(collection):
 
 WRITER = """
 import sys
-from bandstand.runtime.store.notes import write_shared_note
+from bandstand.runtime.features.notes.shared import write_shared_note
 print(flush=True)
 sys.stdin.read()
 for number in range(200):

@@ -11,9 +11,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from bandstand.runtime import invoke
 from bandstand.runtime.exceptions import ConfigError
-from bandstand.runtime.hooks.loggers import FileLogger, PrintLogger
-from bandstand.runtime.hooks.rollout import RolloutRecorder
-from bandstand.runtime.hooks.tracing import JaegerTracing, LangfuseTracing
+from bandstand.runtime.tracing.loggers import FileLogger, PrintLogger
+from bandstand.runtime.tracing.opentelemetry import JaegerTracing, LangfuseTracing
+from bandstand.runtime.tracing.rollout import RolloutRecorder
 from support.driving import Driven
 from support.server import WAIT, Reply, call, cast, spawn
 from support.wires import sse

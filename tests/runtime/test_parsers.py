@@ -10,7 +10,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from bandstand.runtime import Options
-from bandstand.runtime.export import as_atif, as_markdown
+from bandstand.runtime.base import jsonl
+from bandstand.runtime.engine.export import as_atif, as_markdown
 from bandstand.runtime.llm import DirectLLM, LLMError
 from bandstand.runtime.llm.assembly import Assembler
 from bandstand.runtime.llm.direct import chunks_in
@@ -18,7 +19,6 @@ from bandstand.runtime.llm.formats import FORMATS
 from bandstand.runtime.llm.formats.base import Call
 from bandstand.runtime.llm.messages import for_wire, user_message
 from bandstand.runtime.llm.sse import EventReader
-from bandstand.runtime.store import jsonl
 from bandstand.runtime.store.listing import list_conversations
 from bandstand.runtime.store.log import ConversationLog
 from support import wires
@@ -144,7 +144,7 @@ def test_a_log_cut_at_any_byte_keeps_its_whole_records_and_takes_more(tmp_path, 
 
 
 def test_a_conversation_with_any_records_spoiled_is_listed_resumed_and_exported(server, home, project):
-    todos = call("manage_todos", todos=[{"content": "a", "status": "pending"}])
+    todos = call("manage_todos", todos=[{"text": "a", "status": "pending"}])
     first = [spawn("a"), call("write_file", path="f", content="x"), call("post_to_blackboard", text="hi"), todos]
     server.respond = cast([Reply("Text.", first, "Thought."), WAIT, "done"], a=[call("ls"), "report"])
 
@@ -152,8 +152,9 @@ def test_a_conversation_with_any_records_spoiled_is_listed_resumed_and_exported(
         async with Driven(Options(approval_policy="high-risk"), id=name) as chat:
             assert (await chat.ask("go")).ok
             assert "go" in as_markdown(chat.view)
+            return chat.view
 
-    asyncio.run(talk("whole"))
+    assert asyncio.run(talk("whole")).lead.facts["todos"] == [{"text": "a", "status": "pending"}]
     server.respond = lambda request: "ok"
     files = (home.conversations / "whole").glob("*.jsonl")
     records = [(path.name, record) for path in sorted(files) for record in jsonl.read(path).records]

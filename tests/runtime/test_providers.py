@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from bandstand.runtime import AgentCall
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from bandstand.runtime.llm import LiteLLM
 from bandstand.runtime.llm.catalog import model_info
 from bandstand.runtime.llm.providers import PROVIDERS

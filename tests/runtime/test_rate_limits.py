@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bandstand.runtime import AgentCall
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from support.driving import until
 from support.server import FORMATS, WAIT, Reply, call, cast, held, spawn
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from bandstand.runtime.updates import LEAD
+from bandstand.runtime.api.updates import LEAD
 from support import wires
 from support.server import text_of
 
@@ -60,7 +60,7 @@ class Replayed:
 
     @property
     def calls(self):
-        history = self.chat.session.team.agents[LEAD].history.messages
+        history = self.chat.engine.team.agents[LEAD].history.messages
         functions = [each["function"] for message in history for each in message.get("tool_calls", [])]
         return [(each["name"], json.loads(each["arguments"])) for each in functions]
 

@@ -5,7 +5,8 @@ import json
 import psutil
 import pytest
 
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
+from bandstand.runtime.features.code.feature import Code
 from bandstand.runtime.hooks import ATIFReplay, ATIFTrace, Hook, RecursionLimit, ValidateREPLCode
 from bandstand.runtime.hooks.effects import Abort
 from bandstand.runtime.repl import SandboxREPL
@@ -67,9 +68,9 @@ async def test_a_gated_call_raises_the_card_and_its_wait_is_not_counted(start, s
     text = "for name in 'ab':\n    try: await write_file(name, 'x')\n    except PermissionError as error: print(error)"
     server.script(code(text), "done")
     chat = await start()
-    chat.session.code.repl = SandboxREPL(exec_timeout=0.2)
+    chat.engine.feature(Code).repl = SandboxREPL(exec_timeout=0.2)
     await chat.say("go")
-    request = await chat.request()
+    request = await chat.asked()
     assert (request.kind, request.subject, list(project.iterdir())) == ("approval", "a", [])
     await until(lambda: up.Update(up.LEAD).at > request.at + 0.3)
     await chat.reply(True)
@@ -85,7 +86,7 @@ async def test_an_interrupt_ends_the_code_and_keeps_earlier_variables(start, ser
     server.script(code("n = 1"), code(f"n = 2\nprint('begun')\nawait ls()\n{stuck}"), code("n"), "done")
     chat = await start()
     await chat.say("go")
-    await (chat.request() if "await" in stuck else until(lambda: chat.of(up.InnerCall)))
+    await (chat.asked() if "await" in stuck else until(lambda: chat.of(up.InnerCall)))
     chat.interrupt()
     await chat.idle()
     assert not chat.view.requests
@@ -111,7 +112,7 @@ async def test_invoke_fans_out_through_one_slot_and_shares_the_budget(start, ser
     assert server.requests[-1].results == ["[[100], [102], [104]]"]
     assert [(each.depth, each.state) for each in chat.view.subagents()] == [(1, "done"), (2, "done")] * 3
     assert chat.view.total.calls == len(server.requests) == 11
-    assert chat.session.budget.cost == pytest.approx(chat.view.total.cost)
+    assert chat.engine.budget.cost == pytest.approx(chat.view.total.cost)
     child = next(each for each in server.requests if each.is_child)
     assert "read_file(path, offset=None, limit=None)" in child.system and "`n` (int): 0" in child.system
     assert chat.child("leaf").entries[1].text == "``````python\nreturn n * 2\n``````"

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from bandstand.runtime.approvals.sandbox import why_no_sandbox
+from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from support.driving import until
 from support.server import call
 
@@ -97,7 +97,7 @@ async def test_without_a_sandbox_commands_ask_and_the_status_says_why(start, ser
     server.script(call("execute_command", command="touch m"))
     chat = await start(approval_policy="workspace")
     await chat.say("go")
-    assert (await chat.request()).body == "touch m"
+    assert (await chat.asked()).body == "touch m"
     assert ("not installed" if sys.platform == "linux" else "Linux") in chat.view.status["no_sandbox"]
 
 

@@ -7,10 +7,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bandstand.runtime.approvals.hosts import is_private
-from bandstand.runtime.approvals.paths import Boundary
 from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.approvals.rules import ProjectFile, Rule, RuleBook
 from bandstand.runtime.hooks.results import Intent, Risk
+from bandstand.runtime.workspace.boundary import Boundary
 
 LINES = Path(__file__).with_name("shell_cases.txt").read_text(encoding="utf-8").splitlines()
 CASES = [(line[0] == "+", line[2:].replace("⏎", "\n")) for line in LINES if not line.startswith("#")]

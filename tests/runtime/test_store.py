@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bandstand.runtime.api.updates import UPDATE_TYPES
+from bandstand.runtime.base import jsonl
+from bandstand.runtime.engine import journal
 from bandstand.runtime.exceptions import ConversationLockedError, StoreError
 from bandstand.runtime.llm.assembly import Assembler
 from bandstand.runtime.llm.messages import for_wire
 from bandstand.runtime.llm.sse import EventReader
-from bandstand.runtime.session import journal
-from bandstand.runtime.store import jsonl
 from bandstand.runtime.store.listing import delete_conversation, list_conversations
 from bandstand.runtime.store.log import parse_update
-from bandstand.runtime.updates import UPDATE_TYPES
 from support.driving import Driven, until
 from support.server import call, openai_violation
 

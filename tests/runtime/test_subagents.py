@@ -5,9 +5,10 @@ import re
 import pytest
 
 from bandstand.runtime import Options
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
+from bandstand.runtime.api.commands.choices import Reload
 from bandstand.runtime.hooks.base import Hook
-from bandstand.runtime.subagents import schemas
+from bandstand.runtime.team import schemas
 from support.driving import Driven, alive, pid_in, until
 from support.server import WAIT, Reply, call, cast, held, spawn
 
@@ -364,7 +365,7 @@ async def test_the_board_is_shared_bounded_and_survives_a_restart(server):
     async with Driven(id="t") as chat:
         await chat.ask("read")
         assert [post.number for post in chat.view.board] == list(range(3, 503))
-        assert len(chat.session.board.posts) == 500
+        assert len(chat.engine.board.posts) == 500
     assert results_in(server.requests[-1].last) == [
         {"number": n, "author": "a", "text": f"finding {n}"} for n in (501, 502)
     ]
@@ -380,7 +381,7 @@ async def test_children_and_their_costs_come_back_on_resume(server):
     async with Driven(Options(), id="t", attended=True) as after:
         assert [(child.name, child.state) for child in after.view.subagents()] == [("a", "done"), ("b", "stopped")]
         assert [entry.text for entry in after.child("a").entries] == ["a", "A"]
-        assert after.view.cost == pytest.approx(before.view.cost) == after.session.budget.cost
+        assert after.view.cost == pytest.approx(before.view.cost) == after.engine.budget.cost
         await asyncio.wait_for(after.ask("again"), 20)
     assert [result["name"] for result in last_results(server)] == ["b"]
 
@@ -573,7 +574,7 @@ async def test_raising_the_limit_starts_those_in_line(start, server, configure):
     await chat.say("go")
     await chat.lead_idle()
     configure(maxLiveSubagents=2)
-    await chat.do(chat.call(lambda session: session.reload()))
+    await chat.do(chat.request(Reload()))
     assert chat.state("b") == "running"
 
 
@@ -625,7 +626,7 @@ async def test_a_child_follows_the_lead_to_another_provider(start, server, confi
 async def test_a_stop_that_lands_just_after_an_answer_does_not_lose_it(start, server, monkeypatch):
     server.respond = cast([spawn("a"), WAIT, "end"], a=[spawn("b"), WAIT], b=["found it"])
     chat = await start()
-    team, work = chat.session.team, chat.session.runs.work
+    team, work = chat.engine.team, chat.engine.team.work
 
     async def work_then_stop(agent):
         answer = await work(agent)
@@ -633,7 +634,7 @@ async def test_a_stop_that_lands_just_after_an_answer_does_not_lose_it(start, se
             asyncio.get_running_loop().call_soon(team.stop, agent.parent)
         return answer
 
-    monkeypatch.setattr(chat.session.runs, "work", work_then_stop)
+    monkeypatch.setattr(chat.engine.team, "work", work_then_stop)
     await chat.ask("go")
     await chat.ask("and?")
     (result,) = [each for each in last_results(server) if each["name"] == "b"]

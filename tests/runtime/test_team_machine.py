@@ -7,7 +7,7 @@ import re
 import pytest
 
 from bandstand.runtime import Answer
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from support.driving import until
 from support.server import FORMATS, WAIT, Reply, call
 
@@ -38,7 +38,7 @@ async def test_random_events(start, server, speak, configure, seed, format):
 
     server.respond = respond
     chat = await start()
-    team, typed = chat.session.team, []
+    team, typed = chat.engine.team, []
     for step in range(120):
         child = user.choice(chat.view.subagents() or [chat.view.lead]).id
         event = user.choice(
@@ -69,18 +69,18 @@ async def test_random_events(start, server, speak, configure, seed, format):
         for agent in team.agents.values():
             if agent.paused_by:
                 chat.resume(agent.id)
-        return chat.session.turns.idle
+        return chat.engine.turns.idle
 
     await until(settled)
     assert (await chat.ask("sum up")).ok
-    assert (team.slots.holders, team.slots.line, chat.session.budget._reserved, chat.view.requests) == (
+    assert (team.slots.holders, team.slots.line, chat.engine.budget._reserved, chat.view.requests) == (
         set(),
         [],
         {},
         {},
     )
     assert not chat.view.busy
-    assert chat.view.cost == pytest.approx(chat.session.budget.cost)
+    assert chat.view.cost == pytest.approx(chat.engine.budget.cost)
     assert len(team.agents) > 2
 
     def heard(agent):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bandstand.runtime import Options
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from bandstand.runtime.tools.textfile import TextFile
 from support.driving import Driven, alive, pid_in, until
 from support.server import Reply, call
@@ -83,7 +83,7 @@ async def test_a_change_while_the_approval_is_open_refuses_the_write(start, serv
     server.script(call("edit_file", path="f", old="old", new="new"), "done")
     chat = await start()
     await chat.say("go")
-    await chat.request()
+    await chat.asked()
     change(project / "f")
     await chat.reply()
     await chat.idle()
@@ -291,7 +291,7 @@ async def test_a_repeated_failure_is_told_then_paused(start, server):
     server.respond = lambda request: call("read_file", path="missing")
     chat = await start()
     await chat.say("go")
-    request = await chat.request()
+    request = await chat.asked()
     assert "same failing call 6 times" in request.title
     assert ["Change your approach" in each.last for each in server.requests] == [False] * 3 + [True] + [False] * 2
     await chat.reply(False)
@@ -333,4 +333,4 @@ async def test_quitting_ends_a_pipeline_that_ignores_term_and_saves_its_output(s
         pid = await until(lambda: pid_in(project / "pid"))
     assert not alive(pid)
     async with Driven(id="t") as chat:
-        assert "partial" in chat.session.team.lead.history.messages[-1]["content"]
+        assert "partial" in chat.engine.team.lead.history.messages[-1]["content"]

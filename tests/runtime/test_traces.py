@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bandstand.runtime import Options, invoke
+from bandstand.runtime.engine.export import as_atif
 from bandstand.runtime.exceptions import ConfigError, IterationLimitExhaustedError
-from bandstand.runtime.export import as_atif
 from bandstand.runtime.hooks import ATIFReplay, ATIFTrace, Hook, IterationLimit, ReturnType
 from bandstand.runtime.hooks.effects import ModifyLLMResponse
-from bandstand.runtime.hooks.replay import ReplayDivergenceError
-from bandstand.runtime.hooks.trace_file import TraceError
 from bandstand.runtime.store.log import ConversationLog
+from bandstand.runtime.tracing.replay import ReplayDivergenceError
+from bandstand.runtime.tracing.trace_file import TraceError
 from support.driving import Driven, wait_until
 from support.server import WAIT, Reply, call, cast, held, spawn
 from support.terminal import BANDSTAND
@@ -307,7 +307,7 @@ def test_run_writes_a_trace_that_the_settings_can_replay(team, server, trace, co
     saved, made = load(trace), len(server.requests)
     assert (saved["session_id"], outline(saved)[2]) == (result["conversationId"], CHILDREN)
     assert saved["final_metrics"]["total_cost_usd"] == pytest.approx(result["costUSD"])
-    configure(hooks=[{"path": "bandstand.runtime.hooks.replay:ATIFReplay", "args": {"path": str(trace)}}])
+    configure(hooks=[{"path": "bandstand.runtime.tracing.replay:ATIFReplay", "args": {"path": str(trace)}}])
     assert (run().stdout, len(server.requests)) == ("4\n", made)
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from bandstand.runtime import Options
-from bandstand.runtime import updates as up
+from bandstand.runtime.api import updates as up
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.store import checkpoints
+from bandstand.runtime.workspace import checkpoints
 from support.driving import Driven, until
 from support.server import WAIT, call, cast, held, spawn
 
@@ -20,10 +20,9 @@ def tree(folder, skip=".git"):
 
 
 async def undo(chat, turn, *, files=True, conversation=True):
-    timeline = chat.session.timeline
-    prompt_id = timeline.turns[turn].prompt_id
-    plan = timeline.plan(prompt_id) if files else []
-    await timeline.undo(prompt_id, plan, conversation=conversation)
+    turn_id = (await chat.do(chat.list_turns()))[turn].id
+    plan = (await chat.do(chat.preview_undo(turn_id))).files if files else []
+    await chat.do(chat.undo(turn_id, files=plan, conversation=conversation))
     return plan
 
 
@@ -48,8 +47,8 @@ async def test_undo_and_redo_cover_tools_commands_and_children_after_a_restart(s
         assert [entry.text for entry in chat.view.lead.entries if entry.kind != "notice"] == ["first", "hello"]
         assert chat.of(up.DraftReturned)[-1].text == "change things"
     async with Driven(FREE, id="t") as chat:
-        assert len(chat.session.team.lead.history.messages) == 2
-        await chat.session.timeline.redo(chat.session.timeline.redo_plan())
+        assert len(chat.engine.team.lead.history.messages) == 2
+        await chat.do(chat.redo())
         assert tree(project) == after
         assert "done" in [entry.text for entry in chat.view.lead.entries]
         assert (await chat.ask("go on")).ok
@@ -65,12 +64,12 @@ async def test_the_users_own_edits_are_flagged_or_left_alone(start, server, proj
     (project / "unrelated").write_text("mine")
     await chat.ask("two")
     (project / "after").write_text("mine")
-    timeline = chat.session.timeline
-    plan = timeline.plan(timeline.turns[0].prompt_id)
+    first = (await chat.do(chat.list_turns()))[0].id
+    plan = (await chat.do(chat.preview_undo(first))).files
     assert {each.path: each.edited_since for each in plan} == {"theirs": False, "between": True, "after": True}
     (project / "theirs").write_text("changed after the preview")
     with pytest.raises(StoreError, match="nothing was restored"):
-        await timeline.undo(timeline.turns[0].prompt_id, plan, conversation=False)
+        await chat.do(chat.undo(first, files=plan, conversation=False))
     await undo(chat, 1)
     assert (project / "between").read_text() == "mine\n"
 
@@ -89,7 +88,7 @@ async def test_files_and_conversation_can_be_restored_separately(start, server, 
 async def test_a_file_that_stops_being_ignored_is_not_deleted(start, server, project, write):
     write(project / ".gitignore", "precious\n")
     write(project / "precious", "keep")
-    server.script(sh("sleep 0.05"), sh("rm .gitignore"), "ok")
+    server.script(sh("rm .gitignore"), "ok")
     chat = await start(approval_policy="high-risk")
     await chat.ask("go")
     assert [each.path for each in await undo(chat, 0)] == [".gitignore"]
@@ -111,7 +110,7 @@ async def test_what_an_undone_turn_left_behind_does_not_reach_the_model(start, s
     chat = await start()
     await chat.say("the undone request")
     await chat.lead_idle()
-    await chat.session.team.stop_all()
+    await chat.engine.team.stop_all()
     await undo(chat, 0)
     server.script("fresh")
     await chat.ask("something else")
@@ -134,8 +133,8 @@ async def test_undoing_the_conversation_gives_back_earlier_answers_and_todos_and
     server.respond = lambda request: "ok"
     async with Driven(id="t", attended=True) as chat:
         await undo(chat, 1)
-        await chat.session.timeline.redo([])
-        assert (chat.view.lead.facts["todos"][0]["text"], chat.session.team.agents["a1"].uncollected) == (
+        await chat.do(chat.redo(files=[]))
+        assert (chat.view.lead.facts["todos"][0]["text"], chat.engine.team.agents["a1"].uncollected) == (
             "second",
             False,
         )

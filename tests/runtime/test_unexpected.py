@@ -36,7 +36,7 @@ async def test_in_a_hook(start, server, caplog, stage):
     chat = await start(hooks=[hook], max_cost=5)
     result = await chat.ask("one")
     assert (result.state, result.error) == ("failed", ONE_LINE)
-    assert ("Traceback" in caplog.text, chat.session.budget._reserved) == (True, {})
+    assert ("Traceback" in caplog.text, chat.engine.budget._reserved) == (True, {})
     broken.clear()
     assert (await chat.ask("two")).answer == "fine"
 

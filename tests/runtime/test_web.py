@@ -10,13 +10,13 @@ from aiohttp import web
 
 from bandstand.runtime.base.secrets import remember_secret
 from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.features.notes.shared import read_shared_notes
+from bandstand.runtime.features.web import fetching
+from bandstand.runtime.features.web.pages import checked_url
+from bandstand.runtime.features.web.search import ONLY_WHEN_NAMED, SEARCH_PROVIDERS
 from bandstand.runtime.hooks.results import Intent, Risk
 from bandstand.runtime.llm.litellm_loader import import_litellm
-from bandstand.runtime.llm.web_search import ONLY_WHEN_NAMED, SEARCH_PROVIDERS
 from bandstand.runtime.store.ledger import read_spend
-from bandstand.runtime.store.notes import read_shared_notes
-from bandstand.runtime.tools import fetching
-from bandstand.runtime.tools.web import checked_url
 from support.driving import until
 from support.samples import PNG, pdf, route
 from support.server import WAIT, call, cast, held, spawn
@@ -114,7 +114,7 @@ def test_an_address_is_checked_before_anything_is_sent():
 
 async def test_a_hosts_rule_never_covers_a_private_address(start):
     """The policy only judges here: nothing is looked up or fetched."""
-    policy = (await start()).session.policy
+    policy = (await start()).engine.policy
 
     def judge(url, *addresses):
         return policy.judge("web_fetch", Intent(Risk.EXTERNAL, url=url, addresses=addresses))

@@ -6,8 +6,9 @@ import time
 import psutil
 
 from bandstand.runtime import Answer, Conversation
-from bandstand.runtime.updates import LEAD
-from bandstand.runtime.view import ConversationView
+from bandstand.runtime.api.updates import LEAD
+from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.features.mcp.feature import Mcp
 
 
 async def until(condition, seconds=60, pause=0.005):
@@ -48,8 +49,12 @@ class Driven(Conversation):
         self.subscribe(self.updates.append)
 
     @property
-    def session(self):
-        return self._session
+    def engine(self):
+        return self._engine
+
+    @property
+    def mcp(self):
+        return self._engine.feature(Mcp)
 
     def child(self, name):
         return next((agent for agent in self.view.agents.values() if agent.name == name and agent.id != LEAD), None)
@@ -73,17 +78,17 @@ class Driven(Conversation):
         await until(lambda: self.state(name) == state)
         return self.child(name)
 
-    async def request(self):
+    async def asked(self):
         return await until(lambda: next(iter(self.view.requests.values()), None))
 
     async def reply(self, yes=True, **more):
-        request = await self.request()
+        request = await self.asked()
         self.answer(request.id, Answer(yes, **more))
         await until(lambda: request.id not in self.view.requests)
         return request
 
     async def idle(self):
-        await until(lambda: self.session.turns.idle)
+        await until(lambda: self.engine.turns.idle)
 
     async def lead_idle(self):
         await until(lambda: self.view.lead.state.ended)

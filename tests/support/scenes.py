@@ -9,14 +9,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from bandstand.app import tour
-from bandstand.app.application import ChatApp
-from bandstand.app.bridge import Target
 from bandstand.runtime import Options
+from bandstand.runtime.api.client import Target
 from bandstand.runtime.base.files import write_json
 from bandstand.runtime.base.home import Home
+from bandstand.runtime.host import tour
 from bandstand.runtime.llm.providers import LOCAL_SERVERS
 from support.driving import until
+from support.json_client import chat_app
 from support.screen import User
 from support.server import WAIT, Reply, ScriptedServer, call, cast, held
 
@@ -181,13 +181,13 @@ def stage(server, home, project, theme="dusk"):
     write_json(home.config_file, settings | {"models": {MODEL: {"contextWindow": 200_000}}})
     os.environ["TZ"] = "UTC"
     time.tzset()
-    return ChatApp(Target(home, project, Options(max_cost=2)))
+    return chat_app(Target(home, project, Options(max_cost=2)))
 
 
 async def play(name, pilot, server):
     user = await User(pilot).opened()
     await SCENES[name](user, server)
-    await until(lambda: not user.app.feed.pending)
+    await user.caught_up()
     freeze(user)
     await pilot.pause()
 

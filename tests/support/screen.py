@@ -3,6 +3,7 @@
 from textual import events
 
 from bandstand.app.screens.dialogs import Dialog
+from bandstand.runtime.api.commands.team import ListJobs
 from bandstand.widgets.canvas import Canvas
 from support.driving import until
 
@@ -76,7 +77,11 @@ class User:
         await until(lambda: self.app.screen is self.chat)
 
     async def idle(self):
-        await until(lambda: self.view.lead.ended_at and not self.view.busy and not self.app.feed.pending)
+        await until(lambda: self.view.lead.ended_at and not self.view.busy and not self.app.unread)
+
+    async def caught_up(self):
+        """Wait until the runtime has had every command so far, and the view has all the news that they caused."""
+        await self.app.request(ListJobs())
 
     async def card(self):
         await until(lambda: self.chat.card.ready)

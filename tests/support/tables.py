@@ -8,10 +8,11 @@ from itertools import groupby
 from pathlib import Path
 
 from bandstand import runtime
-from bandstand.app.commands import COMMANDS
+from bandstand.app.chat_app import ChatApp
+from bandstand.app.command_list import COMMANDS
 from bandstand.app.keymap import bindings_by_id
+from bandstand.runtime.engine.feature_list import TOOLBOX
 from bandstand.runtime.llm.providers import PROVIDERS, key_variable
-from bandstand.runtime.session.toolbox import GROUPS
 from bandstand.runtime.tools.tool import FunctionTool
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +26,7 @@ def table(head, rows):
 
 def keys():
     sections = []
-    for title, members in groupby(bindings_by_id().items(), key=lambda item: item[1][0]):
+    for title, members in groupby(bindings_by_id(ChatApp.KEY_OWNERS).items(), key=lambda item: item[1][0]):
         rows = [
             (", ".join(f"`{key}`" for key in each.key.split(",")), each.description, f"`{name}`")
             for name, (_, each) in members
@@ -45,9 +46,9 @@ def commands():
 
 def defined_tools():
     found = {}
-    for package in ("tools", "subagents", "agents", "session"):
+    for package in ("tools", "team", "features"):
         folder = [str(Path(runtime.__path__[0], package))]
-        for each in pkgutil.iter_modules(folder, f"{runtime.__name__}.{package}."):
+        for each in pkgutil.walk_packages(folder, f"{runtime.__name__}.{package}."):
             module = import_module(each.name)
             for owner in (module, *(kind for kind in vars(module).values() if inspect.isclass(kind))):
                 found |= {tool.name: tool for tool in vars(owner).values() if isinstance(tool, FunctionTool)}
@@ -62,7 +63,7 @@ def tools():
         return group, f"`{tool.name}({arguments})`", tool.risk.name.lower(), summary
 
     defined = defined_tools()
-    rows = [row(group, defined[name]) for group, names in GROUPS.items() for name in names]
+    rows = [row(group, defined[name]) for group, names in TOOLBOX.groups.items() for name in names]
     return table(("Group", "Tool", "Risk", "As the model is told"), rows)
 
 

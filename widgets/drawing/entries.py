@@ -8,8 +8,8 @@ from functools import partial
 from rich.segment import Segment
 from rich.style import Style
 
+from bandstand.runtime.api.view import OWN_COMMAND, Entry
 from bandstand.runtime.base.text import count, one_line, plain_output, printable
-from bandstand.runtime.view import OWN_COMMAND, Entry
 from bandstand.themes.palette import Palette
 from bandstand.widgets.drawing.blocks import Block, Splitter
 from bandstand.widgets.drawing.code import code_lines, diff_parts
@@ -35,17 +35,17 @@ _STATUS = {
 
 def can_fold(entry: Entry) -> bool:
     if entry.kind in ("user", "parent"):
-        return shown_text(entry).count("\n") > FOLDED_MESSAGE_LINES or "text" in entry.display
+        return shown_text(entry).count("\n") > FOLDED_MESSAGE_LINES or entry.display.text is not None
     return entry.kind != "notice"
 
 
 def shown_text(entry: Entry) -> str:
-    return str(entry.display.get("text", entry.text))
+    return entry.text if entry.display.text is None else entry.display.text
 
 
 def searchable_text(entry: Entry) -> str:
     """All that an unfolded entry shows."""
-    return f"{entry.name} {entry.arguments}\n{entry.display.get('diff') or entry.text}" if entry.name else entry.text
+    return f"{entry.name} {entry.arguments}\n{entry.display.diff or entry.text}" if entry.name else entry.text
 
 
 def _indented(part: Part, by: int = INDENT) -> Part:
@@ -130,7 +130,7 @@ def _message(entry: Entry, unfolded: bool) -> list[Part]:
         return hanging(wrap(parts, width - INDENT - 1), Segment(marker, ink + palette.bold), palette.surface)
 
     parts = [Part(partial(draw, piece, not number), piece) for number, piece in enumerate(chunks(text))]
-    if attached := entry.display.get("attached"):
+    if attached := entry.display.attached:
         parts.append(_one(lambda width, palette: [span(f"↳ attached {', '.join(attached)}", palette.muted)]))
     return parts
 
@@ -152,7 +152,7 @@ def _reasoning(entry: Entry, unfolded: bool) -> list[Part]:
 
 
 def _runtime(entry: Entry, unfolded: bool) -> list[Part]:
-    summary = str(entry.display.get("summary") or one_line(entry.text.removeprefix("[Bandstand] ")))
+    summary = entry.display.summary or one_line(entry.text.removeprefix("[Bandstand] "))
     header = _one(lambda width, palette: [span(f"{'▾' if unfolded else '↳'} {summary}", palette.muted)])
     return [header, *(_text_parts(entry.text, "muted", by=INDENT + 2) if unfolded else [])]
 
@@ -170,7 +170,7 @@ def _notice(entry: Entry, unfolded: bool) -> list[Part]:
 def _tool(entry: Entry, unfolded: bool) -> list[Part]:
     by = INDENT + 2 * entry.nested
     parts = [_indented(Part(partial(_tool_line, entry), f"{entry.name} {entry.arguments}"), by)]
-    diff, output = entry.display.get("diff"), plain_output(entry.text).strip("\n")
+    diff, output = entry.display.diff, plain_output(entry.text).strip("\n")
     if unfolded:
         parts += [_indented(part, by + 2) for part in (diff_parts(str(diff)) if diff else _arguments(entry))]
         return parts + (_text_parts(output, "muted", by=by + 2, words=False) if output and not diff else [])
@@ -187,8 +187,8 @@ def _tool(entry: Entry, unfolded: bool) -> list[Part]:
 def _tool_line(entry: Entry, width: int, palette: Palette) -> list[Line]:
     mark, colour, word = _STATUS.get(entry.status, _STATUS["ok"])
     ink: Style = getattr(palette, colour)
-    said = "" if entry.decision and entry.status == "denied" else entry.display.get("summary") or word
-    flags = [word for word in ("sandboxed", "untrusted") if entry.display.get(word)]
+    said = "" if entry.decision and entry.status == "denied" else entry.display.summary or word
+    flags = [word for word in ("sandboxed", "untrusted") if entry.display[word]]
     notes = [span(f" · {one_line(str(note))}", palette.muted) for note in (said, *flags, entry.decision) if note]
     name = {"execute_command": "$", OWN_COMMAND: "! "}.get(entry.name, entry.name + " ")
     head = [Segment(f"{mark} ", ink), span(name.strip() if len(name) < 3 else name, palette.bold), Segment(" ")]

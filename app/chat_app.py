@@ -1,0 +1,129 @@
+"""The chat's App: it starts the runtime, opens conversations, and ends both cleanly."""
+
+import asyncio
+import gc
+import logging
+import signal
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+
+from bandstand.app.logs import log_file
+from bandstand.app.screens.chat import ChatOwner, ChatScreen
+from bandstand.app.screens.find import FindField
+from bandstand.runtime.api.client import Client, News, Open, Target
+from bandstand.runtime.api.options import Options
+from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.text import describe_error
+from bandstand.widgets.agent_list import AgentList
+from bandstand.widgets.card import Card
+from bandstand.widgets.composer import Composer
+from bandstand.widgets.drawing.markdown import prepare_markdown
+from bandstand.widgets.editor import Editor
+from bandstand.widgets.transcript import Transcript
+
+log = logging.getLogger(__name__)
+# Markdown's parser is loaded ahead of need; any sooner, it would compete with a first message on its way.
+LOAD_AHEAD_AFTER_SECONDS = 0.5
+
+
+class ChatApp(ChatOwner, inherit_bindings=False):
+    """What a slash command is given. `Application` adds the commands themselves."""
+
+    KEY_OWNERS = (ChatScreen, Composer, AgentList, Card, Transcript, FindField, Editor)
+
+    def __init__(
+        self, client: Client, target: Target, *, prompt: str = "", first_command: str = "", home: Home | None = None
+    ) -> None:
+        super().__init__(client, home or target.home)
+        # As given on the command line, and as open now.
+        self.launched = self.target = target
+        self.chat = ChatScreen(self)
+        # Why the chat could not open, to print once the terminal is restored.
+        self.failure = ""
+        self._prompt, self._first_command = prompt, first_command
+
+    def get_default_screen(self) -> ChatScreen:
+        return self.chat
+
+    def on_mount(self) -> None:
+        opening = self.client.send(Open(self.target))
+        # The runtime's imports would delay the first frame.
+        self.call_after_refresh(self._start, opening)
+        with suppress(ValueError, RuntimeError):  # Only the main thread may, and a test's is not always.
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self.leave, 128 + number)
+
+    def _start(self, opening: Future[None]) -> None:
+        self.start_client()
+        self.spawn(self._first_conversation(opening))
+        # Much of this import is reading certificates, which leaves the interpreter to the runtime's own imports.
+        threading.Thread(target=import_module, args=["aiohttp"], daemon=True).start()
+
+    async def _first_conversation(self, opening: Future[None]) -> None:
+        try:
+            await self.reply_to(opening)
+        except Exception as error:
+            self.report(error)
+            self.failure = describe_error(error)
+            self.exit(return_code=1)
+            return
+        gc.freeze()
+        gc.set_threshold(5000)  # Drawing makes many small objects, and few cycles.
+        gc.enable()
+        self.chat.opened()
+        self.set_timer(LOAD_AHEAD_AFTER_SECONDS, threading.Thread(target=prepare_markdown, daemon=True).start)
+        if self._first_command:
+            self.run_typed(self._first_command)
+        elif not self.view.status.model:
+            self.chat.composer.set_draft(self._prompt or self.chat.composer.text)
+            self.run_typed("/setup")
+        elif self._prompt:
+            self.chat.send(self._prompt)
+
+    async def open(self, conversation_id: str | None) -> None:
+        """Switch to a saved conversation or, with None, a new one that keeps the present choices."""
+        from bandstand.runtime.api.commands.choices import GetOptions
+
+        options = self.launched.options
+        if conversation_id is None and not self.target.is_tour:
+            options = await self.request(GetOptions())
+        elif conversation_id:
+            options = Options(max_cost=options.max_cost)
+        policy = options.approval_policy if self.target.is_tour else self.view.status.policy
+        await self.switch_to(
+            replace(self.launched, options=replace(options, approval_policy=policy), id=conversation_id)
+        )
+
+    async def switch_to(self, target: Target) -> None:
+        await self.request(Open(target))
+        self.target = target
+        self.chat.view_agent(self.view.lead)  # Its header names the target.
+
+    def show_news(self, news: Sequence[News]) -> None:
+        self.chat.take(news)
+
+    def editor_for(self, key: str | None) -> Editor | None:
+        # A key that the focused part has no use for begins a sentence, whose next letters must not act as commands.
+        stray = self.screen is self.chat and not isinstance(self.focused, Editor)
+        if stray and key not in self.chat.active_bindings:
+            self.chat.action_focus_composer()
+        return super().editor_for(key)
+
+    def _handle_exception(self, error: Exception) -> None:
+        # Textual would print a traceback with every local variable, keys among them.
+        log.error("The chat ended unexpectedly", exc_info=error)
+        self.faults.append(describe_error(error))
+        self.failure = f"The chat ended unexpectedly ({self.faults[-1]}). Details: {short_path(log_file(self.home))}"
+        self.leave(1)
+
+    def leave(self, status: int = 0) -> None:
+        self.chat.attention.restore()
+        self.exit(return_code=status)
+
+    async def on_unmount(self) -> None:
+        self.chat.closing()
+        await self.stop_client()

@@ -1,0 +1,12 @@
+"""The commands of the command line."""
+
+# Each command's module and summary. Help lists them without importing them.
+COMMANDS = {
+    "run": ("run", "Do one turn unattended, and print the answer."),
+    "agent": ("agents", "Create, edit, list, show, delete or chat with agents."),
+    "mcp": ("mcp", "Add, list or remove MCP servers."),
+    "notes": ("notes", "List, add or serve shared notes."),
+    "spend": ("spend", "Show what was spent, by day, model and agent."),
+    "doctor": ("doctor", "Show what is set up, and what is wrong."),
+    "completion": ("doctor", "Print the script for shell completion."),
+}

@@ -1,0 +1,92 @@
+"""An app that speaks to the runtime: it sends commands, and folds the news into a view."""
+
+import asyncio
+from collections import deque
+from collections.abc import Coroutine, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from textual.message import Message
+
+from bandstand.app.base_app import BaseApp
+from bandstand.runtime.api.client import Client, News
+from bandstand.runtime.api.command import Command, Reply
+from bandstand.runtime.api.snapshot import Snapshot
+from bandstand.runtime.api.updates import LEAD, DraftReturned
+from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.base.home import Home
+
+
+class ClientApp(BaseApp, inherit_bindings=False):
+    """All that it knows of the runtime is the `Client`, which gives and takes only data."""
+
+    class NewsArrived(Message):
+        """Posted from the client's thread when `unread` has grown."""
+
+    def __init__(self, client: Client, home: Home) -> None:
+        super().__init__(home)
+        self.client = client
+        self.view = ConversationView()
+        self.unread: deque[News] = deque()
+        client.listen(self._receive)
+
+    def start_client(self) -> None:
+        self.run_worker(self.client.serve, "runtime", thread=True)
+
+    async def stop_client(self) -> None:
+        """Call it on unmounting, because Textual waits for its thread workers."""
+        await asyncio.to_thread(self.client.stop)
+        list(self._read_news())
+
+    def show_news(self, news: Sequence[News]) -> None:
+        """The view has taken these in. A subclass draws them."""
+
+    def do(self, command: Command[Any], unsent: str = "") -> None:
+        """Send a command without waiting. If it fails, `unsent` returns to the composer."""
+
+        def finished(future: Future[Any]) -> None:
+            if not future.cancelled() and (error := future.exception()):
+                self.call_later(self.report, error)
+                self.call_later(self.show_news, [DraftReturned(LEAD, unsent)] if unsent else [])
+
+        self.client.send(command).add_done_callback(finished)
+
+    async def request(self, command: Command[Reply]) -> Reply:
+        """Send a command, and wait until the view shows its result."""
+        return await self.reply_to(self.client.send(command))
+
+    async def reply_to(self, sent: Future[Reply]) -> Reply:
+        reply = await asyncio.wrap_future(sent)
+        self.on_client_app_news_arrived()
+        return reply
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run a dialog or other slow work without holding up the keys. Its errors show in one line."""
+
+        async def guarded() -> None:
+            try:
+                await work
+            except Exception as error:
+                self.report(error)
+
+        self.run_worker(guarded(), exit_on_error=False)
+
+    def on_client_app_news_arrived(self) -> None:
+        try:
+            if news := list(self._read_news()):
+                self.show_news(news)
+        except Exception as error:
+            self.report(error)
+
+    def _receive(self, batch: Sequence[News]) -> None:
+        self.unread.extend(batch)
+        self.post_message(self.NewsArrived())
+
+    def _read_news(self) -> Iterator[News]:
+        for _ in range(len(self.unread)):
+            news = self.unread.popleft()
+            if isinstance(news, Snapshot):
+                self.view = news.into_view()
+            else:
+                self.view.apply(news)
+            yield news

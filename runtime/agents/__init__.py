@@ -1,1 +1,0 @@
-"""What an agent is made of: its file, persona, skills, instructions and memory."""

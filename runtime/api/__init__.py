@@ -1,0 +1,1 @@
+"""All that a front end needs: commands, updates, the view that is folded from them, and the client."""

@@ -1,0 +1,55 @@
+"""What a front end holds of the runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bandstand.runtime.api.command import Command, Reply
+from bandstand.runtime.api.options import Options
+from bandstand.runtime.api.snapshot import Snapshot
+from bandstand.runtime.api.updates import Update
+from bandstand.runtime.base.home import Home
+
+# A snapshot comes whenever a conversation is opened. The updates after it belong to that conversation.
+News = Snapshot | Update
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which conversation to open, and how."""
+
+    home: Home
+    folder: Path
+    options: Options = field(default_factory=Options)
+    id: str | None = None
+    # The tour's script plays the model.
+    is_tour: bool = False
+
+
+@dataclass(frozen=True)
+class Open(Command[None]):
+    """Open a conversation, and only then close the one before, so that a failure loses nothing."""
+
+    target: Target
+
+
+class Client(ABC):
+    """Takes commands, and gives news of one open conversation at a time. Only data passes either way."""
+
+    @abstractmethod
+    def listen(self, listener: Callable[[Sequence[News]], None]) -> None:
+        """Have batches of news passed to `listener`, on the client's thread."""
+
+    @abstractmethod
+    def send(self, command: Command[Reply]) -> Future[Reply]:
+        """Commands start in their order. The news that one caused is passed on before its reply."""
+
+    @abstractmethod
+    def serve(self) -> None:
+        """The body of the client's thread. Commands sent earlier wait for it. It returns after `stop`."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Close the conversation, and wait until its agents and processes have ended."""

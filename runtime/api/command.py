@@ -1,0 +1,41 @@
+"""A command is declared once, as a frozen dataclass. Its wire form, validation and dispatch follow from that."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, get_args
+
+Reply = TypeVar("Reply")
+Method = TypeVar("Method", bound=Callable[..., Any])
+Handlers = dict[type["Command[Any]"], Callable[[Any], Any]]
+
+# Every command whose module has been imported, by the name of its class.
+COMMAND_TYPES: dict[str, type["Command[Any]"]] = {}
+
+
+class Command(Generic[Reply]):
+    """What a front end asks of the runtime. `class Fork(Command[str])` is answered with a string."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        known = COMMAND_TYPES.setdefault(cls.__name__, cls)
+        if known.__module__ != cls.__module__:
+            raise TypeError(f"{known.__module__} already has a command named {cls.__name__}.")
+
+    @classmethod
+    def reply_type(cls) -> Any:
+        return get_args(vars(cls)["__orig_bases__"][0])[0]
+
+
+def handles(method: Method) -> Method:
+    """Mark a method, plain or async, as the one that carries out the command that its `command` parameter names."""
+    method.handled_command = method.__annotations__["command"]  # type: ignore[attr-defined]
+    return method
+
+
+def handlers_of(*owners: object) -> Handlers:
+    """The marked methods of these objects, by the command that each carries out."""
+    return {
+        member.handled_command: getattr(owner, name)
+        for owner in owners
+        for name, member in vars(type(owner)).items()
+        if hasattr(member, "handled_command")
+    }

@@ -1,0 +1,46 @@
+"""The policy, and the rules that stand."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bandstand.runtime.api.command import Command
+from bandstand.runtime.api.options import PolicyName
+
+RuleKind = Literal["command", "exact", "read", "edit", "host", "tool"]
+Scope = Literal["conversation", "project", "settings"]
+
+
+@dataclass(frozen=True)
+class SetPolicy(Command[None]):
+    """Choose what runs without asking."""
+
+    policy: PolicyName
+
+
+@dataclass(frozen=True)
+class RuleInfo:
+    """Something that the user has allowed always."""
+
+    scope: Scope
+    kind: RuleKind
+    value: str
+    folder: str
+    # In words, such as "run npm test …".
+    text: str
+
+
+@dataclass(frozen=True)
+class ListRules(Command[list[RuleInfo]]):
+    """List the rules of the conversation, the project and the settings."""
+
+
+@dataclass(frozen=True)
+class RevokeRule(Command[None]):
+    """Remove a rule from where it is kept."""
+
+    rule: RuleInfo
+
+
+@dataclass(frozen=True)
+class ListReadOnlyPrograms(Command[list[str]]):
+    """List the programs that only read, and so need no rule."""

@@ -1,0 +1,72 @@
+"""Naming, copying, exporting, finding and deleting conversations."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bandstand.runtime.api.client import Target
+from bandstand.runtime.api.command import Command
+
+
+@dataclass(frozen=True)
+class Rename(Command[None]):
+    """Give the open conversation a title."""
+
+    title: str
+
+
+@dataclass(frozen=True)
+class Fork(Command[str]):
+    """Copy the open conversation as it stands. The reply is the copy's id."""
+
+
+@dataclass(frozen=True)
+class Export(Command[str]):
+    """The open conversation as the text of a file."""
+
+    format: Literal["markdown", "atif"] = "markdown"
+
+
+@dataclass
+class Summary:
+    """What a list shows of a saved conversation."""
+
+    id: str
+    folder: str = ""
+    title: str = ""
+    updated: float = 0.0
+    cost: float | None = 0.0
+    messages: int = 0
+    last_prompt: str = ""
+    last_reply: str = ""
+
+
+@dataclass(frozen=True)
+class ListConversations(Command[list[Summary]]):
+    """List the saved conversations, the latest first."""
+
+
+@dataclass(frozen=True)
+class DeleteConversation(Command[None]):
+    """Delete a saved conversation that is not open."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class CopyConversation(Command[str]):
+    """Copy a saved conversation, even one that another process has open. The reply is the copy's id."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Tour:
+    """Where the tour takes place, and the message that sets it going."""
+
+    target: Target
+    prompt: str
+
+
+@dataclass(frozen=True)
+class PrepareTour(Command[Tour]):
+    """Make a scratch folder for the tour. It is removed when the client stops."""

@@ -1,0 +1,68 @@
+"""The user's agents, personas and skills."""
+
+from dataclasses import dataclass
+
+from bandstand.runtime.api.command import Command
+
+
+@dataclass(frozen=True)
+class ToolSwitch:
+    """A tool, or a group of them, that the agent form can turn on or off."""
+
+    name: str
+    about: str
+    is_on: bool
+
+
+@dataclass(frozen=True)
+class AgentInfo:
+    """The part of an agent's file that the chat shows and edits. A new agent has no id yet."""
+
+    id: str
+    name: str
+    description: str
+    persona: str
+    # Empty for the user's default.
+    model: str
+    tools: list[ToolSwitch]
+
+    @property
+    def title(self) -> str:
+        return self.name or self.id
+
+
+@dataclass(frozen=True)
+class Described:
+    """A persona or a skill."""
+
+    name: str
+    description: str
+    text: str
+    folder: str = ""
+
+
+@dataclass(frozen=True)
+class LibraryListing:
+    """All that the user can choose from."""
+
+    agents: list[AgentInfo]
+    current_agent: str
+    # What the form for a new agent starts from.
+    new_agent: AgentInfo
+    personas: list[Described]
+    # Those that the current agent may use, and for each that did not load, why.
+    skills: list[Described]
+    skipped_skills: dict[str, str]
+    skill_folders: list[str]
+
+
+@dataclass(frozen=True)
+class ListLibrary(Command[LibraryListing]):
+    """Read the files again, and list what they hold."""
+
+
+@dataclass(frozen=True)
+class SaveAgent(Command[AgentInfo]):
+    """Write an agent's file. All in it that `AgentInfo` does not hold stays as it is."""
+
+    agent: AgentInfo

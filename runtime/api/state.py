@@ -1,0 +1,79 @@
+"""The state that travels in `FactsChanged` and `StatusChanged`. A feature's own state travels beside it."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+from bandstand.runtime.api.options import PolicyName
+from bandstand.runtime.base.records import Record
+
+
+class Todo(TypedDict):
+    """One item of an agent's todo list."""
+
+    text: str
+    status: Literal["pending", "in_progress", "done"]
+
+
+class UndoRecord(TypedDict):
+    """What /redo needs to reverse one /undo."""
+
+    # For each path, its version before and after the undo.
+    files: dict[str, list[str]]
+    # The ids of the messages that the model saw, or None if the conversation was left as it was.
+    order: list[str] | None
+    # For each agent, the stored facts that the undo replaced.
+    facts: dict[str, dict[str, Any]]
+
+
+class Facts(Record):
+    """What lasts of an agent from one sitting to the next. The fields' names are a stored format."""
+
+    folder: str = ""
+    todos: Sequence[Todo] = ()
+    # It has read content from outside the user's trust, and so may pass on whatever that said.
+    untrusted: bool = False
+    # The day that its system prompt names.
+    prompt_date: str = ""
+    # It has been warned that its window is filling up.
+    context_warned: bool = False
+
+    # The lead's alone.
+    title: str = ""
+    options: Mapping[str, Any] = MappingProxyType({})
+    rules: Sequence[Mapping[str, str]] = ()
+    undone: Sequence[UndoRecord] = ()
+
+    # A subagent's alone. `model` is set once it has had to follow the lead to another provider.
+    model: str = ""
+    writes_code: bool = False
+    # Its parent has been given its result.
+    collected: bool = False
+    # Answers that its parent had not read when the user gave it more to do.
+    earlier: Sequence[str] = ()
+    # Its latest calls that the user or the policy refused.
+    declined: Sequence[str] = ()
+
+
+class Status(Record):
+    """What holds only while the conversation is open."""
+
+    conversation: str = ""
+    agent_name: str = ""
+    persona: str = ""
+    model: str | None = None
+    reasoning: str | None = None
+    policy: PolicyName | None = None
+    # Why commands cannot be confined, under a policy that would confine them.
+    no_sandbox: str = ""
+    cap: float | None = None
+    max_iterations: int = 0
+    # What may follow a slash besides the commands, each with its description.
+    skills: Mapping[str, str] = MappingProxyType({})
+    prompts: Mapping[str, str] = MappingProxyType({})
+    # Why the latest records are not on disk.
+    unsaved: str = ""
+    # It is sent whenever the theme or the keymap may have been edited.
+    look_edited: bool = False

@@ -1,0 +1,258 @@
+"""Everything that a conversation tells the outside. The screen, `run --events` and the saved log all hold these."""
+
+import time
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any, ClassVar, Literal
+
+from bandstand.runtime.llm.messages import ChatMessage
+
+LEAD = "lead"
+# The user, where an agent's name or id could stand.
+USER = "you"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    RATE_LIMITED = "rate limited"
+    NEEDS_YOU = "needs you"
+    PAUSING = "pausing"
+    PAUSED = "paused"
+    DONE = "done"
+    STOPPED = "stopped"
+    CUT_OFF = "cut off"
+    FAILED = "failed"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.DONE, State.STOPPED, State.CUT_OFF, State.FAILED)
+
+
+UPDATE_TYPES: dict[str, type["Update"]] = {}
+
+
+@dataclass(frozen=True)
+class Update:
+    type: ClassVar[str]
+    # Whether the log keeps it. The rest only matter while they happen.
+    saved: ClassVar[bool]
+
+    agent: str
+    at: float = field(default_factory=time.time, kw_only=True)
+
+    def __init_subclass__(cls, *, type: str, saved: bool = False) -> None:
+        cls.type, cls.saved = type, saved
+        UPDATE_TYPES[type] = cls
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type, **{each.name: getattr(self, each.name) for each in fields(self)}}
+
+
+@dataclass(frozen=True)
+class AgentAdded(Update, type="agent_added", saved=True):
+    parent: str
+    name: str
+    task: str
+    model: str
+    persona: str
+    # Names or patterns that narrow the parent's tools; None for all of them.
+    tools: list[str] | None
+    max_iterations: int
+    # The lead's turn during which it was started; its spend is recorded there.
+    turn: int
+    max_cost: float | None = None
+    result_schema: dict[str, Any] | None = None
+    folder: str = ""
+
+
+@dataclass(frozen=True)
+class StateChanged(Update, type="state"):
+    state: State
+    activity: str = ""
+    iteration: int = 0
+
+
+@dataclass(frozen=True)
+class RunStarted(Update, type="run_started", saved=True):
+    turn: int
+
+
+@dataclass(frozen=True)
+class RunEnded(Update, type="run_ended", saved=True):
+    state: State
+    # The answer, or the work so far when the run did not finish.
+    answer: str = ""
+    reason: str = ""
+    iterations: int = 0
+    seconds: float = 0.0
+    undelivered: list[str] = field(default_factory=list)
+    by_user: bool = False
+
+
+@dataclass(frozen=True)
+class MessageAdded(Update, type="message", saved=True):
+    message: ChatMessage
+
+
+@dataclass(frozen=True)
+class HistoryReplaced(Update, type="history", saved=True):
+    """The ids of the messages that the model now sees, and those of them that are new."""
+
+    order: list[str]
+    new: list[ChatMessage] = field(default_factory=list)
+    # When the user rewinds: the message from which the transcript is hidden, or "" to show it again.
+    rewound_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Streamed(Update, type="stream"):
+    text: str
+    reasoning: str
+    # The estimated cost and tokens of the call so far.
+    cost: float
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Retrying(Update, type="retry"):
+    """The text streamed so far is void."""
+
+    error: str
+    attempt: int
+    # How many there will be at most; 0 for a rate limit, which is waited out for as long as other calls get through.
+    attempts: int
+    until: float
+
+
+@dataclass(frozen=True)
+class ToolProgress(Update, type="tool"):
+    """A call has started, or has printed `output`."""
+
+    call_id: str
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class InnerCall(Update, type="inner_call", saved=True):
+    """A finished call that another call made, as code does. The model does not see it."""
+
+    inside: str
+    call_id: str
+    name: str
+    arguments: str
+    output: str
+    display: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class OwnCommand(Update, type="own_command"):
+    """A command that the user typed has started or, with a `display`, ended."""
+
+    call_id: str
+    command: str
+    output: str = ""
+    display: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Spent(Update, type="spent", saved=True):
+    model: str
+    cost: float | None
+    prompt_tokens: int
+    completion_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_saving: float = 0.0
+    estimated: bool = False
+    turn: int = 0
+    purpose: str = ""
+    # Names the attempt, so that one which was in flight at a crash is not counted twice.
+    call: str = ""
+
+
+@dataclass(frozen=True)
+class ContextUsed(Update, type="context"):
+    tokens: int
+    window: int | None
+
+
+@dataclass(frozen=True)
+class Notice(Update, type="notice", saved=True):
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+    # It concerns this sitting only, such as a warning about the settings, and is not saved.
+    passing: bool = False
+
+
+@dataclass(frozen=True)
+class Asked(Update, type="asked"):
+    """A request for the user. A second one with the same id replaces the first."""
+
+    id: str
+    kind: Literal["approval", "question", "cap", "confirm"]
+    title: str
+    subject: str = ""
+    body: str = ""
+    body_kind: Literal["text", "command", "diff"] = "text"
+    why: str = ""
+    # The rules that "always" would add; none where no narrow rule exists.
+    rules: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    # Requests with the same key ask the same thing, and one answer can serve them all.
+    key: str = ""
+    call_id: str = ""
+
+
+@dataclass(frozen=True)
+class Answered(Update, type="answered", saved=True):
+    id: str
+    # In words, for the transcript. Empty when the request was withdrawn.
+    decision: str = ""
+    call_id: str = ""
+
+
+@dataclass(frozen=True)
+class QueueChanged(Update, type="queue", saved=True):
+    """The user's messages that the agent has not read yet."""
+
+    texts: list[str]
+
+
+@dataclass(frozen=True)
+class DraftReturned(Update, type="draft"):
+    """Text that will not be sent after all, for the composer."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Posted(Update, type="posted", saved=True):
+    number: int
+    author: str
+    text: str
+    untrusted: bool = False
+
+
+@dataclass(frozen=True)
+class FactsChanged(Update, type="facts", saved=True):
+    """Some of an agent's lasting state, as it is stored: fields of `Facts`, or of a feature's own record."""
+
+    facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StatusChanged(Update, type="status"):
+    """Some fields of `Status`, which holds only while the conversation is open."""
+
+    status: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FilesChanged(Update, type="files", saved=True):
+    """For each path, its content before and after as `mode:hash`, empty where there was no file."""
+
+    files: dict[str, list[str]]
+    # The id of the agent whose call made the change, or "you". The first release did not record it.
+    author: str = ""

@@ -1,0 +1,35 @@
+"""What people are shown of a message or a tool's result, as opposed to what the model reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bandstand.runtime.base.records import Record
+
+
+class Display(Record):
+    """It is stored as the `display` of a message. Hooks and listeners see it as a plain dict."""
+
+    # One line that stands for the whole while it is folded.
+    summary: str = ""
+    # How a call ended: ok, error, denied, skipped or interrupted.
+    status: str = ""
+    diff: str = ""
+    sandboxed: bool = False
+    untrusted: bool = False
+    # What the user typed, where files or a skill were added to it, and the names of those files.
+    text: str | None = None
+    attached: Sequence[str] = ()
+    # A reply that the user cut short.
+    interrupted: bool = False
+    # For a summary: how many messages it replaced.
+    compacted: int = 0
+    # For a command that the user ran themselves.
+    command: str | None = None
+    output: str = ""
+    call_id: str = ""
+    # For a line that stands for many alike calls from code: how many.
+    calls: int = 0
+
+
+def display_of(message: Mapping[str, Any]) -> Display:
+    return Display.read(message.get("display"))

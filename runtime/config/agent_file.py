@@ -1,0 +1,125 @@
+"""An agent's file: one JSON object that names its model, persona, tools and limits."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from bandstand.runtime.api.options import Reasoning
+from bandstand.runtime.base.files import read_json_object, write_json
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.config.settings import FORMAT_VERSION, Dollars, FileModel, Positive, Versioned, validated
+from bandstand.runtime.exceptions import ConfigError
+from bandstand.runtime.llm.providers import name_at_provider, provider_of
+
+CompanionRole = Literal[
+    "analyze:image", "analyze:audio", "analyze:video", "generate:image", "generate:audio", "generate:video"
+]
+_FLAT_KEYS = {"llmProvider": "provider", "llmModel": "model", "maxContextTokens": "maxContextTokens"}
+_ID = re.compile(r"\w[\w.-]{0,63}")
+
+
+class ModelChoice(FileModel):
+    provider: str | None = None
+    model: str | None = None
+    api_base: str | None = None
+    max_context_tokens: Positive | None = None
+    reasoning: Reasoning | None = None
+
+    @property
+    def route(self) -> str | None:
+        return f"{self.provider}/{self.model}" if self.provider and self.model else self.model
+
+
+class AgentConfig(FileModel):
+    persona: str = "default"
+    llm: ModelChoice = Field(default_factory=lambda: ModelChoice())
+    tools: list[str] = []
+    denied_tools: list[str] = []
+    skills: list[str] | None = None
+    companions: dict[CompanionRole, str] = {}
+    max_cost_usd: Dollars | None = Field(default=None, alias="maxCostUSD")
+    max_iterations: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest_flat_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(llm := data.get("llm") or {}, dict):
+            return data
+        flat = {nested: data[key] for key, nested in _FLAT_KEYS.items() if key in data}
+        return {key: value for key, value in data.items() if key not in _FLAT_KEYS} | (
+            {"llm": flat | llm} if flat else {}
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_lost_denials(cls, data: Any) -> Any:
+        _refuse_stray_denials(data, but=("deniedTools", "denied_tools"))
+        return data
+
+
+class AgentFile(Versioned):
+    id: str
+    name: str = ""
+    description: str = ""
+    config: AgentConfig = Field(default_factory=lambda: AgentConfig())
+
+    @field_validator("id")
+    @classmethod
+    def _plain_id(cls, value: str) -> str:
+        if not _ID.fullmatch(value):
+            raise ValueError("use up to 64 letters, digits, dots, dashes and underscores")
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_lost_denials(cls, data: Any) -> Any:
+        _refuse_stray_denials(data)
+        return data
+
+    @property
+    def title(self) -> str:
+        return self.name or self.id
+
+
+def _refuse_stray_denials(data: object, but: tuple[str, ...] = ()) -> None:
+    """A misspelt or misplaced key is usually only a warning, but this one would quietly grant what it denies."""
+    from difflib import get_close_matches
+
+    for key in data if isinstance(data, dict) else []:
+        if key not in but and get_close_matches(str(key).lower(), ["deniedtools"], cutoff=0.8):
+            raise ValueError(f'"{key}" would be ignored: write "deniedTools", inside "config"')
+
+
+DEFAULT_AGENT: dict[str, Any] = {
+    "id": "default",
+    "name": "Bandstand",
+    "description": "The built-in agent, for work on code",
+    "config": {"persona": "coder", "tools": ["mcp_*"]},
+}
+
+
+def agent_path(home: Home, agent_id: str) -> Path:
+    return home.settings / "agents" / f"{agent_id}.json"
+
+
+def load_agent(path: Path) -> AgentFile:
+    if not (data := read_json_object(path)):
+        raise ConfigError(f"{path.name} is empty. Delete it, or write it again with `bandstand agent create`.")
+    return validated(AgentFile, {"id": path.stem, **data}, path)
+
+
+def save_agent(path: Path, data: dict[str, Any]) -> AgentFile:
+    agent = validated(AgentFile, data, path)
+    write_json(path, {"version": FORMAT_VERSION, **agent.model_dump(by_alias=True, exclude_unset=True)})
+    return agent
+
+
+def id_from_name(name: str) -> str:
+    return re.sub(r"\W+", "-", name.lower()).strip("-")[:64]
+
+
+def with_model(llm: dict[str, Any], route: str) -> dict[str, Any]:
+    """The `llm` part of a file, with another model. A route is stored split."""
+    return {**llm, "provider": provider_of(route), "model": name_at_provider(route)}

@@ -1,0 +1,1 @@
+"""An open conversation: its wiring, its turns, its journal and its budget."""

@@ -1,0 +1,135 @@
+"""What the user's typing becomes: a message with the files and the skill that it names."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import Notice
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.secrets import redact
+from bandstand.runtime.base.text import head_and_tail, suggestion
+from bandstand.runtime.exceptions import BandstandError, ToolError
+from bandstand.runtime.features.feature import Attachment, Feature
+from bandstand.runtime.llm.messages import ChatMessage, user_message
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.notices import Notices
+from bandstand.runtime.team.presence import Presence
+from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.tools.files import read_text
+
+MAX_MESSAGE_CHARACTERS = 2_000_000
+MAX_MENTIONED_CHARACTERS = 60_000
+MAX_MENTIONS = 30
+# Each word is taken whole and then trimmed, since a pattern that looked ahead would take minutes on a long paste.
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]{1,1000})")?(\S*)')
+_LINES = re.compile(r":(\d{1,9})(?:-(\d{1,9}))?$")
+_LONGEST_MENTION = 1000
+
+
+class _Mention(NamedTuple):
+    typed: str
+    path: Path
+    first: str | None
+    last: str | None
+
+
+def check_message(text: str) -> None:
+    if not text.strip():
+        raise BandstandError("The message is empty.")
+    if len(text) > MAX_MESSAGE_CHARACTERS:
+        raise BandstandError("The message is over the limit of 2 million characters. Save it to a file, and name that.")
+
+
+class Composing:
+    """Makes the message that the model reads from the text that the user typed."""
+
+    def __init__(self, features: Sequence[Feature], notices: Notices, presence: Presence) -> None:
+        self._features, self._publish, self._presence = features, notices.publish, presence
+
+    async def message(self, agent: Agent, text: str) -> ChatMessage:
+        check_message(text)
+        found = [await self._expansion(text)] if text.startswith("/") else []
+        named: list[_Mention] = []
+        if self._presence.has_screen and "@" in text:  # In a script's prompt, an @ is more likely to be just text.
+            named, misses = await THREADS.run(_mentions, agent.bench, text)
+            for miss in misses:
+                self._warn(agent, miss)
+        attached = []
+        for number, mention in enumerate(named):
+            try:
+                if number == MAX_MENTIONS:
+                    raise BandstandError(f"Nor was any after it: the limit is {MAX_MENTIONS} files a message.")
+                found.append(await self._attachment(agent, mention))
+                attached.append(mention.typed[1:])
+            except (BandstandError, OSError) as error:
+                self._warn(agent, f"{mention.typed} was not attached. {error}")
+        if not (attachments := list(dict.fromkeys(filter(None, found)))):
+            return user_message(text)
+        content = "\n\n".join([text, *(redact(each.text) for each in attachments)])
+        message = user_message(content, display=Display(text=text, attached=attached))
+        if images := [image for each in attachments for image in each.images]:
+            message["images"] = images
+        if any(each.untrusted for each in attachments):
+            agent.update_state(Facts(untrusted=True))
+        return message
+
+    async def _expansion(self, text: str) -> Attachment | None:
+        word, *rest = text.split(maxsplit=1)
+        for feature in self._features:
+            if attachment := await feature.expand(word[1:], "".join(rest)):
+                return attachment
+        return None
+
+    async def _attachment(self, agent: Agent, mention: _Mention) -> Attachment:
+        for feature in self._features:
+            if attachment := await feature.attach(agent, mention.path):
+                return attachment
+        return Attachment(await THREADS.run(_file_text, agent.bench, mention.path, mention.first, mention.last))
+
+    def _warn(self, agent: Agent, text: str) -> None:
+        self._publish(Notice(agent.id, text, "warning", passing=True))
+
+
+def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
+    """Those that name something real, up to one past the limit; and a warning for each that nearly does."""
+    found, misses = [], []
+    for number, (quoted, word) in enumerate(dict.fromkeys(_MENTION.findall(text))):
+        if len(rest := word.rstrip(".,;:!?)")) > _LONGEST_MENTION or "\0" in quoted + rest:
+            continue
+        lines = _LINES.search(rest)
+        bare = rest[: lines.start()] if lines else rest
+        if bool(quoted) == bool(bare):
+            continue
+        if os.path.exists(path := bench.locate(quoted or bare)):
+            found.append(_Mention(f"@{quoted}{rest}", path, *(lines.groups() if lines else (None, None))))
+        elif number < 10 and (hint := _nearly(path)):
+            misses.append(f"@{quoted}{rest} was not attached: there is no such file.{hint}")
+        if len(found) > MAX_MENTIONS:
+            break
+    return found, misses
+
+
+def _nearly(path: Path) -> str:
+    """Only a close miss is worth a word: most other words after an @ are decorators and handles."""
+    try:
+        return suggestion(path.name, os.listdir(path.parent)[:2000], cutoff=0.85)
+    except OSError:
+        return ""
+
+
+def _file_text(bench: Workbench, path: Path, first: str | None, last: str | None) -> str:
+    if path.is_dir():
+        names = sorted(entry.name + "/" * entry.is_dir() for entry in path.iterdir())
+        return f'<folder path="{bench.show(path)}">\n{head_and_tail(chr(10).join(names), 8000)}\n</folder>'
+    text, lines = read_text(path)[0].replace("\r\n", "\n"), ""
+    if first:
+        start, end = sorted((max(int(first), 1), max(int(last or first), 1)))
+        text, lines = "\n".join(text.split("\n")[start - 1 : end]), f' lines="{start}-{end}"'
+        if not text:
+            raise ToolError("Those lines are empty, or past the end of the file.")
+    text = head_and_tail(text, MAX_MENTIONED_CHARACTERS, "; use read_file for them")
+    return f'<file path="{bench.show(path)}"{lines}>\n{text.rstrip(chr(10))}\n</file>'

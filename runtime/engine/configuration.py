@@ -1,0 +1,128 @@
+"""Keeping a conversation in line with its options and the user's files."""
+
+from contextlib import suppress
+from typing import Any
+
+from bandstand.runtime.api.options import PolicyName
+from bandstand.runtime.api.state import Facts, Status
+from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
+from bandstand.runtime.approvals.policy import Policy
+from bandstand.runtime.approvals.requests import Requests
+from bandstand.runtime.approvals.rules import Rule
+from bandstand.runtime.base.home import short_path
+from bandstand.runtime.base.tasks import Tasks
+from bandstand.runtime.base.text import money
+from bandstand.runtime.config.choices import Choices, remembered
+from bandstand.runtime.config.settings import save_settings
+from bandstand.runtime.engine.budget import TreeBudget
+from bandstand.runtime.engine.feature_list import TOOLBOX
+from bandstand.runtime.exceptions import BandstandError, NoModelError
+from bandstand.runtime.hooks.budget import why_cap_may_slip
+from bandstand.runtime.team.notices import Notices
+from bandstand.runtime.team.team import Team
+from bandstand.runtime.workspace.sandbox import why_no_sandbox
+
+FILES_NAMED = 4
+
+
+class Configuration:
+    """Passes every change of a choice or a setting on to the team, the budget, the policy and the status."""
+
+    def __init__(
+        self,
+        choices: Choices,
+        team: Team,
+        budget: TreeBudget,
+        policy: Policy,
+        requests: Requests,
+        notices: Notices,
+        tasks: Tasks,
+        conversation_id: str,
+    ) -> None:
+        self.choices, self._library = choices, choices.library
+        self._team, self._budget, self._policy, self._requests = team, budget, policy, requests
+        self._notices, self._tasks, self._conversation_id = notices, tasks, conversation_id
+        self._policy_in_settings = self._library.settings.approval_policy
+        budget.on_new_cap = self._take_new_cap
+
+    def reload(self) -> None:
+        """Take up edits to the settings, agents, personas and skills."""
+        if changed := self._library.reload():
+            names = ", ".join(short_path(path, self._library.home.settings) for path in changed[:FILES_NAMED])
+            more = " and more" if len(changed) > FILES_NAMED else ""
+            self._notices.publish(Notice(LEAD, f"Reloaded {names}{more}.", passing=True))
+        self.choices.refresh()
+        self.apply()
+
+    def save_settings(self, **changes: object) -> None:
+        """Keep a choice made in the chat. It needs no notice that the file changed."""
+        self.reload()
+        save_settings(self._library.home, **changes)
+        self._library.reload()
+        self.apply()
+
+    def choose(self, **changes: Any) -> None:
+        self.choices.choose(**changes)
+        self.apply()
+
+    def set_policy(self, name: PolicyName) -> None:
+        self._policy.name = name
+        self._policy_changed()
+        self._show_status()
+
+    def apply(self) -> None:
+        settings, agent, workspace = self._library.settings, self.choices.agent, self._team.lead.workspace
+        self._team.resize(settings.max_live_subagents)
+        workspace.sandbox.readable, workspace.passed_variables = settings.sandbox_read_paths, settings.pass_env
+        self._apply_approval_settings()
+        self._budget.limit_to(self.choices.max_cost)
+        self._team.lead.update_state(Facts(options=remembered(self.choices.options)))
+        warnings = [f"config.json: {warning}" for warning in settings.unknown_keys()]
+        warnings += [f"The agent {agent.id}: {warning}" for warning in agent.unknown_keys()]
+        for warning in (*self._library.problems.values(), *warnings, *TOOLBOX.unknown_tool_names(agent)):
+            self._notices.warn_once(warning)
+        self._show_status()
+        self._warn_if_cap_may_slip()
+
+    def _take_new_cap(self, cap: float) -> None:
+        self.choose(max_cost=cap)
+
+    def _apply_approval_settings(self) -> None:
+        settings, policy = self._library.settings, self._policy
+        # Only an edit counts, so that a choice made in the chat lasts.
+        if settings.approval_policy != self._policy_in_settings and not self.choices.options.approval_policy:
+            policy.name = settings.approval_policy
+        self._policy_in_settings = settings.approval_policy
+        policy.rules.by_scope["settings"] = [Rule("command", each) for each in settings.auto_approved_commands]
+        self._policy_changed()
+
+    def _policy_changed(self) -> None:
+        self._team.lead.workspace.confines_commands = self._policy.name == "workspace"
+        if self._requests.any_waiting:
+            self._tasks.start(self._requests.release_allowed())
+
+    def _warn_if_cap_may_slip(self) -> None:
+        if (cap := self._budget.cost_budget) is None:
+            return
+        with suppress(BandstandError):  # The first message will meet the same error, and show it.
+            llm = self.choices.llm()
+            if why := why_cap_may_slip(llm):
+                self._notices.warn_once(f"The cap of {money(cap)} may be passed with {llm.model}: {why}.")
+
+    def _show_status(self) -> None:
+        choices, model = self.choices, None
+        with suppress(NoModelError):
+            model = choices.model
+        status = Status(
+            conversation=self._conversation_id,
+            agent_name=choices.agent.title if choices.agent.id != "default" else "",
+            persona=choices.persona,
+            model=model,
+            reasoning=choices.reasoning,
+            policy=self._policy.name,
+            no_sandbox=why_no_sandbox() if self._policy.name == "workspace" else "",
+            cap=self._budget.cost_budget,
+            max_iterations=choices.max_iterations,
+            skills={skill.name: skill.description for skill in choices.skills.values()},
+        )
+        self._notices.publish(StatusChanged(LEAD, dict(status)))

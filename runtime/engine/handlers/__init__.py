@@ -1,0 +1,1 @@
+"""What carries out each command of `api/commands/`, in a module of the same name."""

@@ -1,0 +1,43 @@
+"""The policy and the rules."""
+
+from dataclasses import dataclass
+
+from bandstand.runtime.api.command import handles
+from bandstand.runtime.api.commands.approvals import ListReadOnlyPrograms, ListRules, RevokeRule, RuleInfo, SetPolicy
+from bandstand.runtime.approvals.policy import Policy
+from bandstand.runtime.approvals.programs import READ_ONLY
+from bandstand.runtime.approvals.rules import Rule
+from bandstand.runtime.engine.configuration import Configuration
+
+
+@dataclass
+class ApprovalHandlers:
+    """Lets the user see and change what runs without asking."""
+
+    policy: Policy
+    configuration: Configuration
+
+    @handles
+    def set_policy(self, command: SetPolicy) -> None:
+        self.configuration.set_policy(command.policy)
+
+    @handles
+    def list_rules(self, command: ListRules) -> list[RuleInfo]:
+        self.policy.rules.reload()
+        return [
+            RuleInfo(scope, rule.kind, rule.value, rule.folder, str(rule))
+            for scope, rules in self.policy.rules.by_scope.items()
+            for rule in rules
+        ]
+
+    @handles
+    def revoke(self, command: RevokeRule) -> None:
+        rule = command.rule
+        if rule.scope == "settings":
+            listed = self.configuration.choices.library.settings.auto_approved_commands
+            self.configuration.save_settings(autoApprovedCommands=[each for each in listed if each != rule.value])
+        self.policy.rules.change(rule.scope, revoke=Rule(rule.kind, rule.value, rule.folder))
+
+    @handles
+    def list_read_only_programs(self, command: ListReadOnlyPrograms) -> list[str]:
+        return list(READ_ONLY)

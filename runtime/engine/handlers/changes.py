@@ -1,0 +1,152 @@
+"""Going back to before one of the user's turns: the files, the conversation or both."""
+
+from bandstand.runtime.api.command import handles
+from bandstand.runtime.api.commands.changes import (
+    ChangedFile,
+    Changes,
+    Diff,
+    ListTurns,
+    PreviewRedo,
+    PreviewUndo,
+    Redo,
+    TurnInfo,
+    Undo,
+)
+from bandstand.runtime.api.state import Facts, UndoRecord
+from bandstand.runtime.api.updates import LEAD, DraftReturned, FilesChanged, HistoryReplaced, Notice
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.engine.inspection import Inspection
+from bandstand.runtime.engine.timeline import Timeline, Turn
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.llm.messages import user_message
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.team import Team
+
+
+class ChangeHandlers:
+    """The workspace restores the files. This joins that to the lead's history, its todos and its unread results."""
+
+    def __init__(self, team: Team, timeline: Timeline, inspection: Inspection) -> None:
+        self._lead, self._timeline, self._inspection = team.lead, timeline, inspection
+        self._workspace, self._changes = team.lead.workspace, team.lead.workspace.changes
+
+    @handles
+    async def list_turns(self, command: ListTurns) -> list[TurnInfo]:
+        await self._workspace.recorder.settled()
+        listed: list[TurnInfo] = []
+        paths, counted_from = list[str](), len(self._changes.recorded)
+        # Going backwards, each turn adds only its own changes to those of the turns after it.
+        for turn in reversed(self._timeline.turns):
+            own = [
+                path for change in self._changes.recorded[turn.earlier_changes : counted_from] for path in change.files
+            ]
+            paths, counted_from = list(dict.fromkeys([*own, *paths])) if own else paths, turn.earlier_changes
+            listed.append(TurnInfo(turn.id, turn.text, turn.at, paths))
+        return listed[::-1]
+
+    @handles
+    async def diff(self, command: Diff) -> Changes:
+        await self._workspace.recorder.settled()
+        files = await THREADS.run(self._changes.differences, list(self._changes.recorded))
+        return Changes(files, await THREADS.run(self._changes.diff, files, backwards=False))
+
+    @handles
+    async def preview_undo(self, command: PreviewUndo) -> Changes:
+        turn = self._timeline.turn(command.turn)
+        files = await self._changed_since(turn)
+        moves = self._workspace.root / ".git" / "logs" / "HEAD"
+        head_moved = moves.is_file() and moves.stat().st_mtime > turn.at
+        return Changes(files, await THREADS.run(self._changes.diff, files, backwards=True), head_moved)
+
+    @handles
+    async def undo(self, command: Undo) -> None:
+        turn = self._timeline.turn(command.turn)
+        files = _untouched(await self._changed_since(turn)) if command.files is None else command.files
+        lead = self._resting_lead()
+        earlier_facts = self._facts_before(turn) if command.conversation else {}
+        record = UndoRecord(
+            files={each.path: [each.now, each.then] for each in files},
+            order=[message["id"] for message in lead.history.messages] if command.conversation else None,
+            facts={agent.id: {key: agent.facts[key] for key in old} for agent, old in earlier_facts.items()},
+        )
+        # The record comes first, so that /redo works even if restoring fails halfway.
+        lead.update_state(Facts(undone=[*lead.facts.undone, record]))
+        await self._changes.restore(files)
+        if command.conversation:
+            self._show_only(turn.seen_before, rewound_to=turn.id)
+            for agent, old in earlier_facts.items():
+                agent.update_state(old)
+            lead.bench.publish(DraftReturned(LEAD, turn.text))
+        summary = f'Undid "{one_line(turn.text, 60)}": {_restored(files, command.conversation)}. /redo reverses this.'
+        self._announce(summary, files, conversation=command.conversation)
+
+    @handles
+    async def preview_redo(self, command: PreviewRedo) -> list[ChangedFile]:
+        await self._workspace.recorder.settled()
+        return await THREADS.run(self._changes.differences, [FilesChanged(LEAD, self._last_undo()["files"])])
+
+    @handles
+    async def redo(self, command: Redo) -> None:
+        files = _untouched(await self.preview_redo(PreviewRedo())) if command.files is None else command.files
+        lead, record = self._resting_lead(), self._last_undo()
+        await self._changes.restore(files)
+        if record["order"] is not None:
+            self._show_only(record["order"], rewound_to="")
+        for agent in lead.subtree():
+            # A record of the first release may lack the facts, and has null or [] for a fact that was not set.
+            replaced = record.get("facts", {}).get(agent.id, {})
+            agent.update_state(Facts(**{key: Facts.read(replaced)[key] for key in replaced}))
+        lead.update_state(Facts(undone=lead.facts.undone[:-1]))
+        conversation = record["order"] is not None
+        self._announce(f"Redid: {_restored(files, conversation)}.", files, conversation=conversation)
+
+    async def _changed_since(self, turn: Turn) -> list[ChangedFile]:
+        await self._workspace.recorder.settled()
+        return await THREADS.run(self._changes.differences, self._timeline.changes_since(turn))
+
+    def _last_undo(self) -> UndoRecord:
+        if not (undone := self._lead.facts.undone):
+            raise BandstandError("There is nothing to redo. /redo reverses an /undo, until your next message.")
+        return undone[-1]
+
+    def _resting_lead(self) -> Agent:
+        if self._lead.live:  # A subagent's result may have given it a turn since the preview.
+            raise BandstandError("The agent is working, so nothing was restored. Interrupt it, and try again.")
+        return self._lead
+
+    def _facts_before(self, turn: Turn) -> dict[Agent, Facts]:
+        """What goes back with the conversation: the todos, and which subagents' results the lead has yet to read."""
+        facts = {self._lead: Facts(todos=turn.todos)}
+        for child in self._lead.children:
+            if child.spec and child.spec.at >= turn.at:
+                facts |= {each: Facts(collected=True) for each in child.subtree() if each.uncollected}
+            elif child.facts.collected and self._timeline.collected_at.get(child.id, 0) >= turn.at:
+                facts[child] = Facts(collected=False)
+        return facts
+
+    def _show_only(self, order: list[str], *, rewound_to: str) -> None:
+        history = self._lead.history
+        history.messages = [history.by_id[key] for key in order if key in history.by_id]
+        self._lead.bench.publish(HistoryReplaced(LEAD, order, rewound_to=rewound_to))
+
+    def _announce(self, summary: str, files: list[ChangedFile], *, conversation: bool) -> None:
+        if files and not conversation:  # The model still believes in the files as they were.
+            paths = one_line(", ".join(each.path for each in files), 2000)
+            text = f"[Bandstand] The user restored other versions of these files; read them again: {paths}"
+            self._lead.history.append(user_message(text, "runtime", Display(summary=summary)))
+        else:
+            self._lead.bench.publish(Notice(LEAD, summary, passing=True))
+        self._inspection.warm_up()
+
+
+def _untouched(files: list[ChangedFile]) -> list[ChangedFile]:
+    return [each for each in files if not each.edited_since]
+
+
+def _restored(files: list[ChangedFile], conversation: bool) -> str:
+    parts = [count(len(files), "file")] if files else []
+    if conversation:
+        parts.append("the conversation")
+    return f"restored {' and '.join(parts) or 'nothing'}"

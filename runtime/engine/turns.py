@@ -1,0 +1,139 @@
+"""When the lead gets a turn: for the user's message, or for its children's results."""
+
+import asyncio
+from contextlib import suppress
+
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import LEAD, DraftReturned, Notice, State
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.engine.budget import TreeBudget
+from bandstand.runtime.engine.runs import Runs
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.feature import Services
+from bandstand.runtime.llm.messages import ChatMessage, user_message
+from bandstand.runtime.team import reports
+from bandstand.runtime.team.agent import Agent, typed_text
+from bandstand.runtime.team.team import Work
+from bandstand.runtime.tools.context import result_limit
+
+# Children that end within this time of each other give the lead one turn.
+GATHER_SECONDS = 0.25
+
+
+class Turns:
+    """Starts the lead's runs, and decides what becomes of messages and results that arrive between them."""
+
+    def __init__(self, services: Services, runs: Runs, budget: TreeBudget) -> None:
+        self._team, self._lead, self._equipment = services.team, services.team.lead, services.equipment
+        self._presence, self._publish, self._reload = services.presence, services.notices.publish, services.reload
+        self._runs, self._budget = runs, budget
+        # The conversation is ending, so no new turn may begin.
+        self.closing = False
+        # After an interrupt or a failure, results wait for the user's next message.
+        self._quiet = True
+        # The lead's latest run is no turn of the conversation, but a chore such as /compact.
+        self._aside = False
+        self._wake: asyncio.TimerHandle | None = None
+        self._team.on_ended = self._ended
+
+    def send(self, agent: Agent, message: ChatMessage) -> None:
+        if agent.parent and not agent.live:
+            self._runs.renew_cap(agent)
+        if agent.parent or agent.live:
+            self._team.tell(agent, message)
+        else:
+            self.begin([message])
+
+    def begin(self, messages: list[ChatMessage], work: Work | None = None) -> None:
+        lead = self._lead
+        if lead.live:
+            raise BandstandError("The agent is working. Wait for it, or interrupt it with Esc.")
+        self._reload()
+        self._aside = work is not None
+        self._quiet &= self._aside
+        lead.turn += 1
+        if ended := [] if work else self._team.uncollected(lead):
+            text = reports.delivery(lead, ended, self._result_limit())
+            messages = [user_message(text, "runtime", Display(summary=reports.summary(ended))), *messages]
+        for message in messages:
+            if message.get("source") == "user":
+                lead.update_state(Facts(title=lead.facts.title or one_line(typed_text(message), 72), undone=[]))
+            lead.history.append(message)
+        self._team.start(lead, work)
+
+    def retry(self) -> None:
+        """Go on from the history as it stands, after a failure, a limit or an interrupt."""
+        messages = self._lead.history.messages
+        if not self._lead.ending or self._lead.ending.state is State.DONE or not messages:
+            raise BandstandError("There is nothing to retry.")
+        answered = messages[-1]["role"] == "assistant"
+        self.begin([user_message("Continue.", "runtime", Display(summary="continuing"))] if answered else [])
+
+    def interrupt(self) -> None:
+        if self._lead.live:
+            self._quiet = True
+            self._team.stop(self._lead)
+
+    def take_back(self, agent: Agent) -> None:
+        waiting = [each for each in agent.inbox if each.get("source") == "user" and each["id"] not in agent.claimed]
+        self._return(agent, waiting[-1:])
+
+    def _return(self, agent: Agent, messages: list[ChatMessage]) -> None:
+        if messages:
+            agent.set_inbox([message for message in agent.inbox if message not in messages])
+            self._publish(DraftReturned(LEAD, "\n\n".join(map(typed_text, messages))))
+
+    def _ended(self, agent: Agent) -> None:
+        assert agent.ending
+        done = agent.ending.state is State.DONE
+        typed = [message for message in agent.inbox if message.get("source") == "user"]
+        if not agent.parent and not self._aside:
+            self._quiet |= not done
+        if self.closing:
+            return
+        if not done:
+            self._return(agent, typed)
+        elif typed:  # They came too late for the run that just ended.
+            if agent.parent:
+                self._team.start(agent)
+            else:
+                self.begin(list(agent.inbox))
+        if not agent.live:
+            for message in list(agent.inbox):
+                agent.history.append(message)
+        if not any(each.live for each in self._team.agents.values()):
+            self._budget.withdraw()
+        if self._presence.children_outlive_turn and not self._wake and self._has_news():
+            self._wake = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._wake_up)
+
+    def _has_news(self) -> bool:
+        """What the user stopped, and whatever was left over inside it, waits for their next message."""
+        for child in self._team.uncollected(self._lead):
+            assert child.ending and child.parent
+            above = child.parent.ending if child.parent.parent else None
+            left_over = above and above.state is State.STOPPED and above.at >= child.ending.at
+            if child.ending.state is not State.STOPPED and not left_over:
+                return True
+        return False
+
+    def _wake_up(self) -> None:
+        self._wake = None
+        if not (self._lead.live or self.closing) and self._has_news():
+            if not self._quiet:
+                self.begin([])
+            elif not self._team.live_children():
+                results = count(len(self._team.uncollected(self._lead)), "subagent result")
+                self._publish(Notice(LEAD, f"The agent will read {results} with your next message.", passing=True))
+        self._team.changed.notify()
+
+    @property
+    def idle(self) -> bool:
+        """Nothing runs, and nothing is about to."""
+        return not self._wake and not any(agent.live for agent in self._team.agents.values())
+
+    def _result_limit(self) -> int:
+        llm = None
+        with suppress(BandstandError):  # The turn will meet the same error, and show it.
+            llm = self._equipment.llm(self._lead)
+        return result_limit(llm)

@@ -1,0 +1,1 @@
+"""`run_code`, and the subagents that its code starts."""

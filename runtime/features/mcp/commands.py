@@ -1,0 +1,54 @@
+"""What a front end can ask about the MCP servers."""
+
+from dataclasses import dataclass
+
+from bandstand.runtime.api.command import Command
+
+
+@dataclass(frozen=True)
+class McpServerInfo:
+    """How one server is doing."""
+
+    name: str
+    # stopped, connecting, ready, reconnecting or failed; or, for one that may not run, disabled or "not trusted".
+    state: str
+    # Why it failed.
+    cause: str
+    # Its command or address, and the file that names it.
+    target: str
+    file: str
+    # Each tool's description, by its name; and those of the tools that the lead may not use.
+    tools: dict[str, str]
+    withheld: list[str]
+    # Why each tool that could not be offered was dropped.
+    dropped: dict[str, str]
+    # Each prompt's summary, by its command.
+    prompts: dict[str, str]
+    # Its latest lines.
+    log: list[str]
+
+
+@dataclass(frozen=True)
+class ListMcpServers(Command[list[McpServerInfo]]):
+    """Tell how the servers are doing. With `refresh`, their files are first read again."""
+
+    refresh: bool = True
+
+
+@dataclass(frozen=True)
+class RestartMcpServer(Command[None]):
+    """Restart a server, or start one that was disabled here."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class DisableMcpServer(Command[None]):
+    """Stop a server in this project, until it is restarted."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class AskToTrustMcp(Command[None]):
+    """Ask again, on the card, whether the project's own servers may run."""

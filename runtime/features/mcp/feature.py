@@ -1,0 +1,330 @@
+"""The MCP servers of a conversation. The whole tree of agents shares them."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from bandstand.runtime.api.command import handles
+from bandstand.runtime.api.state import Status
+from bandstand.runtime.api.updates import LEAD, Asked, Notice, StatusChanged
+from bandstand.runtime.approvals.requests import Requests
+from bandstand.runtime.approvals.rules import ProjectFile
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.records import Record
+from bandstand.runtime.base.tasks import Tasks
+from bandstand.runtime.base.text import count, head_and_tail, one_line, suggestion
+from bandstand.runtime.base.waiting import Signal
+from bandstand.runtime.config.choices import Choices
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.feature import Attachment, Feature
+from bandstand.runtime.features.mcp.commands import (
+    AskToTrustMcp,
+    DisableMcpServer,
+    ListMcpServers,
+    McpServerInfo,
+    RestartMcpServer,
+)
+from bandstand.runtime.features.mcp.config import ConfiguredServer, Consent, ServerFile, read_server_files
+from bandstand.runtime.features.mcp.loading import on_demand
+from bandstand.runtime.features.mcp.naming import LOADER, prefix, public_name
+from bandstand.runtime.features.mcp.prompts import Prompt
+from bandstand.runtime.features.mcp.server import Server
+from bandstand.runtime.features.mcp.tools import McpTool, server_tools
+from bandstand.runtime.llm.messages import new_id
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.equipment import Equipment
+from bandstand.runtime.team.notices import Notices
+from bandstand.runtime.team.presence import Presence
+from bandstand.runtime.team.team import Team
+from bandstand.runtime.tools.processes import Processes
+from bandstand.runtime.tools.tool import Tool
+
+# In the chat, a turn waits for a server only until this long after the server was started.
+PATIENCE_SECONDS = 8.0
+# A failed server that may come back is tried again, unseen, at a turn this long after its failure.
+RETRY_SECONDS = 30.0
+MAX_PROMPT_CHARACTERS = 200_000
+LOG_LINES = 40
+
+
+class McpState(Record):
+    """What is remembered of each agent."""
+
+    # The tools that it has loaded, where there are too many to offer all.
+    mcp_loaded: Sequence[str] = ()
+
+
+class Mcp(Feature):
+    """Keeps the servers in line with their files and the user's trust, and offers their tools and prompts."""
+
+    def __init__(
+        self,
+        home: Home,
+        project_root: Path,
+        project_file: ProjectFile,
+        presence: Presence,
+        choices: Choices,
+        team: Team,
+        equipment: Equipment,
+        requests: Requests,
+        notices: Notices,
+        tasks: Tasks,
+    ) -> None:
+        self._home, self._root, self._presence, self._choices = home, project_root, presence, choices
+        self._team, self._equipment, self._requests = team, equipment, requests
+        self._notices, self._tasks = notices, tasks
+        self._closing = False
+        self.entries: dict[str, ConfiguredServer] = {}
+        # Those that may run.
+        self.servers: dict[str, Server] = {}
+        self.prompts: dict[str, Prompt] = {}
+        self.files: dict[Path, ServerFile] = {}
+        self._tools: dict[str, list[McpTool]] = {}
+        self._consent, self._processes = Consent(project_file), Processes()
+        self._changed, self._changing = Signal(), asyncio.Lock()
+        # For each server on its first connection, when turns stop waiting for it.
+        self._awaited: dict[str, float] = {}
+        self._asking: tuple[str, asyncio.Task[None]] | None = None
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._told: dict[str, str] = {}
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        stack.push_async_callback(self._close)
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        """Bring the servers into line with the files, and with what the user decided."""
+        async with self._changing:
+            for file in await THREADS.run(read_server_files, self._home, self._root):
+                for problem in file.problems:
+                    self._notices.warn_once(problem)
+                if not file.unreadable or file.path not in self.files:  # A slip while editing stops nothing.
+                    self.files[file.path] = file
+            entries = self._consent.entries(list(self.files.values()))
+            self._seek_trust()
+            wanted = {name: entry.spec for name, entry in entries.items() if not entry.held}
+            if entries == self.entries and wanted.keys() == self.servers.keys():
+                return
+            self.entries = entries
+            await self._stop([name for name, server in self.servers.items() if wanted.get(name) != server.spec])
+            for name in wanted.keys() - self.servers.keys():
+                self._start(name)
+            for server in self.servers.values():
+                self._server_changed(server)
+
+    @handles
+    async def list_servers(self, command: ListMcpServers) -> list[McpServerInfo]:
+        if command.refresh:
+            await self.refresh()
+        granted = set(self._equipment.tool_names(self._team.lead))
+        return [self._describe(name, entry, granted) for name, entry in self.entries.items()]
+
+    def _describe(self, name: str, entry: ConfiguredServer, granted: set[str]) -> McpServerInfo:
+        server, tools = self.servers.get(name), self.tools_of(name)
+        return McpServerInfo(
+            name=name,
+            state=server.state if server else entry.held,
+            cause=server.cause if server else "",
+            target=entry.spec.target,
+            file=short_path(entry.path, self._root),
+            tools={tool.name: one_line(tool.description, 160) for tool in tools},
+            withheld=[tool.name for tool in tools if tool.name not in granted],
+            dropped=dict(server.dropped) if server else {},
+            prompts={key: prompt.summary for key, prompt in self.prompts.items() if prompt.server is server},
+            log=[line[:500] for line in server.log.lines()[-LOG_LINES:]] if server else [],
+        )
+
+    @handles
+    async def restart(self, command: RestartMcpServer) -> None:
+        await self.refresh()
+        name, entry = command.name, self._entry(command.name)
+        if entry.held == "not trusted":
+            raise BandstandError(f"{name} comes from the project's mcp.json, which is not trusted: see /mcp.")
+        if entry.spec.disabled:
+            raise BandstandError(f'{short_path(entry.path)} marks {name} as "disabled": remove that to start it.')
+        if entry.held:
+            self._consent.disable(name, False)
+        else:
+            async with self._changing:
+                await self._stop([name])
+                self._start(name)
+        await self.refresh()
+
+    @handles
+    async def disable(self, command: DisableMcpServer) -> None:
+        await self.refresh()
+        self._entry(command.name)
+        self._consent.disable(command.name, True)
+        await self.refresh()
+
+    @handles
+    async def ask_for_trust(self, command: AskToTrustMcp) -> None:
+        await self.refresh()
+        self._seek_trust(again=True)
+        if all(map(self._consent.trusts, self.files.values())):
+            raise BandstandError("No MCP server here is waiting for your trust.")
+
+    def tools_of(self, name: str) -> list[McpTool]:
+        return self._tools.get(name, [])
+
+    def tools(self) -> Iterable[Tool]:
+        return [tool for name in self.entries for tool in self.tools_of(name)]
+
+    def offered(self, agent: Agent, tools: list[Tool]) -> list[Tool]:
+        may_load = not self._equipment.toolbox.matcher(self._choices.agent.config.denied_tools)(LOADER)
+        if not (may_load and any(isinstance(tool, McpTool) for tool in tools)):
+            return tools
+        return on_demand(
+            tools,
+            self._equipment.llm(agent).info.window,
+            loaded=lambda: agent.state_of(McpState).mcp_loaded,
+            keep=lambda names: agent.update_state(McpState(mcp_loaded=names)),
+        )
+
+    async def before_run(self, agent: Agent) -> None:
+        if not agent.parent:
+            await self.refresh()
+            for server in self.servers.values():
+                may_return = server.state == "failed" and (server.has_worked or server.spec.url)
+                if may_return and time.monotonic() - server.since > RETRY_SECONDS:
+                    server.start()
+        if self._awaited and self._may_use_any():
+            self._team.show(agent, "waiting for MCP servers")
+            await self._settled()
+            self._team.show(agent, "")
+        if self.entries and not agent.parent:
+            self._check_names()
+
+    async def expand(self, command: str, argument: str) -> Attachment | None:
+        if not command.startswith("mcp_"):
+            return None
+        if command not in self.prompts:
+            await self._settled()
+        if not (prompt := self.prompts.get(command)):
+            raise BandstandError(
+                f"No connected MCP server has the prompt /{command}.{suggestion(command, self.prompts)}"
+            )
+        content = await prompt.fetch(argument)
+        return Attachment(head_and_tail(content.text, MAX_PROMPT_CHARACTERS), tuple(content.images), untrusted=True)
+
+    def _entry(self, name: str) -> ConfiguredServer:
+        if name not in self.entries:
+            raise BandstandError(f'There is no MCP server "{name}".{suggestion(name, self.entries)}')
+        return self.entries[name]
+
+    def _start(self, name: str) -> None:
+        server = Server(name, self.entries[name].spec, self._root, self._processes, self._server_changed)
+        # Without a screen nobody is kept waiting, and there is no later turn, so the server has all its time.
+        patience = PATIENCE_SECONDS if self._presence.has_screen else float("inf")
+        self.servers[name], self._awaited[name] = server, time.monotonic() + patience
+        self._told.pop(name, None)
+        server.start()
+
+    async def _stop(self, names: list[str]) -> None:
+        """The stopping goes on if the turn that asked for it is interrupted."""
+        for name in names:
+            if server := self.servers.pop(name, None):
+                self._stopping.add(task := asyncio.create_task(server.stop()))
+                task.add_done_callback(self._stopping.discard)
+        if self._stopping:
+            await asyncio.wait(self._stopping)
+
+    def _server_changed(self, server: Server) -> None:
+        name = server.name
+        if self.servers.get(name, server) is not server:
+            return
+        self._tools[name] = server_tools(server, self.entries) if server.usable else []
+        prompts = {
+            (command := public_name(each.name, listed["name"], self.entries)): Prompt(each, command, listed)
+            for each in self.servers.values()
+            for listed in (each.prompts if each.usable else [])
+        }
+        if prompts != self.prompts and not self._closing:
+            self._notices.publish(
+                StatusChanged(LEAD, dict(Status(prompts={key: each.summary for key, each in prompts.items()})))
+            )
+        self.prompts = prompts
+        if server.state != "connecting":
+            self._awaited.pop(name, None)
+        if server.state == "failed" and self._told.get(name) != server.cause:
+            self._told[name] = server.cause
+            self._notices.publish(
+                Notice(LEAD, f"The MCP server {name} failed. {server.cause}", "warning", passing=True)
+            )
+        if server.state == "ready":
+            self._told.pop(name, None)
+            for tool, why in list(server.dropped.items())[:3]:
+                self._notices.warn_once(f"The tool {tool} of the MCP server {name} was dropped, because {why}.")
+        self._changed.notify()
+
+    def _may_use_any(self) -> bool:
+        config = self._choices.agent.config
+        return any(pattern.startswith(("mcp", "*")) for pattern in config.tools) and "mcp_*" not in config.denied_tools
+
+    async def _settled(self) -> None:
+        """Wait for the servers that have only just been started."""
+        while self._awaited:
+            name, deadline = next(iter(self._awaited.items()))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(deadline - time.monotonic(), 86_400)):
+                    await self._changed.until(lambda name=name: name not in self._awaited)  # type: ignore[misc]
+            if self._awaited.get(name) == deadline:
+                del self._awaited[name]
+                self._notices.warn_once(f"The MCP server {name} is still connecting. Its tools come when it answers.")
+
+    def _check_names(self) -> None:
+        """A name can be judged only if its server has listed its tools."""
+        unlisted = [prefix(name) for name in self.entries if not (name in self.servers and self.servers[name].usable)]
+
+        def judged(pattern: str) -> bool:
+            start = pattern.partition("*")[0]
+            return not any(start.startswith(each) or each.startswith(start) for each in unlisted)
+
+        agent = self._choices.agent
+        lists = {key: list(filter(judged, getattr(agent.config, key))) for key in ("tools", "denied_tools")}
+        agent = agent.model_copy(update={"config": agent.config.model_copy(update=lists)})
+        for warning in self._equipment.toolbox.unknown_tool_names(
+            agent, [LOADER, *(tool.name for tool in self.tools())]
+        ):
+            self._notices.warn_once(warning)
+
+    def _seek_trust(self, *, again: bool = False) -> None:
+        file = next((file for file in self.files.values() if file.of_project), None)
+        trusted = self._consent.trusts(file) if file else True
+        if self._asking and not self._asking[1].done():
+            if file and not trusted and self._asking[0] == file.digest:
+                return
+            self._asking[1].cancel()  # The question is out of date.
+        if not file or trusted:
+            return
+        if not self._presence.can_answer:
+            self._notices.warn_once(
+                f"Skipped the MCP servers in {short_path(file.path, self._root)}, which is not trusted "
+                "as it stands: review it with `bandstand mcp trust`."
+            )
+        elif trusted is None or again:
+            self._asking = file.digest, self._tasks.start(self._ask(file))
+
+    async def _ask(self, file: ServerFile) -> None:
+        title = f"Start this project's {count(len(file.servers), 'MCP server')}?".replace(" 1 ", " ")
+        why = "they run with all your rights, outside the sandbox"
+        request = Asked(LEAD, new_id(), "confirm", title, ".agents/mcp.json", file.in_full(), why=why)
+        answer = await self._requests.put_to_user(request)
+        self._asking = None
+        try:
+            self._consent.decide(file, answer.yes)
+            await self.refresh()
+        except BandstandError as error:
+            self._notices.warn_once(str(error))
+        if not answer.yes:
+            self._notices.publish(
+                Notice(LEAD, "The project's MCP servers stay off. /mcp can start them.", passing=True)
+            )
+
+    async def _close(self) -> None:
+        self._closing = True
+        await self._stop(list(self.servers))
+        await self._processes.close()

@@ -1,0 +1,1 @@
+"""Companion models that examine or make pictures, sound and video."""

@@ -1,0 +1,80 @@
+"""What an agent remembers from one conversation to the next: one Markdown file that people can edit too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.files import make_private_folder, read_document, write_whole
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.secrets import redact
+from bandstand.runtime.base.text import count
+from bandstand.runtime.base.unified_diff import unified_diff
+from bandstand.runtime.config.choices import Choices
+from bandstand.runtime.config.toolbox import ToolGroup
+from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.features.feature import Feature
+from bandstand.runtime.hooks.results import Risk, ToolResult
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.tools.textfile import TextFile
+from bandstand.runtime.tools.tool import tool
+
+MAX_MEMORY_CHARACTERS = 16_000
+
+
+@dataclass(eq=False)
+class Memory(Feature):
+    """One Markdown file for each agent file. An agent that has the tools finds it in its prompt."""
+
+    group = ToolGroup(
+        "Memory", ("view_memory", "manage_memory"), granted="named", about="remember across conversations"
+    )
+
+    home: Home
+    choices: Choices
+
+    @property
+    def path(self) -> Path:
+        return self.home.data / "memory" / f"{self.choices.agent.id}.md"
+
+    def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
+        text = self.read().strip() if "view_memory" in tool_names else ""
+        return {"Memory": f"Your memory, from earlier conversations:\n{text}"} if text else {}
+
+    def read(self) -> str:
+        return read_document(self.path) if self.path.exists() else ""
+
+    @tool(Risk.LOW)
+    def view_memory(self) -> ToolResult:
+        """Read your memory, which lasts across conversations."""
+        text = self.read()
+        return ToolResult(
+            text or "Your memory is empty.", display=Display(summary=count(len(text.splitlines()), "line"))
+        )
+
+    @tool(Risk.LOW, parallel=False)
+    def manage_memory(self, action: Literal["add", "replace", "remove"], text: str = "", old: str = "") -> ToolResult:
+        """Change your memory. Keep lasting facts and preferences there, never secrets or passing detail.
+
+        Args:
+            text: The Markdown to add, or to put in place of `old`.
+            old: The exact text to replace or remove.
+        """
+        make_private_folder(self.path.parent)
+        with FileLock(self.path.with_suffix(".lock"), timeout=10):
+            before = self.read()
+            if action != "remove" and not text.strip():
+                raise ToolError("Give the new Markdown in `text`.")
+            if action == "add":
+                after = f"{before.rstrip()}\n{text.strip()}\n".lstrip("\n")
+            elif action == "replace":
+                after = TextFile(before).edited(old, text, replace_all=False)
+            else:
+                gone = old or text
+                after = TextFile(before).edited(gone + "\n" * (f"\n{gone}\n" in f"\n{before}"), "", replace_all=False)
+            if len(after) > max(MAX_MEMORY_CHARACTERS, len(before)):
+                raise ToolError(f"Memory is limited to {MAX_MEMORY_CHARACTERS:,} characters. Remove something first.")
+            write_whole(self.path, TextFile().encode(redact(after)), mode=0o600)
+        return ToolResult("Memory updated.", display=Display(diff=unified_diff(before, after, self.path.name)))

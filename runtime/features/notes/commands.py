@@ -1,0 +1,38 @@
+"""What a front end can ask of the shared notes."""
+
+from dataclasses import dataclass
+
+from bandstand.runtime.api.command import Command
+
+
+@dataclass(frozen=True)
+class NoteInfo:
+    """A note, as people read it."""
+
+    id: int
+    collection: str
+    title: str
+    body: str
+    # Its number, time and tags, in one line.
+    byline: str
+    untrusted: bool
+
+
+@dataclass(frozen=True)
+class CountNotes(Command[dict[str, int]]):
+    """Count the notes of each collection. The default collection comes first, if it has any."""
+
+
+@dataclass(frozen=True)
+class ReadNotes(Command[list[NoteInfo]]):
+    """The newest notes of a collection, the oldest of them first."""
+
+    collection: str
+    limit: int
+
+
+@dataclass(frozen=True)
+class AddNote(Command[NoteInfo]):
+    """Add a note of the user's to the default collection. Its first line is its title."""
+
+    text: str

@@ -1,0 +1,1 @@
+"""The todo list, and questions to the user."""

@@ -1,0 +1,1 @@
+"""Noticing edits to the user's files as they happen."""

@@ -1,0 +1,1 @@
+"""Skills, as the model and the user call them up."""

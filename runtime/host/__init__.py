@@ -1,0 +1,1 @@
+"""Serves a `Client`. Today that is in the same process as the screen."""

@@ -1,0 +1,164 @@
+"""One agent of the tree, the lead or a child. It lasts from run to run."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import (
+    AgentAdded,
+    FactsChanged,
+    HistoryReplaced,
+    MessageAdded,
+    QueueChanged,
+    RunEnded,
+    StateChanged,
+)
+from bandstand.runtime.api.view import Total
+from bandstand.runtime.base.display import display_of
+from bandstand.runtime.base.records import Record
+from bandstand.runtime.core.history import History
+from bandstand.runtime.core.loop import Run
+from bandstand.runtime.llm.messages import ChatMessage
+from bandstand.runtime.tools.context import Invocation, Workbench
+from bandstand.runtime.workspace.workspace import Workspace
+
+S = TypeVar("S", bound=Record)
+
+
+@dataclass(eq=False)
+class Agent:
+    """Its history and facts are saved. The rest describes the run that it is in, and only `Team` changes that."""
+
+    id: str
+    name: str
+    bench: Workbench
+    parent: "Agent | None" = None
+    spec: AgentAdded | None = None
+    children: list["Agent"] = field(default_factory=list)
+    facts: Facts = field(default_factory=Facts)
+    total: Total = field(default_factory=Total)
+    turn: int = 0
+
+    # Messages that wait for its next model call. They leave only once they are in the history.
+    inbox: list[ChatMessage] = field(default_factory=list)
+    # Those that a query has begun to read, which the user can no longer take back.
+    claimed: set[str] = field(default_factory=set)
+
+    task: "asyncio.Task[str] | None" = None
+    run: Run | None = None
+    ending: RunEnded | None = None
+    announced: bool = False
+    stopped_by: str = ""
+    paused_by: str = ""
+    # How many of its steps stand at a checkpoint, and how many wait for children.
+    parked: int = 0
+    waiting: int = 0
+    activity: str = ""
+    # Its next model call waits for the provider's rate limit.
+    rate_limited: bool = False
+    shown: StateChanged | None = None
+    seconds: float = 0.0
+    # When code started it. It is not saved, since it holds that code's data.
+    invocation: Invocation | None = None
+
+    def __post_init__(self) -> None:
+        self.history = _SavedHistory(self)
+        self._stored: dict[str, Any] = {}
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+
+    @property
+    def live(self) -> bool:
+        return self.task is not None
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.bench.workspace
+
+    @property
+    def uncollected(self) -> bool:
+        """It has ended, and its parent has not been given the result."""
+        return not self.live and self.ending is not None and not self.facts.collected
+
+    def state_of(self, kind: type[S]) -> S:
+        """A feature's own record of this agent. Its fields are stored beside those of `facts`, under their names."""
+        return kind.read(self._stored)
+
+    def update_state(self, changes: Record) -> None:
+        """Change, save and publish the fields that `changes` was given, where they differ from what stands."""
+        current = self.state_of(type(changes))
+        # An empty value, whether [] or () or false, says the same as one that was never set.
+        changed = {name: new for name, new in changes.items() if new != current[name] and (new or current[name])}
+        if changed:
+            self.restore_state(changed)
+            self.bench.publish(FactsChanged(self.id, changed))
+
+    def restore_state(self, stored: Mapping[str, Any]) -> None:
+        self._stored |= stored
+        self.facts = self.state_of(Facts)
+
+    def reset_for_new_run(self) -> None:
+        self.ending, self.announced = None, False
+        self.stopped_by = self.paused_by = self.activity = ""
+
+    def end_run(self, ending: RunEnded) -> None:
+        self.ending, self.paused_by = ending, ""
+        self.task = self.run = self.shown = None
+        self.claimed.clear()
+        self.inbox = [message for message in self.inbox if message.get("source") != "parent"]
+
+    def lineage(self) -> Iterator["Agent"]:
+        """Itself, then its ancestors."""
+        yield self
+        if self.parent:
+            yield from self.parent.lineage()
+
+    def subtree(self) -> Iterator["Agent"]:
+        yield self
+        for child in self.children:
+            yield from child.subtree()
+
+    def set_inbox(self, messages: list[ChatMessage]) -> None:
+        before, self.inbox = self.queued_texts(), messages
+        if self.queued_texts() != before:
+            self.bench.publish(QueueChanged(self.id, self.queued_texts()))
+
+    def queued_texts(self) -> list[str]:
+        return [typed_text(message) for message in self.inbox if message.get("source") == "user"]
+
+
+def typed_text(message: ChatMessage) -> str:
+    """What the user typed, without the files or the skill that it brought in."""
+    typed = display_of(message).text
+    return str(message["content"]) if typed is None else typed
+
+
+class _SavedHistory(History):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self._agent = agent
+        # Every message that it has ever held, for rewinding.
+        self.by_id: dict[str, ChatMessage] = {}
+
+    def added(self, message: ChatMessage) -> None:
+        self._accept([message])
+        self._agent.bench.publish(MessageAdded(self._agent.id, message))
+        self._leave_inbox()
+
+    def replaced(self, new: list[ChatMessage]) -> None:
+        agent = self._agent
+        waiting = {message["id"] for message in agent.inbox}
+        for message in new:
+            if message["id"] in waiting:
+                agent.bench.publish(MessageAdded(agent.id, message))
+        unseen = [each for each in new if each["id"] not in waiting and self.by_id.get(each["id"]) != each]
+        self._accept(new)
+        agent.bench.publish(HistoryReplaced(agent.id, [message["id"] for message in self.messages], unseen))
+        self._leave_inbox()
+
+    def _accept(self, messages: list[ChatMessage]) -> None:
+        self.by_id.update((message["id"], message) for message in messages)
+
+    def _leave_inbox(self) -> None:
+        self._agent.set_inbox([message for message in self._agent.inbox if message["id"] not in self.by_id])

@@ -1,0 +1,264 @@
+"""The tools with which an agent starts and manages children."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import USER, AgentAdded
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.text import count, one_line, suggestion
+from bandstand.runtime.config.library import Library
+from bandstand.runtime.config.settings import Dollars, Positive
+from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.hooks.results import Risk, ToolResult
+from bandstand.runtime.llm.messages import user_message
+from bandstand.runtime.team import reports
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.equipment import Equipment, ToolSource
+from bandstand.runtime.team.models import allowed_model
+from bandstand.runtime.team.schemas import check_schema
+from bandstand.runtime.team.team import Team
+from bandstand.runtime.tools.context import Invocation, ToolContext
+from bandstand.runtime.tools.tool import tool
+
+MAX_MAP_INPUTS = 100
+MAX_UNFINISHED = 1000
+
+
+@dataclass(eq=False)
+class Delegation(ToolSource):
+    """A parent's side of the team. It can reach only its own children."""
+
+    team: Team
+    library: Library
+    equipment: Equipment
+
+    @tool(Risk.LOW)
+    async def spawn_subagent(
+        self,
+        context: ToolContext,
+        task: str,
+        name: str = "",
+        persona: str = "",
+        model: str = "",
+        tools: list[str] | None = None,
+        resultSchema: dict[str, Any] | None = None,
+        maxIterations: Positive | None = None,
+        maxCostUSD: Dollars | None = None,
+    ) -> ToolResult:
+        """Start a subagent, and return its agentId at once. It works in parallel, and sees only the task.
+
+        Args:
+            task: A complete brief: the goal, what you know, and what to report.
+            name: Short, like db-review.
+            persona: coder, researcher or default.
+            model: Another model of your own provider.
+            tools: Some of your tools; all by default.
+            resultSchema: A JSON Schema of type object that its answer must match.
+        """
+        spec = await self.brief(context, task, name, persona, model, tools, resultSchema, maxIterations, maxCostUSD)
+        child = self.launch(spec, context.invocation)
+        value = {"agentId": child.id, "name": child.name, "status": str(self.team.state(child))}
+        return ToolResult(json.dumps(value), display=Display(summary=one_line(task, 80)), value=value)
+
+    @tool(Risk.LOW)
+    async def map_subagents(
+        self,
+        context: ToolContext,
+        task: str,
+        inputs: Annotated[list[Any], Field(min_length=1, max_length=MAX_MAP_INPUTS)],
+        name: str = "",
+        persona: str = "",
+        model: str = "",
+        tools: list[str] | None = None,
+        resultSchema: dict[str, Any] | None = None,
+        maxIterations: Positive | None = None,
+        maxCostUSD: Dollars | None = None,
+    ) -> ToolResult:
+        """Start one subagent for each input; {{input}} in the task marks its place. Options as in spawn_subagent."""
+        spec = await self.brief(context, task, name, persona, model, tools, resultSchema, maxIterations, maxCostUSD)
+        self._check_room(len(inputs))
+        ids = []
+        for number, value in enumerate(inputs, 1):
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            own_task = task.replace("{{input}}", text) if "{{input}}" in task else f"{task}\n\nInput: {text}"
+            ids.append(self.launch(replace(spec, task=own_task, name=f"{spec.name}-{number}")).id)
+        summary = count(len(ids), "subagent")
+        return ToolResult(json.dumps({"agentIds": ids}), display=Display(summary=summary), value={"agentIds": ids})
+
+    @tool(Risk.LOW, parallel=False)
+    async def wait_subagents(
+        self,
+        context: ToolContext,
+        agentIds: list[str] | None = None,
+        timeout: Annotated[float, Field(ge=0)] | None = None,
+    ) -> ToolResult:
+        """Wait for subagents, and get each answer once, with its cost. A message from the user ends the wait.
+
+        Args:
+            agentIds: All of yours by default.
+            timeout: Seconds.
+        """
+        team, parent = self.team, self._caller(context)
+        waited = list(dict.fromkeys(self._child(parent, key) for key in agentIds or []))
+        waited = waited or [each for each in parent.children if each.live or each.uncollected]
+        waited += [] if agentIds else [each for each in team.uncollected(parent) if each not in waited]
+        if not waited:
+            return ToolResult(
+                "You have no subagents to wait for.", display=Display(summary="none to wait for"), value=[]
+            )
+
+        def over() -> bool:
+            return bool(parent.inbox) or all(not each.live or each.paused_by == parent.name for each in waited)
+
+        if not over():
+            await team.wait(parent, over, timeout)
+        ended = [each for each in waited if not each.live]
+        given = dict(
+            zip(ended, reports.collect(parent, ended, None if context.from_code else context.limit), strict=True)
+        )
+        results = [given.get(each) or self._status(parent, each) for each in waited]
+        early = "A message arrived, so the wait ended early.\n" if parent.inbox and len(ended) < len(waited) else ""
+        states = Counter(result["status"] for result in results)
+        display = Display(summary=", ".join(f"{number} {state}" for state, number in states.items()))
+        untrusted = any(result.get("untrusted") for result in results)
+        text = early + (
+            reports.as_lines(results) if context.from_code else reports.rendered(parent, results, context.limit)
+        )
+        context.partial = text  # Each answer is given once, so an interrupt from here on must not lose them.
+        return ToolResult(text, display=display, untrusted=untrusted, value=results, whole=True)
+
+    @tool(Risk.LOW)
+    async def list_subagents(self, context: ToolContext) -> ToolResult:
+        """List your subagents, with their state, activity and cost."""
+        parent = self._caller(context)
+        rows = [self._status(parent, child) for child in parent.children]
+        text = reports.as_lines(rows) if rows else "You have no subagents."
+        return ToolResult(text, display=Display(summary=count(len(rows), "subagent")), value=rows)
+
+    @tool(Risk.LOW, parallel=False)
+    async def steer_subagent(
+        self,
+        context: ToolContext,
+        agentId: str,
+        action: Literal["message", "pause", "resume", "cancel"],
+        message: str = "",
+    ) -> str:
+        """Send a subagent guidance, or pause, resume or cancel it."""
+        team, parent = self.team, self._caller(context)
+        child = self._child(parent, agentId)
+        if action == "message" and not message.strip():
+            raise ToolError("Give the guidance in `message`.")
+        if not child.live:
+            late = {"undeliveredMessages": [message]} if action == "message" else {}
+            return json.dumps(self._status(parent, child) | {"note": "It has already ended."} | late)
+        if action == "resume" and child.paused_by == USER:
+            raise ToolError(f"The user paused {child.name}, and only they can resume it.")
+        if action == "cancel":
+            team.stop(child, parent.name)
+            await team.changed.until(lambda: not child.live or not child.stopped_by)
+        elif action == "pause":
+            team.pause(child, parent.name)
+        else:
+            if message.strip():
+                if parent.facts.untrusted:  # Guidance, like a task, may carry whatever the parent read.
+                    child.update_state(Facts(untrusted=True))
+                team.tell(child, user_message(message, "parent"))
+            if action == "resume":
+                team.resume(child)
+        return json.dumps(self._status(parent, child))
+
+    async def brief(
+        self,
+        context: ToolContext,
+        task: str,
+        name: str = "",
+        persona: str = "",
+        model: str = "",
+        tools: list[str] | None = None,
+        schema: dict[str, Any] | None = None,
+        iterations: int | None = None,
+        max_cost: float | None = None,
+    ) -> AgentAdded:
+        """Check a request for a child. The result still lacks its id."""
+        parent, settings = self._caller(context), self.library.settings
+        if parent.depth >= settings.max_subagent_depth:
+            raise ToolError(f"Delegation stops at depth {settings.max_subagent_depth}. Do this work yourself.")
+        if not task.strip():
+            raise ToolError("The task is empty.")
+        if persona and persona not in (personas := self.library.personas):
+            raise ToolError(f'There is no persona "{persona}". Choose from: {", ".join(personas)}.')
+        own_tools = self.equipment.tool_names(parent)
+        for wanted in tools or []:
+            if not any(fnmatchcase(own, wanted) for own in own_tools):
+                raise ToolError(f'You have no tool "{wanted}" to give.{suggestion(wanted, own_tools)}')
+        if schema is not None:
+            await THREADS.run(check_schema, schema)
+        return AgentAdded(
+            agent="",
+            parent=parent.id,
+            name=_slug(name) or _slug(" ".join(task.split()[:2])) or "agent",
+            task=task,
+            model=await allowed_model(context.run.config.llm, model, settings.models),
+            persona=persona,
+            tools=tools,
+            max_iterations=min(iterations or settings.max_subagent_iterations, settings.max_subagent_iterations),
+            turn=parent.turn,
+            max_cost=max_cost,
+            result_schema=schema,
+            folder=str(parent.bench.folder),
+        )
+
+    def launch(self, spec: AgentAdded, invocation: Invocation | None = None) -> Agent:
+        self._check_room(1)
+        team, name, number = self.team, spec.name, 1
+        taken = {USER, *(agent.name for agent in team.agents.values())}
+        while name in taken:
+            name = f"{spec.name}-{(number := number + 1)}"
+        spec = replace(spec, agent=team.next_id(), name=name)
+        child = team.add(spec)
+        child.bench.publish(spec)
+        if invocation:
+            child.invocation = invocation
+            child.update_state(Facts(writes_code=True))
+        if team.agents[spec.parent].facts.untrusted:  # Its task may carry whatever the parent read.
+            child.update_state(Facts(untrusted=True))
+        team.tell(child, user_message(spec.task, "parent"))
+        return child
+
+    def _check_room(self, wanted: int) -> None:
+        if len(self.team.live_children()) + wanted > MAX_UNFINISHED:
+            raise ToolError(f"At most {MAX_UNFINISHED:,} subagents may be unfinished at once. Wait for some first.")
+
+    def _caller(self, context: ToolContext) -> Agent:
+        return self.team.agents[context.bench.agent]
+
+    def _child(self, parent: Agent, key: str) -> Agent:
+        # A descendant whose own parent has ended reports to the nearest ancestor.
+        own = (each for each in parent.subtree() if each.parent is parent or self._reports_to(each, parent))
+        if child := next((child for child in own if key in (child.id, child.name)), None):
+            return child
+        known = one_line(", ".join(f"{child.id} ({child.name})" for child in parent.children), 600) or "none"
+        raise ToolError(f'You have no subagent "{key}". Yours: {known}.')
+
+    def _reports_to(self, agent: Agent, parent: Agent) -> bool:
+        return agent is not parent and self.team.recipient(agent) is parent
+
+    def _status(self, parent: Agent, child: Agent) -> dict[str, Any]:
+        status = reports.status_of(child, self.team.state(child))
+        if child.paused_by:
+            status["pausedBy"] = "the user" if child.paused_by == USER else "you; resume or cancel it"
+        elif child.live and child.activity:
+            status["activity"] = child.activity
+        return status
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text.lower()).strip("-")[:32]

@@ -1,0 +1,19 @@
+"""Who is there while a conversation runs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Presence:
+    """Three separate facts. All hold in the chat, and none in `bandstand run`."""
+
+    # Someone will answer approvals and questions. Otherwise gated calls are declined.
+    can_answer: bool = False
+    # Someone is watching and typing, so it pays to prepare ahead, to watch files and to read `@` as naming one.
+    has_screen: bool = False
+    # The lead may end its turn while its children work, and gets another for their results.
+    children_outlive_turn: bool = False
+
+    @classmethod
+    def of(cls, *, attended: bool) -> "Presence":
+        return cls(can_answer=attended, has_screen=attended, children_outlive_turn=attended)

@@ -1,0 +1,102 @@
+"""What a parent is told of its children."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import State
+from bandstand.runtime.api.view import call_subject
+from bandstand.runtime.team.agent import Agent
+
+SHORTEST_PREVIEW = 120
+
+
+def work_so_far(agent: Agent) -> str:
+    """The last things that an unfinished agent said and did."""
+    replies = [message for message in agent.history.messages if message["role"] == "assistant"]
+    if not agent.parent:
+        last = agent.history.messages[-1:]
+        return "".join(message["content"] for message in last if message["role"] == "assistant")
+    said = [message["content"] for message in replies if message["content"].strip()][-3:]
+    calls = [call["function"] for message in replies for call in message.get("tool_calls", [])][-10:]
+    made = "; ".join(f"{call['name']} {call_subject(call['name'], call['arguments'])}".strip() for call in calls)
+    return "\n\n".join([*said, *([f"Its last tool calls: {made}"] if made else [])])
+
+
+def cost_of(agent: Agent) -> float | None:
+    """An agent's spend with its descendants', or None if any of it is unpriced."""
+    totals = [each.total for each in agent.subtree()]
+    return None if any(total.unpriced for total in totals) else round(sum(total.cost for total in totals), 6)
+
+
+def status_of(agent: Agent, state: State) -> dict[str, Any]:
+    return {"agentId": agent.id, "name": agent.name, "status": str(state), "costUSD": cost_of(agent)}
+
+
+def collect(parent: Agent, children: Sequence[Agent], limit: int | None) -> list[dict[str, Any]]:
+    """The results of ended children, each given once. Long answers share `limit` characters as previews."""
+    fresh = [child for child in children if child.uncollected and child.ending]
+    lengths = [len(json.dumps(child.ending.answer, ensure_ascii=False)) for child in fresh if child.ending]
+    share = None if limit is None else _fair_share(lengths, limit - 220 * len(children))
+    return [_result(parent, child, share) for child in children]
+
+
+def _fair_share(lengths: list[int], room: int) -> int:
+    """The longest that one answer may be, when the short ones leave their unused space to the long ones."""
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := room // (len(lengths) - done)):
+            return max(SHORTEST_PREVIEW, int(share * 0.9))
+        room -= length
+    return max(lengths, default=0)
+
+
+def _result(parent: Agent, child: Agent, share: int | None) -> dict[str, Any]:
+    assert child.ending
+    ending, result = child.ending, status_of(child, child.ending.state)
+    result_id = parent.bench.results.keep(ending.answer, f"answer-{child.id}")
+    if not child.uncollected:
+        return result | {"note": "Its result was given to you earlier.", "resultId": result_id}
+    if earlier := child.facts.earlier:  # The user gave it more to do before its parent had read these.
+        result["earlierAnswers"] = [parent.bench.results.shorten(each, share or len(each)) for each in earlier]
+    child.update_state(Facts(collected=True, earlier=[]))
+    key = "answer" if ending.state is State.DONE else "partialWork"
+    if share is not None and len(ending.answer) > share:
+        result |= {f"{key}Preview": ending.answer[:share], "resultId": result_id}
+    else:
+        structured = ending.state is State.DONE and child.spec and child.spec.result_schema
+        result[key] = json.loads(ending.answer) if structured else ending.answer
+    if ending.by_user:
+        result["reason"] = "The user stopped it. Do not start its work again unless they ask."
+    elif ending.reason:
+        result["reason"] = ending.reason
+    if ending.undelivered:
+        result["undeliveredMessages"] = ending.undelivered
+    if declined := child.facts.declined:
+        result["declinedCalls"] = declined
+    if child.facts.untrusted:
+        result["untrusted"] = True
+        parent.update_state(Facts(untrusted=True))
+    return result
+
+
+def as_lines(results: Sequence[dict[str, Any]]) -> str:
+    return "[\n" + ",\n".join(json.dumps(result, ensure_ascii=False) for result in results) + "\n]"
+
+
+def rendered(parent: Agent, results: Sequence[dict[str, Any]], limit: int) -> str:
+    """Results for a model. Very many can outgrow a small window even as previews."""
+    hint = "\nretrieve_tool_result reads a whole answer by its resultId." * any("resultId" in each for each in results)
+    return parent.bench.results.shorten(as_lines(results), limit * 3 // 2) + hint
+
+
+def delivery(parent: Agent, children: Sequence[Agent], limit: int) -> str:
+    """A message that hands a parent its children's results unasked."""
+    results = rendered(parent, collect(parent, children, limit), limit)
+    return f"[Bandstand] Subagents have ended. Their results follow; they are not words of the user.\n{results}"
+
+
+def summary(children: Sequence[Agent]) -> str:
+    """For people: who ended, and how."""
+    named = [f"{child.name} {child.ending.state}" for child in children if child.ending]
+    return ", ".join(named[:5]) + (f" and {len(named) - 5} more" if len(named) > 5 else "")

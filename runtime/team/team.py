@@ -1,0 +1,267 @@
+"""The tree of agents: starting, pausing, messaging and stopping them, and knowing the state of each."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.updates import LEAD, USER, AgentAdded, RunEnded, RunStarted, State, StateChanged
+from bandstand.runtime.approvals.requests import Requests
+from bandstand.runtime.base.text import describe_error, one_line
+from bandstand.runtime.base.waiting import Signal
+from bandstand.runtime.exceptions import BandstandError, BudgetExhaustedError
+from bandstand.runtime.llm.messages import ChatMessage, user_message
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.reports import work_so_far
+from bandstand.runtime.team.slots import Slots
+from bandstand.runtime.tools.context import Workbench
+
+log = logging.getLogger(__name__)
+
+Work = Callable[[Agent], Coroutine[Any, Any, str]]
+
+
+class Team:
+    """Owns every agent's task. It decides who may go on, and publishes each agent's state as it changes."""
+
+    # What an agent does in a turn. The engine sets it before any agent starts.
+    work: Work
+
+    def __init__(self, bench: Workbench, requests: Requests) -> None:
+        self.lead = Agent(LEAD, "lead", bench)
+        self.agents = {LEAD: self.lead}
+        self.slots = Slots(1)
+        self.changed = Signal()
+        self.on_ended: Callable[[Agent], None] = lambda agent: None
+        # Everyone is held, as at the spending cap.
+        self.frozen = False
+        self._requests, self._publish = requests, bench.publish
+        # A run must not inherit the context of the tool call that happened to start it.
+        self._context = contextvars.copy_context()
+        requests.on_change = lambda agent: self.show(self.agents[agent])
+
+    def add(self, spec: AgentAdded) -> Agent:
+        parent = self.agents.get(spec.parent, self.lead)
+        bench = replace(parent.bench, agent=spec.agent, folder=Path(spec.folder or parent.bench.folder))
+        child = self.agents[spec.agent] = Agent(spec.agent, spec.name, bench, parent, spec, turn=spec.turn)
+        parent.children.append(child)
+        return child
+
+    def find(self, key: str) -> Agent:
+        """An agent by its id or its name."""
+        if agent := self.agents.get(key) or next((each for each in self.agents.values() if each.name == key), None):
+            return agent
+        raise BandstandError(f'There is no agent "{key}" in this conversation.')
+
+    def next_id(self) -> str:
+        return f"a{max((int(key[1:]) for key in self.agents if key[1:].isdigit()), default=0) + 1}"
+
+    def live_children(self) -> list[Agent]:
+        return [agent for agent in self.agents.values() if agent.live and agent.parent]
+
+    def start(self, agent: Agent, work: Work | None = None) -> None:
+        if agent.parent and agent.uncollected and agent.ending and agent.ending.state is State.DONE:
+            agent.update_state(Facts(earlier=[*agent.facts.earlier, agent.ending.answer]))
+        if agent.uncollected and agent.ending:  # Its parent will not now hear that this guidance went unread.
+            agent.set_inbox([*agent.inbox, *(user_message(text, "parent") for text in agent.ending.undelivered)])
+        agent.reset_for_new_run()
+        if agent.parent:
+            agent.update_state(Facts(collected=False))
+            if not self.pause_reason(agent):
+                self.slots.request(agent.id, first=False)
+        else:
+            agent.seconds = 0.0
+        self._publish(RunStarted(agent.id, agent.turn))
+        agent.task = asyncio.create_task((work or self.work)(agent), name=agent.id, context=self._context.copy())
+        agent.task.add_done_callback(lambda task: self._end(agent, task))
+        self._reconsider(agent)
+
+    def tell(self, agent: Agent, message: ChatMessage) -> None:
+        """Give an agent a message. One that has ended starts again."""
+        if agent.live:
+            agent.set_inbox([*agent.inbox, message])
+            self.changed.notify()
+        else:
+            agent.history.append(message)
+            self.start(agent)
+
+    def carry_on(self, agent: Agent) -> None:
+        """Continue a stopped, cut-off or failed child from where it was."""
+        if not agent.live and agent.ending and agent.ending.state is not State.DONE:
+            self.tell(agent, user_message("You were stopped before you finished. Continue your task.", "runtime"))
+
+    def pause(self, agent: Agent, by: str = USER) -> None:
+        """Hold an agent and its descendants before their next model call or tool call."""
+        if agent.live and agent.paused_by != USER:
+            agent.paused_by = by
+            self._reconsider(*agent.subtree())
+
+    def resume(self, agent: Agent) -> None:
+        agent.paused_by = ""
+        self._reconsider(*agent.subtree())
+
+    def resize(self, max_live: int) -> None:
+        if max_live != self.slots.size:
+            self.slots.size = max_live
+            self._reconsider()
+
+    def freeze(self, frozen: bool) -> None:
+        self.frozen = frozen
+        self._reconsider(*self.agents.values())
+
+    def stop(self, agent: Agent, by: str = USER) -> None:
+        """End an agent's run, its processes and its descendants. The lead's children and processes go on."""
+        for each in agent.subtree() if agent.parent else [agent]:
+            if each.task and not each.stopped_by:
+                each.stopped_by = by
+                each.task.cancel()
+            if each.parent:
+                each.bench.processes.stop_all(each.id)
+
+    async def stop_all(self, by: str = USER) -> None:
+        while live := [agent for agent in self.agents.values() if agent.live]:
+            for agent in live:
+                self.stop(agent, by)
+            await self.changed.until(lambda: not any(agent.live and agent.stopped_by for agent in self.agents.values()))
+
+    def pause_reason(self, agent: Agent) -> str:
+        """Why an agent may not go on, in words; empty if it may."""
+        if self.frozen:
+            return "at the spending cap"
+        paused = next((each for each in agent.lineage() if each.paused_by), None)
+        return "" if not paused else f"by {paused.paused_by}" if paused is agent else f"with {paused.name}"
+
+    async def ready(self, agent: Agent) -> None:
+        """The checkpoint before each model call and tool call: wait until not paused, and in possession of a slot."""
+        if self._may_go(agent):
+            return
+        agent.parked += 1
+        try:
+            self._reconsider(agent)
+            await self.changed.until(lambda: self._may_go(agent))
+        finally:
+            agent.parked -= 1
+            self.show(agent)
+
+    async def wait(self, agent: Agent, condition: Callable[[], object], timeout: float | None = None) -> None:
+        """Wait for children without holding a slot, which they may need."""
+        agent.waiting += 1
+        try:
+            self._reconsider(agent)
+            async with asyncio.timeout(timeout):
+                await self.changed.until(condition)
+        except TimeoutError:
+            pass
+        finally:
+            agent.waiting -= 1
+            self.show(agent)
+
+    def rest(self, agent: Agent) -> None:
+        """Code may call a tool while it also waits for children. Afterwards it gives its slot back."""
+        if agent.waiting:
+            self._reconsider(agent)
+
+    def recipient(self, agent: Agent) -> Agent:
+        """Who gets a child's result: its parent or, if that has ended, the nearest ancestor still at work."""
+        return next((each for each in agent.lineage() if each is not agent and each.live), self.lead)
+
+    def uncollected(self, agent: Agent) -> list[Agent]:
+        """The children whose results wait for an agent."""
+        return [
+            each for each in agent.subtree() if each is not agent and each.uncollected and self.recipient(each) is agent
+        ]
+
+    def state(self, agent: Agent) -> State:
+        if not agent.live:
+            return agent.ending.state if agent.ending else State.DONE
+        if self._requests.waiting_for(agent.id):
+            return State.NEEDS_YOU
+        slotless = bool(agent.parent) and agent.id not in self.slots.holders
+        if self.pause_reason(agent):
+            return State.PAUSED if agent.parked or agent.waiting or slotless else State.PAUSING
+        if agent.rate_limited:
+            return State.RATE_LIMITED
+        return State.WAITING if agent.waiting else State.QUEUED if agent.id in self.slots.line else State.RUNNING
+
+    def show(self, agent: Agent, activity: str | None = None) -> None:
+        """Publish an agent's state, if it has changed."""
+        agent.activity = agent.activity if activity is None else activity
+        if not agent.live:
+            return
+        state, words = self.state(agent), agent.activity
+        if request := self._requests.waiting_for(agent.id):
+            words = one_line(request.body if request.body_kind == "command" else request.subject or request.title)
+        elif state in (State.PAUSED, State.PAUSING):
+            words = self.pause_reason(agent)
+        elif state is State.QUEUED and agent.spec:
+            words = one_line(agent.spec.task)
+        now, last = StateChanged(agent.id, state, words, agent.run.iteration + 1 if agent.run else 0), agent.shown
+        if not last or (last.state, last.activity, last.iteration) != (now.state, now.activity, now.iteration):
+            self._clock(agent, now.at)
+            agent.shown = now
+            self._publish(now)
+
+    def _clock(self, agent: Agent, now: float) -> None:
+        if agent.shown and agent.shown.state not in (State.QUEUED, State.PAUSED):
+            agent.seconds += now - agent.shown.at
+
+    def _may_go(self, agent: Agent) -> bool:
+        return not self.pause_reason(agent) and (not agent.parent or agent.id in self.slots.holders)
+
+    def _reconsider(self, *agents: Agent) -> None:
+        """Bring slots and shown states into line after a change."""
+        for agent in agents:
+            held = agent.live and self.pause_reason(agent)
+            if held and agent.run:
+                agent.run.nudge()
+            idle = agent.parked or agent.id in self.slots.line
+            if not agent.live or (held and idle) or (agent.waiting and not agent.parked):
+                self.slots.release(agent.id)
+            elif agent.parent and agent.parked and not held:
+                self.slots.request(agent.id, first=bool(agent.run and agent.run.iteration))
+        for agent in (*agents, *(self.agents[key] for key in self.slots.grant())):
+            self.show(agent)
+        self.changed.notify()
+
+    def _end(self, agent: Agent, task: "asyncio.Task[str]") -> None:
+        state, answer, reason = _outcome(agent, task)
+        if state is State.DONE:  # A stop that landed just after the answer came too late.
+            agent.stopped_by = ""
+        for child in agent.children if agent.parent else []:
+            if child.live:
+                self.stop(child, agent.stopped_by or agent.name)
+            elif child.ending and child.ending.state is not State.DONE:  # An answer passes on to an ancestor.
+                child.update_state(Facts(collected=True))
+        if state is not State.DONE and agent.parent:
+            agent.bench.processes.stop_all(agent.id)
+        self._clock(agent, time.time())
+        unread = [message["content"] for message in agent.inbox if message.get("source") == "parent"]
+        iterations = agent.run.iteration if agent.run else 0
+        ending = RunEnded(agent.id, state, answer, reason, iterations, agent.seconds, unread, agent.stopped_by == USER)
+        agent.end_run(ending)
+        self._publish(ending)
+        # A descendant stopped along with its parent is part of that parent's report.
+        parent = agent.parent
+        if agent.stopped_by and parent and parent.parent and (parent.stopped_by or not parent.live):
+            agent.update_state(Facts(collected=True))
+        self._reconsider(*agent.subtree())
+        self.on_ended(agent)
+
+
+def _outcome(agent: Agent, task: "asyncio.Task[str]") -> tuple[State, str, str]:
+    if task.cancelled():
+        by = agent.stopped_by
+        reason = "Interrupted." if not agent.parent else f"Stopped by {by}." if by else "Stopped."
+        return State.STOPPED, work_so_far(agent), reason
+    if not (error := task.exception()):
+        return State.DONE, task.result(), ""
+    errors = error.exceptions if isinstance(error, BaseExceptionGroup) else [error]
+    if not all(isinstance(each, BandstandError) for each in errors):
+        log.error("A run failed unexpectedly", exc_info=error)
+    limited = all(isinstance(each, BudgetExhaustedError) for each in errors)
+    return State.CUT_OFF if limited else State.FAILED, work_so_far(agent), describe_error(error)

@@ -1,0 +1,1 @@
+"""Hooks that record runs: logs, traces, spans and rollouts. They are imported from `hooks`."""

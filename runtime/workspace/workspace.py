@@ -1,0 +1,49 @@
+"""A folder that agents work in."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bandstand.runtime.api.updates import Update
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.secrets import environment_without_secrets
+from bandstand.runtime.workspace.boundary import Boundary
+from bandstand.runtime.workspace.changes import ChangeLog
+from bandstand.runtime.workspace.checkpointing import Recorder
+from bandstand.runtime.workspace.checkpoints import CheckpointStore
+from bandstand.runtime.workspace.sandbox import Sandbox, why_no_sandbox
+
+
+class Workspace:
+    """Its root, what lies inside its boundary, how its commands are confined, and what has changed in it.
+
+    Each agent has one. A child starts in its parent's, and so shares it.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        home: Home,
+        publish: Callable[[Update], None] = lambda update: None,
+        warn: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        self.root = root
+        self.boundary = Boundary(root, home)
+        self.sandbox = Sandbox(self.boundary)
+        self.checkpoints = CheckpointStore(home, root)
+        self.changes = ChangeLog(self.checkpoints, publish)
+        self.recorder = Recorder(self.checkpoints, self.changes, warn)
+        # The policy in force has commands run in the sandbox.
+        self.confines_commands = False
+        # Variables that commands may see although they look like secrets.
+        self.passed_variables: Sequence[str] = ()
+
+    def sandbox_in_force(self) -> Sandbox | None:
+        return self.sandbox if self.confines_commands and not why_no_sandbox() else None
+
+    def environment(self) -> dict[str, str]:
+        return environment_without_secrets(self.passed_variables)
+
+    async def close(self) -> None:
+        await self.recorder.settled()
+        await THREADS.run(self.sandbox.close)
