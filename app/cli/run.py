@@ -158,6 +158,7 @@ class _Report:
     def __init__(self, events: bool) -> None:
         self._events = events
         self._calls: dict[str, str] = {}
+        self._told_of_rate_limit = False
 
     def say(self, text: str, level: str = "warning") -> None:
         if self._events:
@@ -174,8 +175,12 @@ class _Report:
     def event(self, update: up.Update) -> None:
         if self._events:
             self._print(json.dumps(update.to_json(), default=repr))
-        elif isinstance(update, up.Retrying):
-            self.say(f"{update.error} Retrying in {update.until - update.at:.0f} s.")
+        elif isinstance(update, up.Retrying) and update.attempts:
+            self.say(f"{update.error} Retrying in {max(0.0, update.until - update.at):.0f} s.")
+        elif isinstance(update, up.StateChanged) and update.state is up.State.RATE_LIMITED:
+            if not self._told_of_rate_limit:
+                self.say("The provider's rate limit is reached, so agents wait their turn.")
+            self._told_of_rate_limit = True
         elif isinstance(update, up.MessageAdded):
             message = update.message
             for call in message.get("tool_calls", []):

@@ -21,8 +21,9 @@ from bandstand.runtime.api.commands.team import StopEveryone
 from bandstand.runtime.api.commands.turns import Retry
 from bandstand.runtime.base.files import write_whole
 from bandstand.runtime.base.home import short_path
-from bandstand.runtime.base.text import count, money
+from bandstand.runtime.base.text import count
 from bandstand.runtime.exceptions import BandstandError, ConversationLockedError
+from bandstand.widgets.agent_list import cost_text
 from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.blocks import code_blocks
 
@@ -96,7 +97,8 @@ async def resume(app: ChatApp, query: str) -> None:
 
 def _choice(summary: Summary, here: str) -> Choice:
     elsewhere = "" if summary.folder == here else f"{summary.folder.rpartition('/')[2]}  "
-    note = f"{elsewhere}{ago(summary.updated):>8}  {money(summary.cost):>8}"
+    cost = cost_text(summary.cost or 0.0, unpriced=summary.cost is None, estimated=summary.cost_is_estimate)
+    note = f"{elsewhere}{ago(summary.updated):>8}  {cost:>8}"
     keywords = f"{summary.id} {summary.folder} {summary.last_prompt} {summary.last_reply}"
     return Choice(summary.id, summary.title or summary.id, note=note, keywords=keywords)
 

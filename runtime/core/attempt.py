@@ -15,7 +15,8 @@ from bandstand.runtime.llm.rate_limits import Place
 from bandstand.runtime.llm.responses import LLMResponse, Usage
 from bandstand.runtime.llm.watch import CallWatch, reset_watch, set_watch
 
-# Tokens a second that a model is assumed to write until it has been timed. Hosted reasoning models write fewer.
+# Tokens a second that a model is assumed to write, unless it has shown more. Most reasoning models write fewer,
+# but a slow reply proves nothing, since it may only have been slow to start.
 ASSUMED_PACE = 150.0
 # A timed pace is raised by this much, since it includes the wait for the first token.
 PACE_MARGIN = 1.2
@@ -85,7 +86,7 @@ class Attempt:
         llm = self._llm
         if not usage.estimated or llm.info.reasoning is False:
             return usage
-        pace = llm.fastest_pace * PACE_MARGIN if llm.fastest_pace else ASSUMED_PACE
+        pace = max(ASSUMED_PACE, (llm.fastest_pace or 0.0) * PACE_MARGIN)
         possible = int(pace * (time.monotonic() - self._watch.sent_at + more_seconds))
         if llm.limit_covers_reasoning:
             possible = min(possible, self._most_output)

@@ -140,6 +140,8 @@ class _Query:
                     response = await self._make(attempt, wire, options)
                     break
                 except Exception as error:
+                    if too_large := self._too_large_to_wait_for(error, place):
+                        raise too_large from error
                     self._mend(error, estimate, chosen)
                     await self._wait_to_retry(error, place)
         if not response.usage.estimated:
@@ -170,6 +172,17 @@ class _Query:
                 run.history.append({**kept, "display": dict(Display(interrupted=True))})
             raise
         return self.billed
+
+    def _too_large_to_wait_for(self, error: Exception, place: Place) -> errors.RequestTooLargeError | None:
+        """Some providers answer a prompt that is larger than a whole minute's limit with an ordinary 429."""
+        llm = self.llm
+        if not isinstance(error, errors.RateLimitError):
+            return None
+        most = error.tokens_a_minute or llm.limiter.tokens_a_minute(llm.model)
+        if not most or place.tokens <= most:
+            return None
+        llm.largest_request = most
+        return errors.request_too_large(llm.provider, most)
 
     def _mend(self, error: Exception, prompt_estimate: int, output_limit: int | None) -> None:
         """Start the query again if the server has refused something that the request can do without."""

@@ -17,6 +17,8 @@ from bandstand.runtime.hooks.budget import BudgetPool
 from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.team.team import Team
 
+WAITING_FOR_ROOM = "waiting for room under the cap"
+
 
 class TreeBudget(BudgetPool):
     """At the cap it holds everyone and asks the user once, where there is a user to ask."""
@@ -54,6 +56,11 @@ class TreeBudget(BudgetPool):
         if self._spent_out:  # A cheaper call might still fit, but the run has already lost work.
             raise self._spent_out
         return await super().on_llm_query_send(event)
+
+    def waiting(self, event: ev.LLMQuerySend) -> None:
+        for agent in self._team.agents.values():
+            if agent.run is event.run and agent.activity != WAITING_FOR_ROOM:
+                self._team.show(agent, WAITING_FOR_ROOM)
 
     async def exhausted(self, event: ev.LLMQuerySend) -> None:
         if self._requests.can_answer:

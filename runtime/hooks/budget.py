@@ -72,6 +72,8 @@ class BudgetPool(Hook):
         # For a run whose last reply was cut off before it was of any use, how many tokens that reply had.
         self._too_few: dict[str, int] = {}
         self._reserved: dict[str, float] = {}
+        # The top-level runs that wait for room. Nobody below them takes any meanwhile.
+        self._leads_waiting: set[str] = set()
 
     @property
     def calls_in_flight(self) -> int:
@@ -93,6 +95,9 @@ class BudgetPool(Hook):
             f'outputCostPerMillion under "models" in config.json.'
         )
 
+    def waiting(self, event: ev.LLMQuerySend) -> None:
+        """This call does not fit until one that is in flight has settled."""
+
     def charge(self, event: ev.LLMQueryEvent, response: LLMResponse) -> None:
         with self._lock:
             self.cost += response.cost or 0.0
@@ -109,6 +114,14 @@ class BudgetPool(Hook):
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
         if self.cost_budget is not None:
             await asyncio.sleep(0)  # Runs started together all enter before the first takes its share.
+        try:
+            return await self._reserve(event)
+        finally:
+            if event.invoke_id in self._leads_waiting:
+                self._leads_waiting.discard(event.invoke_id)
+                self.changed.notify()
+
+    async def _reserve(self, event: ev.LLMQuerySend) -> Effects:
         while True:
             quote = None if self.cost_budget is None else self._quote(event)
             if self.cost_budget is not None and not quote:
@@ -118,14 +131,18 @@ class BudgetPool(Hook):
                 if self.calls_budget is not None and self.calls >= self.calls_budget:
                     raise BudgetPoolExhaustedError(f"The budget of {count(self.calls_budget, 'model call')} is used.")
                 tokens = self._allowance(quote, self._too_few.get(event.invoke_id, 0)) if quote else None
-                if tokens != 0:
+                gives_way = bool(self._leads_waiting) and event.run.depth > 1
+                if tokens != 0 and not gives_way:
                     self.calls += 1
                     worst = quote.prompt_cost + quote.token_cost * (tokens or 0) if quote else 0.0
                     self._reserved[event.invoke_id] = worst
                     return [LimitOutput(tokens)] if tokens and quote and quote.token_cost else None
+                if event.run.depth == 1:
+                    self._leads_waiting.add(event.invoke_id)
                 state = self._state()
-            if state[0]:
-                await event.run.hold(self.changed.until(lambda seen=state: self._state() != seen))  # type: ignore[misc]
+                others_may_settle = bool(self._reserved) or gives_way
+            if others_may_settle:
+                await self._wait_for_change(event, state)
             else:
                 await event.run.hold(self.exhausted(event))
 
@@ -144,8 +161,12 @@ class BudgetPool(Hook):
                 self.calls -= 1
         self.changed.notify()
 
-    def _state(self) -> tuple[int, float, float | None]:
-        return len(self._reserved), self.cost, self.cost_budget
+    def _state(self) -> object:
+        return len(self._reserved), len(self._leads_waiting), self.cost, self.cost_budget
+
+    async def _wait_for_change(self, event: ev.LLMQuerySend, seen: object) -> None:
+        self.waiting(event)
+        await event.run.hold(self.changed.until(lambda: self._state() != seen))
 
     def _quote(self, event: ev.LLMQuerySend) -> _Quote | None:
         llm, prompt = event.config.llm, event.run.estimate_tokens(event.messages)

@@ -12,14 +12,13 @@ from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.llm.assembly import Assembler, Chunk
 from bandstand.runtime.llm.catalog import ModelInfo, model_info
 from bandstand.runtime.llm.dialects import is_grok
-from bandstand.runtime.llm.errors import LLMError
+from bandstand.runtime.llm.errors import LONGEST_RETRY_WAIT, LLMError
 from bandstand.runtime.llm.http import shared_connections
 from bandstand.runtime.llm.messages import ChatMessage, text_tokens
 from bandstand.runtime.llm.providers import provider_of
 from bandstand.runtime.llm.rate_limits import Limiter, limiter_for
 from bandstand.runtime.llm.responses import CompletionResponse, LLMResponse
 
-LONGEST_RETRY_WAIT = 3600.0
 # The names under which a request may carry its output limit.
 OUTPUT_LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 

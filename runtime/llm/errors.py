@@ -12,6 +12,8 @@ from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.llm.catalog import models_of
 from bandstand.runtime.llm.providers import key_variable, provider_of
 
+# A server that asks for a longer pause than this, in seconds, is not waited for.
+LONGEST_RETRY_WAIT = 3600.0
 # Features that Bandstand asks for unbidden, and can do without.
 BLOCK_BINDING, REASONING_SUMMARY, NO_REASONING = "block binding", "reasoning summary", "no reasoning"
 
@@ -75,7 +77,11 @@ class APIError(LLMError):
 
 
 class RateLimitError(APIError):
-    """The server asks for a pause."""
+    """The server asks for a pause. `tokens_a_minute` is the limit on prompts, if its words name one."""
+
+    def __init__(self, message: str = "", *, retry_after: float | None = None, tokens_a_minute: int = 0) -> None:
+        super().__init__(message, retry_after=retry_after)
+        self.tokens_a_minute = tokens_a_minute
 
 
 class APIConnectionError(APIError):
@@ -107,6 +113,7 @@ _NO_CREDIT = re.compile(
 )
 _NOT_IN_PLAN = re.compile(r"\blimit: 0\b")
 _TOO_LARGE = re.compile(r"Request too large.*tokens per min.*?Limit (\d+)", re.IGNORECASE | re.DOTALL)
+_INPUT_LIMIT = re.compile(r"(\d[\d,]*) input tokens per minute")
 _BAD_TOOL_CALL = re.compile(r"tool_use_failed|tool call validation failed|failed to call a function", re.IGNORECASE)
 _STALE_REASONING = re.compile(
     r"invalid .?signature|bound to a different conversation|thinking.{0,80}cannot be modified|expected .?thinking"
@@ -157,11 +164,7 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
             f"The plan of this {provider} key does not include {model}: turn billing on, or choose another with /model."
         )
     if too_large := _TOO_LARGE.search(detail):
-        return RequestTooLargeError(
-            f"{provider} allows this key {int(too_large[1]):,} tokens a minute, which is less than one request needs: "
-            "use /compact, an agent with fewer tools, or a plan with a higher limit.",
-            int(too_large[1]),
-        )
+        return request_too_large(provider, int(too_large[1]))
     if status in (400, 404, 422) and (mendable := _mendable(detail, f"{provider} rejected the request ({said}).")):
         return mendable
     if _BAD_TOOL_CALL.search(detail):  # Groq checks the model's calls itself. Another attempt may do better.
@@ -173,7 +176,10 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
         near = suggestion(model, (name for name in models_of(provider) if name != model))
         return NotFoundError(f"The server does not know {model} ({said}): name another with --model or /model.{near}")
     if status == 429:
-        return RateLimitError(f"{provider} is rate limiting ({said}).", retry_after=wait)
+        message, named = f"{provider} is rate limiting ({said}).", _INPUT_LIMIT.search(detail)
+        if wait and wait > LONGEST_RETRY_WAIT:
+            message += f" It asks for a wait of {wait / 3600:.1f} hours: go on then, or choose another model."
+        return RateLimitError(message, retry_after=wait, tokens_a_minute=int(named[1].replace(",", "")) if named else 0)
     if status == 413 or _OVERFLOW.search(detail):
         return ContextWindowExceededError(
             f"The conversation is too long for {model} ({said}): use /compact, /new or a larger model."
@@ -220,6 +226,14 @@ def detail_of(body: object) -> str:
         case [{"error": inner}]:  # Gemini's chat completions route.
             return detail_of(inner)
     return str(body)
+
+
+def request_too_large(provider: str, tokens_a_minute: int) -> RequestTooLargeError:
+    return RequestTooLargeError(
+        f"{provider} allows this key {tokens_a_minute:,} tokens a minute, which is less than one request needs: "
+        "use /compact, an agent with fewer tools, or a plan with a higher limit.",
+        tokens_a_minute,
+    )
 
 
 def unreachable(address: str) -> ServerUnreachableError:

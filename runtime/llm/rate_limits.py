@@ -22,6 +22,8 @@ LONGEST_GAP = 10.0
 # Limits are counted by the minute. After a call has got through, refusals are put down to that for this many times
 # the shortest retry wait, which by default makes two minutes.
 PATIENCE = 120
+# The same measure for a little over a minute, in which any limit has refilled.
+FULL_REFILL = 65
 
 _HEADERS = {
     "requests": ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}"),
@@ -74,6 +76,8 @@ class Place:
     is_probe: bool = False
     counted_by_server: bool = False
     failure: RateLimitError | None = None
+    # It was refused although the limit had refilled, so it may never fit, and must not hold up the rest.
+    stands_aside: bool = False
 
     def needs(self, kind: str) -> int:
         """Its size is an estimate, and waiting a little longer is better than being refused."""
@@ -183,16 +187,32 @@ class Limiter:
                 place.not_before = now + error.retry_after
                 if alone:  # The limit is not on calls at once, so it holds for every call to this model.
                     pressure.closed_until[place.model] = place.not_before
-                    wait = min(wait, error.retry_after)
+                    # A short wait is believed once. A server that keeps naming one would be flooded.
+                    if not pressure.strikes:
+                        wait = min(wait, error.retry_after)
             pressure.next_probe = now + wait
             pressure.strikes += alone
-            if pressure.strikes >= retries.attempts and now - self._last_through > PATIENCE * retries.shortest_wait:
+            idle = now - self._last_through
+            if alone and idle > FULL_REFILL * retries.shortest_wait and self._may_hold_up_others(place):
+                place.stands_aside = True
+            elif pressure.strikes >= retries.attempts and idle > PATIENCE * retries.shortest_wait:
                 self._give_up(place, error)
             self._join(place)
             return wait if error.retry_after is None else error.retry_after
 
+    def tokens_a_minute(self, model: str) -> int:
+        """The model's limit on prompts as its headers last told it, or 0."""
+        allowance = self._allowances[model].get("tokens")
+        return int(allowance.size) if allowance else 0
+
+    def _may_hold_up_others(self, place: Place) -> bool:
+        """Whether a much smaller call waits behind this one, and might get through where this one does not."""
+        behind = (each for each in self._line if each.model == place.model and not each.stands_aside)
+        return not place.stands_aside and any(2 * each.tokens < place.tokens for each in behind)
+
     def _give_up(self, place: Place, error: RateLimitError) -> None:
-        message = f"{error} The limit has not lifted. No work is lost: go on later, or choose another model."
+        message = f"{error} The limit has not lifted. "
+        message += "No work is lost: go on later, shorten the conversation with /compact, or choose another model."
         for waiting in self._line:
             if waiting.model == place.model:
                 waiting.failure = RateLimitError(message)
@@ -202,7 +222,7 @@ class Limiter:
     def _join(self, place: Place) -> None:
         if place not in self._line:
             self._line.append(place)
-            self._line.sort(key=lambda each: (not each.is_lead, each.number))
+            self._line.sort(key=lambda each: (each.stands_aside, not each.is_lead, each.number))
 
     def _admit(self, place: Place) -> float:
         """Send the call off and return 0, or return the seconds after which to look again."""

@@ -39,7 +39,9 @@ def _with_calls_in_flight(summary: Summary, folder: Path, in_flight: Path) -> Su
     except StoreError:
         return summary
     estimate = sum(entry.spent.cost or 0.0 for entry in read_in_flight(in_flight) if entry.spent.call not in settled)
-    return summary if summary.cost is None else replace(summary, cost=summary.cost + estimate)
+    if summary.cost is None or not estimate:
+        return summary
+    return replace(summary, cost=summary.cost + estimate, cost_is_estimate=True)
 
 
 def latest_in(home: Home, folder: Path) -> str | None:
@@ -89,7 +91,8 @@ def _summarise(folder: Path) -> Summary:
             if path.stem != LEAD and record.get("type") != Spent.type:
                 continue
             match parse_update(record):
-                case Spent(cost=cost):
+                case Spent(cost=cost, estimated=estimated):
+                    summary.cost_is_estimate |= estimated
                     summary.cost = None if cost is None or summary.cost is None else summary.cost + cost
                 case FactsChanged(facts={"title": str(title)}):
                     summary.title = title

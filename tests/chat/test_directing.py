@@ -6,11 +6,7 @@ import shutil
 import sys
 
 from support.driving import Driven, until
-from support.server import WAIT, Reply, call, cast, held, spawn
-
-
-def sh(command):
-    return call("execute_command", command=command)
+from support.server import WAIT, Reply, call, cast, held, sh, spawn
 
 
 async def test_a_double_press_cannot_approve_the_next_card(chat, server, project):

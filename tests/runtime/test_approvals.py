@@ -4,13 +4,9 @@ from bandstand.runtime import Answer
 from bandstand.runtime.api.commands.choices import Reload
 from bandstand.runtime.approvals.rules import Rule
 from support.driving import until
-from support.server import WAIT, call, cast, spawn
+from support.server import WAIT, call, cast, sh, spawn
 
 POLICIES = ["read-only", "low-risk", "workspace", "high-risk"]
-
-
-def sh(command, **more):
-    return call("execute_command", command=command, **more)
 
 
 def put(path):

@@ -78,7 +78,7 @@ async def test_a_client_that_joins_at_any_moment_sees_what_one_that_was_always_t
 
     # Whatever the seed, one client joins in the middle of a reply, and one while a request is open.
     server.script(
-        first := held("Half of this is sent.", [call("write_file", path="f", content="x")], hold_after=1), "ok"
+        first := held("Half of this is sent.", calls=[call("write_file", path="f", content="x")], hold_after=1), "ok"
     )
     await chat.say("begin")
     await until(lambda: chat.view.lead.open_entries)

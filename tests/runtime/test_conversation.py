@@ -5,7 +5,7 @@ import pytest
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.exceptions import BandstandError
 from support.driving import alive, pid_in, until
-from support.server import WAIT, call, cast, sh, spawn
+from support.server import WAIT, Reply, call, cast, sh, spawn
 
 
 async def test_each_change_has_its_author_and_is_undone_by_default_with_its_turn(start, server, project):
@@ -68,12 +68,12 @@ async def test_a_background_command_is_listed_and_stopped(start, server, project
 
 async def test_the_context_report_grows_with_the_conversation(start, server, project):
     (project / "AGENTS.md").write_text("Be brief.")
-    server.script("word " * 500)
+    server.script(Reply("word " * 5000, size=5000))
     chat = await start()
     before = await chat.do(chat.report_context())
     await chat.ask("go")
     after = await chat.do(chat.report_context())
-    assert (after.window, after.tokens > before.tokens + 400) == (200_000, True)
+    assert (after.window, after.tokens > before.tokens + 4000) == (200_000, True)
     assert any("AGENTS.md" in name for name, _ in after.files)
 
 

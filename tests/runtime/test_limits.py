@@ -5,11 +5,7 @@ import pytest
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.team import delegation
 from bandstand.runtime.tools import search
-from support.server import Reply, call, cast, held, spawn
-
-
-def sh(command):
-    return call("execute_command", command=command)
+from support.server import Reply, call, cast, held, sh, spawn
 
 
 async def test_a_message_and_a_conversations_id(start, server):

@@ -145,3 +145,74 @@ def test_scripts_on_many_threads_share_the_limiter(server):
     with ThreadPoolExecutor(12) as threads:
         results = list(threads.map(lambda _: AgentCall("Be brief.", "go", model="openai/scripted").run(), range(12)))
     assert all(result.ok() for result in results)
+
+
+@pytest.mark.parametrize(("api", "headers"), [("messages", False), ("responses", True), ("chat", False)])
+async def test_a_request_larger_than_the_whole_limit_holds_nobody_up(speak, start, server, api, headers):
+    speak(api)
+    huge = call("spawn_subagent", name="huge", task="word " * 30_000)
+    server.respond = cast([[huge, *(spawn(name) for name in "abc")], "started"], others=["done"])
+    server.respond = limited_after_the_first(server, tokens=30_000, per=0.5, headers=headers)
+    chat = await start()
+    await chat.say("go")
+    await until(lambda: [chat.state(name) for name in "abc"] == ["done"] * 3)
+    await chat.reaches("huge", "failed")
+    assert "shorten" in chat.notices("a1") or "/compact" in chat.notices("a1")
+
+
+def limited_after_the_first(server, **limit):
+    respond = server.respond
+
+    def limited(request):
+        if not request.is_child and not request.step:
+            server.limit(**limit)
+        return respond(request)
+
+    return limited
+
+
+async def test_a_lead_that_has_outgrown_the_limit_is_compacted(speak, start, server, project):
+    speak("messages")
+    for name in "abcdef":
+        (project / name).write_text(f"{name}word word word word\n" * 1000)
+    reads = iter([[call("read_file", path=name) for name in "abcdef"]])
+    server.respond = lambda request: next(reads, "done")
+    server.limit(tokens=30_000, per=0.2)
+    chat = await start()
+    assert (await chat.ask("go")).ok
+    assert chat.of(up.HistoryReplaced)
+
+
+async def test_a_server_that_keeps_asking_for_no_wait_is_not_flooded(start, server):
+    replies = iter([call("ls")])
+    server.respond = lambda request: next(replies, Reply(status=429, error="Please try again in 1ms."))
+    assert "has not lifted" in (await (await start()).ask("go")).error
+    # The waits double from 10 ms, and patience lasts 1.2 s.
+    assert len(server.requests) < 15
+
+
+async def test_a_wait_of_hours_is_named_and_not_sat_out(start, server):
+    server.script(Reply(status=429, error="Please try again in 2h0m0s."))
+    assert "a wait of 2.0 hours: go on then" in (await (await start()).ask("go")).error
+
+
+async def test_near_the_cap_the_lead_gets_the_next_room_and_the_waiting_say_why(start, server):
+    answers = {name: held() for name in "abcdef"}
+    server.respond = cast([[spawn(name) for name in answers], "started"], **{k: [v] for k, v in answers.items()})
+    # There is room for one call at a time.
+    chat = await start(max_cost=0.1)
+
+    def waiting():
+        return [agent for agent in chat.view.agents.values() if agent.activity == "waiting for room under the cap"]
+
+    await chat.say("go")
+    await until(lambda: (chat.view.lead.iteration == 2 and chat.view.lead.state.ended) or len(waiting()) == 6)
+    await until(lambda: len(waiting()) >= 5)
+    if chat.view.lead.state.ended:
+        await chat.say("are you there?")
+    await until(lambda: chat.view.lead in waiting())
+    sent = len(server.requests)
+    for answer in answers.values():
+        answer.hold.set()
+    await until(lambda: len(server.requests) > sent)
+    assert not server.requests[sent].is_child

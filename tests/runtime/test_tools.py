@@ -11,11 +11,7 @@ from bandstand.runtime import Options
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.tools.textfile import TextFile
 from support.driving import Driven, alive, pid_in, until
-from support.server import Reply, call
-
-
-def sh(command, **more):
-    return call("execute_command", command=command, **more)
+from support.server import Reply, call, sh
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,9 @@ from bandstand.runtime.api import updates as up
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace import checkpoints
 from support.driving import Driven, until
-from support.server import WAIT, call, cast, held, spawn
+from support.server import WAIT, call, cast, held, sh, spawn
 
 FREE = Options(approval_policy="high-risk")
-
-
-def sh(command):
-    return call("execute_command", command=command)
 
 
 def tree(folder, skip=".git"):

@@ -60,6 +60,10 @@ def as_reply(scripted):
     return scripted
 
 
+def sh(command, **more):
+    return call("execute_command", command=command, **more)
+
+
 def spawn(name, **more):
     """A child whose task is its name."""
     return call("spawn_subagent", task=name, name=name, **more)

@@ -18,7 +18,7 @@ from support.formats.ollama import Ollama
 from support.formats.request import Request, text_of, tokens
 from support.formats.responses import Responses
 from support.rate_limit import RateLimit
-from support.script import WAIT, Reply, as_reply, by_task, call, cast, held, spawn
+from support.script import WAIT, Reply, as_reply, by_task, call, cast, held, sh, spawn
 
 __all__ = [
     "FORMATS",
@@ -31,6 +31,7 @@ __all__ = [
     "cast",
     "held",
     "openai_violation",
+    "sh",
     "spawn",
     "text_of",
     "tokens",

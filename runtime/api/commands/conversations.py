@@ -38,6 +38,7 @@ class Summary:
     messages: int = 0
     last_prompt: str = ""
     last_reply: str = ""
+    cost_is_estimate: bool = False
 
 
 @dataclass(frozen=True)
