@@ -1,8 +1,8 @@
 """Pictures, sound and video: telling them apart, and their limits."""
 
 import base64
+import io
 import re
-import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ MAX_MEDIA_BYTES = 20_000_000
 MAX_SHOWN_BYTES = 3_750_000
 KINDS = ("image", "audio", "video")
 
+# read_file checks every file against these, so each includes a byte that no text would have there, where it can.
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -33,7 +34,8 @@ _SIGNATURES = {
     "video/webm": rb"\x1aE\xdf\xa3",
     "video/avi": rb"RIFF....AVI ",
 }
-_SEEN_EVERYWHERE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# The pictures that every provider takes.
+SHOWABLE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # Low rates, so that a length guessed from a size errs on the long side.
 _BYTES_A_SECOND = {"audio": 4_000, "video": 25_000}
 
@@ -45,6 +47,8 @@ def media_type(data: bytes) -> str | None:
 
 @dataclass(frozen=True)
 class MediaFile:
+    """A picture, a sound or a video, with its MIME type."""
+
     type: str
     data: bytes = field(repr=False)
 
@@ -67,14 +71,14 @@ class MediaFile:
     @property
     def seconds(self) -> float:
         """The length that the header states, else a generous guess."""
-        with suppress(struct.error, ZeroDivisionError):
-            if self.format == "wav" and (at := self.data.find(b"fmt ", 0, 4096)) > 0:
-                return len(self.data) / int(struct.unpack_from("<I", self.data, at + 16)[0])
-            if self.data[4:8] == b"ftyp" and (at := self.data.find(b"mvhd\0")) > 0:
-                scale, length = struct.unpack_from(">II", self.data, at + 16)
-                if length:
-                    return float(length / scale)
-        return len(self.data) / _BYTES_A_SECOND.get(self.kind, len(self.data))
+        from tinytag import TinyTag, TinyTagException
+
+        guess = len(self.data) / _BYTES_A_SECOND.get(self.kind, len(self.data))
+        with suppress(TinyTagException):
+            if duration := TinyTag.get(file_obj=io.BytesIO(self.data), tags=False).duration:
+                # A WAV file that was written to a pipe states the greatest possible length.
+                return min(duration, guess) if self.format == "wav" else duration
+        return guess
 
     def why_not_shown(self, vision: bool | None) -> str:
         """Why it cannot go into a model's own history, or nothing."""
@@ -84,9 +88,11 @@ class MediaFile:
             return 'The model is not known to see (if it can, set its supportsVision under "models" in config.json)'
         if not vision:
             return "The model cannot see"
-        if self.type not in _SEEN_EVERYWHERE:
+        if self.type not in SHOWABLE_TYPES:
             return "Only PNG, JPEG, GIF and WebP pictures can be shown directly"
-        return "The picture is over the limit of 3.75 MB for showing directly" * (len(self.data) > MAX_SHOWN_BYTES)
+        if len(self.data) > MAX_SHOWN_BYTES:
+            return "The picture is over the limit of 3.75 MB for showing directly"
+        return ""
 
 
 def read_media(path: Path) -> MediaFile | None:

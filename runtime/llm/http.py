@@ -59,9 +59,10 @@ def load_client() -> Any:
     paths = ssl.get_default_verify_paths()
     if paths.cafile or paths.capath:
         return True
-    import certifi  # Python from python.org has no certificates of its own on macOS.
+    # Python from python.org has no certificates of its own on macOS, so the system is asked.
+    import truststore
 
-    return ssl.create_default_context(cafile=certifi.where())
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def proxy_for(url: str) -> str | None:

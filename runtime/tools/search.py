@@ -25,20 +25,14 @@ _FILES_A_SEARCH = 1000
 
 
 def _matching(pattern: str, paths: list[str]) -> list[str]:
+    import bracex
     from pathspec import GitIgnoreSpec
 
     try:
-        return list(GitIgnoreSpec.from_lines(_alternatives(pattern.removeprefix("./"))).match_files(paths))
-    except ValueError as error:
+        alternatives = bracex.expand(pattern.removeprefix("./"), keep_escapes=True)
+        return list(GitIgnoreSpec.from_lines(alternatives).match_files(paths))
+    except (ValueError, bracex.ExpansionLimitException) as error:
         raise ToolError(f"{pattern} is not a valid glob.") from error
-
-
-def _alternatives(pattern: str) -> list[str]:
-    before, opened, rest = pattern.partition("{")
-    choices, closed, after = rest.partition("}")
-    if not (opened and closed) or pattern.count("{") > 4:
-        return [pattern]
-    return [each for choice in choices.split(",") for each in _alternatives(before + choice + after)]
 
 
 @tool(Risk.READ)
@@ -74,10 +68,11 @@ def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = "") ->
             return [str(real)], []
         names = sorted(_matching(glob, list_files(real)) if glob else list_files(real))
         # A link could lead anywhere, and a FIFO would never end.
-        files = [each for name in names if os.path.isfile(each := f"{real}/{name}") and not os.path.islink(each)]
+        paths = (f"{real}/{name}" for name in names)
+        files = [each for each in paths if os.path.isfile(each) and not os.path.islink(each)]
         approved = bench.boundary.is_sensitive(real)
         secrets = [] if approved else bench.boundary.sensitive_among(files)
-        return [each for each in files if each not in secrets] if secrets else files, secrets
+        return [each for each in files if each not in secrets], secrets
 
     async def perform(real: Path) -> ToolResult:
         files, secrets = await THREADS.run(choose, real)

@@ -40,6 +40,8 @@ async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: A
 
 
 class Tool:
+    """Something that a model can call. `parameters` is the JSON Schema of its arguments."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]
@@ -60,6 +62,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class FunctionTool(Tool):
+    """What `@tool` makes. Read from an object, it is bound to that object as a method would be."""
+
     function: Callable[..., Any]
     name: str
     risk: Risk
@@ -82,7 +86,9 @@ class FunctionTool(Tool):
 
     async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
         signature = _signature(self.function)
-        leading = [self.owner] * (self.owner is not None) + [context] * signature.takes_context
+        leading = [] if self.owner is None else [self.owner]
+        if signature.takes_context:
+            leading.append(context)
         call = functools.partial(self.function, *leading, **signature.check(self.name, arguments))
         if signature.prepares:
             action: Action = await call_function(call)
@@ -94,8 +100,9 @@ def tool(
     risk: Risk, *, parallel: bool | Callable[[Mapping[str, Any]], bool] | None = None
 ) -> Callable[[Callable[..., Any]], FunctionTool]:
     """Make a tool of a function or a method. One that returns an `Action` only prepares; any other acts at once."""
-    together = risk is not Risk.WRITE if parallel is None else parallel
-    return lambda function: FunctionTool(function, function.__name__, risk, together)
+    if parallel is None:
+        parallel = risk is not Risk.WRITE
+    return lambda function: FunctionTool(function, function.__name__, risk, parallel)
 
 
 def tools_of(owner: object) -> list[Tool]:
@@ -106,6 +113,8 @@ def tools_of(owner: object) -> list[Tool]:
 
 @dataclass(frozen=True)
 class _Signature:
+    """What a function's annotations and docstring say about it as a tool."""
+
     description: str
     parameters: dict[str, Any]
     model: type[BaseModel]
@@ -159,5 +168,7 @@ def _lean(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]
         schema["items"] = _lean(schema["items"], definitions)
     if "properties" in schema:
         schema["properties"] = {name: _lean(each, definitions) for name, each in schema["properties"].items()}
-    noise = {"title", "$defs", "additionalProperties", *([] if schema.get("default") else ["default"])}
+    noise = {"title", "$defs", "additionalProperties"}
+    if not schema.get("default"):
+        noise.add("default")
     return {key: value for key, value in schema.items() if key not in noise}

@@ -167,7 +167,7 @@ async def test_first_run_takes_an_address(chat, server, configure):
 
 async def test_the_tour_runs_to_its_end_without_a_model(chat, server, configure, monkeypatch, project, home):
     configure(model=None, apiBase=None)
-    monkeypatch.setattr("bandstand.app.tour.ScriptedLLM.speed", 100)
+    monkeypatch.setattr("bandstand.runtime.host.tour.ScriptedLLM.speed", 100)
     async with chat() as user:
         await user.dialog("Welcome")
         await user.send("tour")

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,23 +9,17 @@ from typing import Any
 
 from bandstand.runtime.base.decoding import to_text
 from bandstand.runtime.base.display import Display
-from bandstand.runtime.base.media import MAX_SHOWN_BYTES
+from bandstand.runtime.base.media import MAX_SHOWN_BYTES, SHOWABLE_TYPES, media_type
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.hooks.results import ToolResult
 
 MAX_IMAGES = 8
-# Providers count the 5 MB after base64 has added a third.
-# By its first bytes, since a provider refuses a mislabelled image, and would do so on every later turn.
-_IMAGE_TYPES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 
 @dataclass
 class Content:
+    """The blocks of one reply, gathered into text and data URLs."""
+
     texts: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
 
@@ -58,7 +51,8 @@ class Content:
             data = base64.b64decode(encoded)
         except ValueError:
             return f"[Left out: {one_line(label) or 'data'} that is not valid base64]"
-        if kind := next((kind for kind, start in _IMAGE_TYPES.items() if re.match(start, data)), None):
+        # The label is not believed, since a provider refuses a mislabelled image, and would on every later turn.
+        if (kind := media_type(data)) in SHOWABLE_TYPES:
             if len(data) > MAX_SHOWN_BYTES or len(self.images) == MAX_IMAGES:
                 return f"[Left out: an image. The limit is {MAX_IMAGES} images of {MAX_SHOWN_BYTES / 1e6:g} MB each]"
             self.images.append(f"data:{kind};base64,{base64.b64encode(data).decode()}")

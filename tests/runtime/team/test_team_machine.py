@@ -39,7 +39,10 @@ async def test_random_events(start, server, speak, configure, seed, format):
     server.respond = respond
     chat = await start()
     team, typed = chat.engine.team, []
-    for step in range(120):
+    for step in range(600):
+        # On a busy machine the model gets less done between two events, so the user goes on for longer.
+        if step >= 120 and len(team.agents) > 2:
+            break
         child = user.choice(chat.view.subagents() or [chat.view.lead]).id
         event = user.choice(
             ["say", "say", "tell", "pause", "resume", "stop", "carry_on", "interrupt", "cap", "answer"] * 2 + ["say"]

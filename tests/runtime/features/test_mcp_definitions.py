@@ -74,5 +74,5 @@ def test_what_a_provider_would_refuse_is_left_out_and_named():
 
 
 def test_the_manual_lists_every_key_of_an_entry():
-    page = (Path(__file__).parents[2] / "docs" / "mcp.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "mcp.md").read_text()
     assert re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE) == [key.alias for key in ServerSpec.model_fields.values()]

@@ -18,7 +18,7 @@ from support.samples import route
 from support.server import call
 from support.terminal import BANDSTAND
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "v1" / "notes.sqlite3"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "v1" / "notes.sqlite3"
 TOKEN = "a-token-for-this-test"
 
 

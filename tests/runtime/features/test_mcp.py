@@ -149,7 +149,7 @@ async def test_a_prompt_is_a_slash_command(servers, server, start):
     assert (await chat.ask("/mcp_p_review a.py the user's names")).ok
     assert server.requests[0].says('Review with {"file": "a.py", "focus": "the user\'s names"}')
     assert chat.view.status["prompts"] == {"mcp_p_review": "<file> [focus] Review a file"}
-    assert chat.engine.team.lead.untrusted
+    assert chat.engine.team.lead.facts.untrusted
     with pytest.raises(BandstandError, match="needs file"):
         await chat.say("/mcp_p_review focus=names")
 
@@ -223,7 +223,7 @@ async def test_a_server_that_cannot_come_back_fails_and_can_be_restarted(servers
     assert "once" in (await reaches(chat, "p", "failed")).cause
     assert not list(chat.mcp.tools())
     (project / "once").rmdir()
-    await chat.mcp.restart("p")
+    await chat.do(chat.restart_mcp_server("p"))
     assert await results(chat, server, call("mcp_p_echo", say="back")) == ["back"]
 
 

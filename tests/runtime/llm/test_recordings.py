@@ -15,7 +15,7 @@ from bandstand.runtime.api.updates import LEAD
 from support import wires
 from support.server import text_of
 
-RECORDINGS = Path(__file__).parents[3] / "shared" / "recordings"
+RECORDINGS = Path(__file__).parents[4] / "shared" / "recordings"
 pytestmark = [
     pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the recordings are not on this machine"),
     pytest.mark.xdist_group("litellm"),

@@ -242,7 +242,7 @@ async def test_a_refused_search_names_the_key_and_costs_nothing(use, server, hom
 
 
 def test_the_manual_lists_every_provider():
-    manual = (Path(__file__).parents[2] / "docs" / "web-and-media.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "web-and-media.md").read_text(encoding="utf-8")
     rows = [f"| `{name}` | `{'`, `'.join(variables)}` |" for name, variables in SEARCH_PROVIDERS.items()]
     assert "\n".join(rows) in manual
     assert all(f"`{name}`" in manual for name in ONLY_WHEN_NAMED)

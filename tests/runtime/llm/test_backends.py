@@ -10,11 +10,12 @@ from bandstand.runtime.api import updates as up
 from bandstand.runtime.llm import DirectLLM, LiteLLM
 from bandstand.runtime.llm.catalog import model_info, models_of
 from bandstand.runtime.llm.providers import PROVIDERS
+from support import wires
 from support.driving import Driven, until
 from support.server import Reply, call
 
 pytestmark = pytest.mark.xdist_group("litellm")
-CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
+CAPTURES = Path(__file__).parents[2] / "fixtures" / "captures"
 CLAUDE = "anthropic/claude-opus-4-8"
 
 
@@ -241,6 +242,16 @@ async def test_captured_streams(openai_route, start, server, capture, name, argu
     assert result.ok
     assert [(each["name"], set(json.loads(each["arguments"]))) for each in result.tool_calls] == [(name, arguments)]
     assert chat.view.spends[0].prompt_tokens == prompt_tokens
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+async def test_llama_cpps_streams_in_the_hosted_formats(speak, start, server, api):
+    speak(api)
+    streams = [(CAPTURES / f"llamacpp-{api}-{kind}.sse").read_bytes() for kind in ("toolcall", "text")]
+    wires.serve(server, [f"/v1/{api}"], *streams)
+    result = await (await start()).ask("go")
+    assert (result.ok, result.answer.startswith("Hello"), result.total.estimated) == (True, True, False)
+    assert [bool(json.loads(each["arguments"])) for each in result.tool_calls] == [True]
 
 
 @pytest.mark.parametrize("backend", [DirectLLM, LiteLLM])
