@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +64,10 @@ class AgentCall:
 
     def __post_init__(self) -> None:
         self.session_id = self.session_id or os.urandom(4).hex()
-        self.mcp_services, self.tools = self.mcp_services or [], self.tools or []
-        self.url_overrides, self.handlers = self.url_overrides or {}, self.handlers or {}
+        self.mcp_services = self.mcp_services or []
+        self.tools = self.tools or []
+        self.url_overrides = self.url_overrides or {}
+        self.handlers = self.handlers or {}
 
     def run(self) -> AgentResult:
         """Block until it ends. Plain handlers and hooks run on the calling thread."""
@@ -74,7 +75,9 @@ class AgentCall:
 
     async def arun(self) -> AgentResult:
         self._check()
-        own, home, workspace = own_tools(self.tools, self.handlers), Home.find(), workspace_of(Path.cwd())
+        own = own_tools(self.tools, self.handlers)
+        home = Home.find()
+        workspace = workspace_of(Path.cwd())
         library = await THREADS.run(Library, home, workspace)
         specs = await THREADS.run(find_services, self.mcp_services, self.url_overrides, home, workspace)
         result = AgentResult(model=self.model, session_id=self.session_id)
@@ -83,12 +86,14 @@ class AgentCall:
             await stack.enter_async_context(shared_connections())
             hooks = [*await THREADS.run(load_extensions, library.settings, home), *self.hooks]
             set_up(hooks, stack)
-            llm, preface = await self._llm(library), ""
+            llm = await self._llm(library)
+            preface = ""
             if self.read_shared:
                 preface, recorder.untrusted = await THREADS.run(notes_preface, home, self.collection, llm.info.window)
             served = await stack.enter_async_context(connected(specs, workspace))
             protocol = _protocol(lambda: [*own, *served()], llm)
-            limit, cap = IterationLimit(library.settings.max_iterations), library.settings.max_cost_usd
+            limit = IterationLimit(library.settings.max_iterations)
+            cap = library.settings.max_cost_usd
             pools = [] if cap is None else [BudgetPool(cost_budget=cap)]
             parent = current_run.get()
             value = await Run(
@@ -109,9 +114,10 @@ class AgentCall:
         return result
 
     def _check(self) -> None:
-        """Before anything is spent."""
+        """Refuse bad arguments before anything is spent."""
         for name in ("system", "prompt", "model"):
-            if not isinstance(value := getattr(self, name), str):
+            value = getattr(self, name)
+            if not isinstance(value, str):
                 raise ConfigError(f"{name} must be text, not {type(value).__name__}.")
         check_message(self.prompt)
         if not self.model.strip():
@@ -122,7 +128,7 @@ class AgentCall:
             given = getattr(self, name)
             if not isinstance(given, list | tuple) or not all(isinstance(each, kind) for each in given):
                 raise ConfigError(f"{name} must be a list of {what}.")
-        if self.write_shared:
+        if self.write_shared:  # Drafting an empty note checks its title, tags and collection.
             draft(self.write_shared, "", note_tags(self.session_id), self.collection)
 
     async def _llm(self, library: Library) -> BaseLLM:
@@ -133,23 +139,29 @@ class AgentCall:
         backend = "auto" if bare and not built_in else None
         options = Options(agent="default", model=model, api_base=self.api_base, backend=backend)
         given: dict[str, Any] = {"max_tokens": self.max_tokens}
-        given |= {"api_key": self.api_key} if self.api_key else {}
-        given |= {} if self.streaming else {"stream": False}
+        if self.api_key:
+            given["api_key"] = self.api_key
+        if not self.streaming:
+            given["stream"] = False
         llm = Choices(library, options).llm(**given)
         await llm.prepare()
         if llm.provider == "anthropic" or "claude" in model:
             llm.request_defaults.pop("reasoning_effort", None)
-            # The backends turn this into a thinking budget for a model that is too old for it.
-            llm.request_defaults |= {"thinking": {"type": "adaptive"}} if self.thinking else {}
+            if self.thinking:
+                # For a model without adaptive thinking, the backends turn this into a thinking budget.
+                llm.request_defaults["thinking"] = {"type": "adaptive"}
         elif not self.thinking and llm.info.reasoning:
             llm.request_defaults["reasoning_effort"] = "disable"
         return llm
 
 
 def _protocol(tools: Callable[[], list[Tool]], llm: BaseLLM) -> CallsOrHandBack:
-    """There is no gate: the caller chose every tool."""
+    """The protocol for these tools. No call needs approval, because the caller chose every tool."""
     if twice := [name for name, times in Counter(tool.name for tool in tools()).items() if times > 1]:
         raise ConfigError(f'Two tools are named "{twice[0]}": rename the one in `tools`.')
     loaded: list[str] = []
-    keep = partial(loaded.__setitem__, slice(None))
+
+    def keep(names: list[str]) -> None:
+        loaded[:] = names
+
     return CallsOrHandBack(tools, Workbench(), lambda: on_demand(tools(), llm.info.window, lambda: loaded, keep))

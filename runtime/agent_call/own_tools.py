@@ -21,14 +21,18 @@ Handlers = Mapping[str, Callable[..., Any]]
 
 
 class OwnTool(Tool):
+    """A tool that the caller defined. Without a handler, a call to it is handed back to the caller to carry out."""
+
     risk = Risk.EXTERNAL
 
     def __init__(self, given: Mapping[str, Any], handler: Callable[..., Any] | None) -> None:
-        self.name, self.parameters = given["name"], given["input_schema"]
-        self.description, self._handler = str(given.get("description") or ""), handler
+        self.name = given["name"]
+        self.parameters = given["input_schema"]
+        self.description = str(given.get("description") or "")
+        self._handler = handler
 
     def independent(self, arguments: Mapping[str, Any]) -> bool:
-        return False  # Nothing says what a handler changes.
+        return False  # A handler's side effects are unknown, so its calls run one at a time.
 
     async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
         if missing := [name for name in self.parameters.get("required") or [] if name not in arguments]:
@@ -59,7 +63,8 @@ def _check(given: object) -> None:
             'Write each tool as {"name": …, "description": …, "input_schema": {…}}; tools that run at the provider '
             f"are not supported. This one is {one_line(repr(given), 120)}."
         )
-    if not isinstance(name := given.get("name"), str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+    name = given.get("name")
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ConfigError(f"A tool's name must be 1 to 64 letters, digits, - and _, not {one_line(repr(name), 80)}.")
     try:
         json.dumps(given["input_schema"], allow_nan=False)
@@ -68,7 +73,7 @@ def _check(given: object) -> None:
 
 
 class CallsOrHandBack(ToolCalls):
-    """Tool calls, until the model stops or calls a tool that only the caller can run."""
+    """Runs tool calls until the model stops or calls a tool that only the caller can run."""
 
     stop_reason = "end_turn"
 

@@ -15,6 +15,8 @@ HANDED_BACK = "handed back"
 
 @dataclass
 class AgentResult:
+    """The outcome of an `AgentCall`: the answer, the tool calls, why it stopped and what it cost."""
+
     text: str = ""
     # Each has `id`, `name` and `input`; one that was answered here also has `result` and `is_error`.
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
@@ -47,7 +49,8 @@ class Recorder(Hook):
 
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:
         self._count(event.billed)
-        if isinstance(event.outcome, Completed):  # In the model's order, whichever of them finishes first.
+        if isinstance(event.outcome, Completed):
+            # Placeholders keep the calls in the model's order, whichever of them finishes first.
             self._calls = {call["id"]: {} for call in event.outcome.result.tool_calls}
 
     async def on_tool_call_exit(self, event: ev.ToolCallExit) -> None:

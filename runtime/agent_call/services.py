@@ -25,15 +25,18 @@ def find_services(
     return {name: _at_address(name, overrides) or _in_files(name, home, workspace) for name in names}
 
 
-def _variable(name: str) -> str:
+def _url_variable(name: str) -> str:
     return re.sub(r"\W", "_", name).upper() + "_URL"
 
 
 def _at_address(name: str, overrides: Mapping[str, str]) -> ServerSpec | None:
-    """It gets none of the headers in `mcp.json`, whose keys were meant for another address."""
-    if name not in overrides and not os.environ.get(_variable(name), "").strip():
+    """The service at the address that an override or an environment variable gives, if either does.
+
+    It gets none of the headers in `mcp.json`, because the keys in them were meant for another address.
+    """
+    if name not in overrides and not os.environ.get(_url_variable(name), "").strip():
         return None
-    source = f'url_overrides["{name}"]' if name in overrides else _variable(name)
+    source = f'url_overrides["{name}"]' if name in overrides else _url_variable(name)
     url = str(overrides[name] if name in overrides else os.environ[source]).strip()
     if not is_address(url):
         raise ConfigError(f"{source} must be a whole address, such as https://example.com/mcp.")
@@ -46,7 +49,7 @@ def _in_files(name: str, home: Home, workspace: Path) -> ServerSpec:
     if not (entry := entries.get(name)):
         problems = "".join(f" {problem}" for file in files for problem in file.problems)
         raise ConfigError(
-            f'There is no MCP service "{name}": give its address in url_overrides or {_variable(name)}, '
+            f'There is no MCP service "{name}": give its address in url_overrides or {_url_variable(name)}, '
             f"or add it with `bandstand mcp add`.{suggestion(name, entries)}{problems}"
         )
     if entry.held == "not trusted":
@@ -62,23 +65,28 @@ def _in_files(name: str, home: Home, workspace: Path) -> ServerSpec:
 
 @asynccontextmanager
 async def connected(specs: Mapping[str, ServerSpec], workspace: Path) -> AsyncIterator[Callable[[], list[McpTool]]]:
-    """Yields a function that gives their present tools. The caller counts on each, so one that fails is an error."""
-    processes, changed, tools = Processes(), Signal(), {name: list[McpTool]() for name in specs}
+    """Start the services, and yield a function that lists their current tools.
 
-    def take_up(server: Server) -> None:
+    The caller asked for each service by name, so one that fails to start is an error.
+    """
+    processes = Processes()
+    changed = Signal()
+    tools: dict[str, list[McpTool]] = {name: [] for name in specs}
+
+    def refresh_tools(server: Server) -> None:
         tools[server.name] = server_tools(server, specs)
         changed.notify()
 
     def failed() -> Server | None:
         return next((server for server in servers if server.state == "failed"), None)
 
-    servers = [Server(name, spec, workspace, processes, take_up) for name, spec in specs.items()]
+    servers = [Server(name, spec, workspace, processes, on_change=refresh_tools) for name, spec in specs.items()]
     try:
         for server in servers:
             server.start()
         await changed.until(lambda: failed() or all(server.usable for server in servers))
-        if fallen := failed():
-            raise ServerError(f"The MCP service {fallen.name} ({fallen.spec.target}) failed. {fallen.cause}")
+        if broken := failed():
+            raise ServerError(f"The MCP service {broken.name} ({broken.spec.target}) failed. {broken.cause}")
         yield lambda: [tool for each in tools.values() for tool in each]
     finally:
         try:

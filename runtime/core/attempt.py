@@ -20,10 +20,11 @@ from bandstand.runtime.llm.watch import CallWatch, reset_watch, set_watch
 ASSUMED_PACE = 150.0
 # A timed pace is raised by this much, since it includes the wait for the first token.
 PACE_MARGIN = 1.2
-# A shorter reply says little about the pace.
-_TOKENS_TO_TIME, _SECONDS_TO_TIME = 200, 0.2
+# A reply is timed only if it is at least this long, since a shorter one says little about the pace.
+_MIN_TIMED_TOKENS = 200
+_MIN_TIMED_SECONDS = 0.2
 
-# It is given the text and the reasoning that a chunk added.
+# A callback for the text and the reasoning that a chunk added.
 OnText = Callable[[str, str], Awaitable[None]]
 
 
@@ -31,8 +32,10 @@ class Attempt:
     """Sends one request. `most_output` is the limit on its reply, and `rationed` says that a budget set it."""
 
     def __init__(self, llm: BaseLLM, place: Place, prompt_estimate: int, most_output: int, *, rationed: bool) -> None:
-        self._llm, self._place = llm, place
-        self._prompt_estimate, self._most_output = prompt_estimate, most_output
+        self._llm = llm
+        self._place = place
+        self._prompt_estimate = prompt_estimate
+        self._most_output = most_output
         # Where the server would let the model think past the limit, the stream is closed from this side.
         self._enforces_limit = rationed and not llm.limit_covers_reasoning
         self._watch = CallWatch(lambda headers: llm.limiter.read_headers(place, headers))
@@ -41,7 +44,8 @@ class Attempt:
     async def run(
         self, wire: Wire, options: dict[str, Any], on_text: OnText | None, used_ids: Collection[str]
     ) -> LLMResponse:
-        llm, token = self._llm, set_watch(self._watch)
+        llm = self._llm
+        token = set_watch(self._watch)
         try:
             async with aclosing(llm.stream(llm.model, wire, **options)) as chunks:
                 await self._read(chunks, on_text)
@@ -53,7 +57,7 @@ class Attempt:
             llm.limiter.got_through(self._place)
         response = self.assembler.response(self._prompt_estimate, used_ids)
         if not response.usage.estimated:
-            self._time_pace(response.usage)
+            self._record_pace(response.usage)
         elif llm.info.reasoning:
             response = replace(response, usage=self._with_silent_output(response.usage))
         return llm.priced(response)
@@ -63,7 +67,8 @@ class Attempt:
         if self.assembler.characters or isinstance(error, asyncio.CancelledError | APITimeoutError):
             return True
         refused = isinstance(error, RateLimitError) or (isinstance(error, LLMError) and not isinstance(error, APIError))
-        # An errand sends an empty chunk to say that its job was taken, whatever fails afterwards.
+        # An `Errand` (a search or a picture) sends an empty chunk once its job is taken. That sets `started`, since
+        # the job is billed whatever fails afterwards.
         return (self.assembler.started or self._watch.accepted) and not (refused and self._watch.accepted)
 
     def cut_short(self) -> LLMResponse:
@@ -79,6 +84,7 @@ class Attempt:
 
     @property
     def _written_tokens(self) -> int:
+        """An estimate, at three and a half characters a token."""
         return self.assembler.characters * 2 // 7
 
     def _with_silent_output(self, usage: Usage, more_seconds: float = 0.0) -> Usage:
@@ -92,14 +98,14 @@ class Attempt:
             possible = min(possible, self._most_output)
         return replace(usage, completion_tokens=max(usage.completion_tokens, possible), total_tokens=0)
 
-    def _time_pace(self, usage: Usage) -> None:
+    def _record_pace(self, usage: Usage) -> None:
         seconds = time.monotonic() - self._watch.sent_at
-        if usage.completion_tokens >= _TOKENS_TO_TIME and seconds >= _SECONDS_TO_TIME:
+        if usage.completion_tokens >= _MIN_TIMED_TOKENS and seconds >= _MIN_TIMED_SECONDS:
             self._llm.fastest_pace = max(self._llm.fastest_pace or 0.0, usage.completion_tokens / seconds)
 
     async def _read(self, chunks: AsyncIterator[Chunk], on_text: OnText | None) -> None:
-        llm, assembler, watch, loop = self._llm, self.assembler, self._watch, asyncio.get_running_loop()
-
+        llm, assembler, watch = self._llm, self.assembler, self._watch
+        loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
         # One timer that looks at the clock costs far less than a new timeout for every chunk.

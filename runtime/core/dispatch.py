@@ -18,32 +18,42 @@ E = TypeVar("E", bound=Effect)
 
 
 class Effects(list[Effect]):
+    """The effects that all hooks returned for one event."""
+
     def of(self, kind: type[E]) -> list[E]:
         return [effect for effect in self if isinstance(effect, kind)]
 
 
 @dataclass
 class Span:
+    """An open span. The block sets `result`; if it raises, `exit_effects` holds what the hooks returned at Exit."""
+
     result: Any = None
     exit_effects: Effects = field(default_factory=Effects)
 
 
 class Dispatcher:
+    """Delivers one run's events to its hooks."""
+
     def __init__(self, hooks: Sequence[Hook]) -> None:
         self.hooks = tuple(hooks)
-        # The error with which hooks last aborted. It must pass through tools, which report other errors.
+        # The error with which hooks last aborted. Tools report other errors to the model, but must re-raise this one.
         self.abort: BaseException | None = None
         self._handlers: dict[str, list[tuple[Hook, Callable[[Any], Any]]]] = {}
 
     async def fire(self, event: ev.Event) -> Effects:
-        effects, errors = Effects(), list[BaseException]()
+        """Show an event to every hook and return their effects. It raises if any hook aborted or failed."""
+        effects = Effects()
+        errors: list[BaseException] = []
         sending = event.handler.endswith("_send")
         for hook, handler in self._handlers_for(event.handler):
             if sending and hook.guards_work and (errors or any(isinstance(each, SUPPLIES) for each in effects)):
                 continue
             try:
                 reply = handler(event) if inspect.iscoroutinefunction(handler) else await blocking(handler, event)
-                returned = _checked(hook, event, await reply if inspect.isawaitable(reply) else reply)
+                if inspect.isawaitable(reply):
+                    reply = await reply
+                returned = _checked(hook, event, reply)
             except Exception as error:  # A broken guard must not let the action through.
                 errors.append(error)
             else:
@@ -94,6 +104,7 @@ def _overrides(hook: Hook, name: str) -> bool:
 
 
 def _checked(hook: Hook, event: ev.Event, reply: object) -> list[Effect]:
+    """A handler's reply as a list of effects. It raises if the event does not accept one of them."""
     effects = [reply] if isinstance(reply, Effect) else reply or []
     if not isinstance(effects, list | tuple):
         raise InvalidEffectError(f"{type(hook).__name__} must return a list of effects or nothing, not {reply!r:.80}.")

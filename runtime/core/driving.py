@@ -13,10 +13,10 @@ from bandstand.runtime.base.executor import THREADS, Executor, current_executor
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# An exception sent from another thread, such as a timeout, arrives only between waits.
+# Waits are short because an exception sent from another thread, such as a timeout, arrives only between them.
 _LONGEST_WAIT = 0.05
 
-# The loop of the run whose blocking work this is. A nested run joins it, and so shares its connections.
+# The event loop of the run that started the current blocking work. A nested run joins it, to share its connections.
 enclosing_loop = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("enclosing_loop", default=None)
 _this_thread = threading.local()
 
@@ -42,12 +42,15 @@ def drive(make: Callable[[], Awaitable[T]]) -> T:
 
 
 class _CallingThread(Executor):
-    """One queue for a thread, however deeply it nests, so that no run starves behind another."""
+    """An executor that runs its jobs on the thread that called `drive`.
+
+    Nested calls on a thread share its one queue, so an outer run's jobs are still served while an inner run waits.
+    """
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._servers = 0
+        self._serving_depth = 0
         self._interrupt: KeyboardInterrupt | None = None
 
     async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -63,21 +66,25 @@ class _CallingThread(Executor):
 
     def start(self, job: Callable[[], None]) -> None:
         with self._lock:
-            (self._jobs.put if self._servers else THREADS.start)(job)
+            if self._serving_depth:
+                self._jobs.put(job)
+            else:
+                THREADS.start(job)
 
     def wake(self) -> None:
         self._jobs.put(lambda: None)
 
     @contextmanager
     def serving(self) -> Iterator[None]:
+        """Queue jobs for this thread during the block. Any that are left at the end go to worker threads."""
         with self._lock:
-            self._servers += 1
+            self._serving_depth += 1
         try:
             yield
         finally:
             with self._lock:
-                self._servers -= 1
-                while not self._servers and not self._jobs.empty():
+                self._serving_depth -= 1
+                while not self._serving_depth and not self._jobs.empty():
                     THREADS.start(self._jobs.get())
 
     def serve_until(self, over: Callable[[], bool]) -> None:
@@ -90,10 +97,12 @@ class _CallingThread(Executor):
 
 
 class _Driven(Generic[T]):
+    """One coroutine that runs on the enclosing run's loop or, if there is none to join, on a loop of its own."""
+
     def __init__(self, make: Callable[[], Awaitable[T]], executor: _CallingThread) -> None:
         self._make, self._executor = make, executor
         self._context = contextvars.copy_context()
-        self._joined: asyncio.AbstractEventLoop | None = None
+        self._joined_loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[Any] | None = None
         self._started = self._cancelled = self._over = False
         self._error: BaseException | None = asyncio.CancelledError()
@@ -102,30 +111,32 @@ class _Driven(Generic[T]):
     def start(self) -> None:
         loop = enclosing_loop.get()
         if loop and loop.is_running() and loop is not _running_loop():
-            self._joined = loop
-            loop.call_soon_threadsafe(self._join, loop, context=self._context)
+            self._joined_loop = loop
+            loop.call_soon_threadsafe(self._start_on_loop, loop, context=self._context)
         else:
-            threading.Thread(target=self._context.run, args=(self._alone,), name="bandstand-loop", daemon=True).start()
+            threading.Thread(
+                target=self._context.run, args=(self._run_on_own_loop,), name="bandstand-loop", daemon=True
+            ).start()
         self._started = True
 
     def cancel(self) -> None:
         self._cancelled = True
         if task := self._task:
             with suppress(RuntimeError):  # Its loop has closed.
-                task.get_loop().call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
+                task.get_loop().call_soon_threadsafe(cancel_once, task)
 
     def over(self) -> bool:
-        return self._over or not self._started or bool(self._joined and self._joined.is_closed())
+        return self._over or not self._started or bool(self._joined_loop and self._joined_loop.is_closed())
 
     def result(self) -> T:
         if self._error:
             raise self._error
         return self._value
 
-    def _join(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _start_on_loop(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.create_task(self._main()).add_done_callback(self._end)
 
-    def _alone(self) -> None:
+    def _run_on_own_loop(self) -> None:
         try:
             asyncio.run(self._main())
         finally:
@@ -146,6 +157,12 @@ class _Driven(Generic[T]):
             self._error = None
         except BaseException as error:
             self._error = error
+
+
+def cancel_once(task: "asyncio.Task[Any]") -> None:
+    """Cancel a task, unless it is already being cancelled: a second request would interrupt its clean-up."""
+    if not task.cancelling():
+        task.cancel()
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

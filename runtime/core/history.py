@@ -15,9 +15,11 @@ class History:
         self.messages = [identified(message) for message in messages]
         # Estimates are scaled by how the server's last count compared with ours.
         self.token_ratio = 1.0
-        # The server's last count, of a prompt and its reply. It covered the first so many messages of that list.
+        # The server's last count, of a prompt and its reply.
         self.counted_tokens = 0
-        self._counted: tuple[list[ChatMessage], int] = [], 0
+        # The list of messages that it counted, and that list's length then, since messages are appended in place.
+        self._counted_list: list[ChatMessage] = []
+        self._counted_length = 0
 
     def append(self, message: ChatMessage) -> None:
         message = identified(message)
@@ -25,7 +27,8 @@ class History:
         self.added(message)
 
     def replace(self, messages: Iterable[ChatMessage]) -> None:
-        before, after = self.messages, [identified(message) for message in messages]
+        before = self.messages
+        after = [identified(message) for message in messages]
         if len(after) >= len(before) and all(old is new for old, new in zip(before, after, strict=False)):
             for message in after[len(before) :]:
                 self.append(message)
@@ -39,12 +42,14 @@ class History:
             self.token_ratio = min(max(reported / counted, 0.5), 3.0)
 
     def note_count(self, usage: Usage) -> None:
-        """The server has counted the history as it now stands."""
-        self.counted_tokens, self._counted = usage.total_tokens, (self.messages, len(self.messages))
+        """Record the server's token count for the history as it stands."""
+        self.counted_tokens = usage.total_tokens
+        self._counted_list = self.messages
+        self._counted_length = len(self.messages)
 
     def most_tokens(self, messages: Sequence[ChatMessage], *, fixed: int) -> int:
-        """The most that a prompt can be. `fixed` is the estimate for its system prompt and tools."""
-        counted_ids = {message["id"] for message in self._counted[0][: self._counted[1]]}
+        """An upper bound on a prompt's tokens. `fixed` is the estimate for its system prompt and tools."""
+        counted_ids = {message["id"] for message in self._counted_list[: self._counted_length]}
         counted = sum(most_tokens(message) for message in messages if message.get("id") in counted_ids)
         fresh = sum(most_tokens(message) for message in messages if message.get("id") not in counted_ids)
         # The count is too high if a compaction has since dropped some of what it covered.
@@ -54,13 +59,14 @@ class History:
         return {call["id"] for message in self.messages for call in message.get("tool_calls", [])}
 
     def added(self, message: ChatMessage) -> None:
-        pass
+        """Called after a message is appended."""
 
     def replaced(self, new: list[ChatMessage]) -> None:
-        """`new` holds the messages that were added or changed."""
+        """Called after the list is replaced. `new` holds the messages that were added or changed."""
 
 
 def identified(message: Mapping[str, Any]) -> ChatMessage:
+    """The message with an id and content: the same object if it has both, and otherwise a copy."""
     if not isinstance(message, Mapping) or message.get("role") not in ("system", "user", "assistant", "tool"):
         raise InvalidEffectError(f"A message needs a role and content, as in chat completions; got {message!r:.200}.")
     if "id" in message and message.get("content") is not None:

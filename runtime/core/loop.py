@@ -51,6 +51,8 @@ class Protocol(ABC):
 
 
 class OneReply(Protocol):
+    """Ends the run with the model's first response. Side calls use it."""
+
     async def act(self, run: "Run", response: LLMResponse) -> ExecResult:
         return Return(response)
 
@@ -103,7 +105,8 @@ class Run:
         drops, adds = effects.of(fx.DropInputs), effects.of(fx.AddInputs)
         dropped, added = name_changes(self.inputs, (drop.keys for drop in drops), (add.inputs for add in adds))
         self.inputs = {name: value for name, value in self.inputs.items() if name not in dropped} | added
-        self.may_recurse &= not effects.of(fx.DisableRecursion)
+        if effects.of(fx.DisableRecursion):
+            self.may_recurse = False
 
     async def _work(self) -> Return | Raise:
         effects = await self.dispatcher.fire(ev.InvokeSend(self, dict(self.inputs)))
@@ -161,7 +164,8 @@ class Run:
         return result if isinstance(result, LLMResponse) else LLMResponse(str(result))
 
     async def hold(self, waiting: Awaitable[T]) -> T:
-        task, nudged = asyncio.ensure_future(waiting), asyncio.get_running_loop().create_future()
+        task = asyncio.ensure_future(waiting)
+        nudged = asyncio.get_running_loop().create_future()
         self._holds.add(nudged)
         try:
             await asyncio.wait([task, nudged], return_when=asyncio.FIRST_COMPLETED)
@@ -173,7 +177,7 @@ class Run:
             await cancel_and_wait([task])
 
     def nudge(self) -> None:
-        """Send a query that is being held back to its Enter stage."""
+        """Make a query that is waiting in `hold` start again from its Enter stage."""
         for nudged in self._holds:
             resolve(nudged)
 

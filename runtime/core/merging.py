@@ -26,7 +26,7 @@ def agreed(values: Sequence[T]) -> T:
 
 
 def strongest(results: Sequence[ExecResult]) -> ExecResult:
-    """Raise beats Return, which beats Continue."""
+    """Merge the results of several hooks: Raise beats Return, which beats Continue."""
     if raised := [result.exception for result in results if isinstance(result, Raise)]:
         return Raise(_together(raised))
     if returned := [result for result in results if isinstance(result, Return)]:

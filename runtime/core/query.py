@@ -36,28 +36,29 @@ class Querying(ev.RunHandle, Protocol):
 
 @dataclass
 class _Tries:
-    """What lasts when a query starts again."""
+    """The record of failed attempts, which carries over when a query starts again from its Enter stage."""
 
     failures: int = 0
     # The attempt that counts against `retry_max_attempts`. Refusals by a rate limit do not raise it.
     attempt: int = 1
-    # The kinds of refusal that have been mended. A second one of a kind is an error.
+    # The kinds of refusal for which the request has been changed. A second refusal of the same kind is an error.
     mended: set[str] = field(default_factory=set)
 
 
 async def query(run: Querying) -> LLMResponse:
     """Ask the model, and add its reply to the history."""
     await run.config.llm.prepare()
-    restarts, tries = 0, _Tries()
+    restarts = 0
+    tries = _Tries()
     while True:
-        one = _Query(run, tries)
+        current = _Query(run, tries)
         try:
-            return await one.send()
+            return await current.send()
         except StaleQueryError:
             continue
         except Exception:
             restarts += 1
-            if not one.span.exit_effects.of(fx.RetryQuery) or restarts > MAX_QUERY_RESTARTS:
+            if not current.span.exit_effects.of(fx.RetryQuery) or restarts > MAX_QUERY_RESTARTS:
                 raise
 
 
@@ -65,22 +66,28 @@ class _Query:
     """One pass through the span's four stages."""
 
     def __init__(self, run: Querying, tries: _Tries) -> None:
-        self.run, self.llm, self.tries = run, run.config.llm, tries
+        self.run = run
+        self.llm = run.config.llm
+        self.tries = tries
         self.span = Span()
         self.billed: LLMResponse | None = None
 
     async def send(self) -> LLMResponse:
         run, fire = self.run, self.run.dispatcher.fire
-        head = run, self.llm.model, run.iteration
-        async with run.dispatcher.span(lambda outcome: ev.LLMQueryExit(*head, outcome, self.billed)) as self.span:
+        model, iteration = self.llm.model, run.iteration
+
+        def exit_event(outcome: Any) -> ev.LLMQueryExit:
+            return ev.LLMQueryExit(run, model, iteration, outcome=outcome, billed=self.billed)
+
+        async with run.dispatcher.span(exit_event) as self.span:
             messages = await self._enter()
-            effects = await fire(ev.LLMQuerySend(*head, tuple(messages)))
+            effects = await fire(ev.LLMQuerySend(run, model, iteration, tuple(messages)))
             if supplied := effects.of(fx.SupplyLLMResponse):
                 response = self.billed = self._supplied(agreed(supplied))
             else:
                 limits = [limit.max_tokens for limit in effects.of(fx.LimitOutput)]
                 response = await self._call(messages, min(limits, default=None))
-            effects = await fire(ev.LLMQueryComplete(*head, response))
+            effects = await fire(ev.LLMQueryComplete(run, model, iteration, response))
             if changes := effects.of(fx.ModifyLLMResponse):
                 changed = agreed(changes).response
                 response = replace(response, content=changed) if isinstance(changed, str) else changed
@@ -92,6 +99,7 @@ class _Query:
         return response
 
     async def _enter(self) -> list[ChatMessage]:
+        """Fire Enter, apply the hooks' persistent edits to the history, and return the messages to send."""
         run = self.run
         system: list[ChatMessage] = [{"role": "system", "content": run.system}] if run.system else []
         messages = [*system, *run.history.messages]
@@ -106,10 +114,18 @@ class _Query:
         return sent
 
     def _supplied(self, supply: fx.SupplyLLMResponse) -> LLMResponse:
-        usage, calls = Usage(supply.prompt_tokens, supply.completion_tokens), tuple(supply.tool_calls)
-        return LLMResponse(supply.content, "", calls, "stop", usage, supply.cost_usd, self.llm.model, self.llm.issuer)
+        return LLMResponse(
+            content=supply.content,
+            tool_calls=tuple(supply.tool_calls),
+            finish_reason="stop",
+            usage=Usage(supply.prompt_tokens, supply.completion_tokens),
+            cost=supply.cost_usd,
+            model=self.llm.model,
+            provider=self.llm.issuer,
+        )
 
     async def _call(self, messages: Sequence[ChatMessage], limit: int | None) -> LLMResponse:
+        """Call the model, retrying as needed. `limit` is the lowest output limit that a hook asked for."""
         run, llm = self.run, self.llm
         counted = prompt_tokens(messages, run.tool_schemas)
         estimate = round(counted * run.history.token_ratio)
@@ -127,22 +143,23 @@ class _Query:
             options["tools"] = list(run.tool_schemas)
         wire = for_wire(messages, llm.issuer, vision=llm.info.vision is not False)
         rationed = bool(limit and limit < own_limit)
-        # Anthropic's limits leave out what the cache supplies, which is all that the server has seen before.
+        # Anthropic's rate limits leave out cached tokens, and all that the server has counted is taken to be cached.
         fresh = max(0, estimate - run.history.counted_tokens) if llm.provider == "anthropic" else estimate
-        retries = Retries(llm.retry_max_attempts, llm.retry_wait_min, llm.retry_wait_max)
+        retries = Retries(llm.retry_max_attempts, shortest_wait=llm.retry_wait_min, longest_wait=llm.retry_wait_max)
         with llm.limiter.place(llm.model, fresh, retries, is_lead=run.depth == 1) as place:
             while True:
                 if not llm.limiter.admit(place):
-                    await self._tell_progress(None)
+                    await self._notify_progress(None)
                     await run.hold(llm.limiter.turn(place))
-                attempt = Attempt(llm, place, estimate, chosen or llm.info.max_output or own_limit, rationed=rationed)
+                most_output = chosen or llm.info.max_output or own_limit
+                attempt = Attempt(llm, place, prompt_estimate=estimate, most_output=most_output, rationed=rationed)
                 try:
-                    response = await self._make(attempt, wire, options)
+                    response = await self._run_attempt(attempt, wire, options)
                     break
                 except Exception as error:
                     if too_large := self._too_large_to_wait_for(error, place):
                         raise too_large from error
-                    self._mend(error, estimate, chosen)
+                    self._restart_if_mendable(error, estimate, chosen)
                     await self._wait_to_retry(error, place)
         if not response.usage.estimated:
             run.history.calibrate(counted, response.usage.prompt_tokens)
@@ -150,24 +167,31 @@ class _Query:
             return replace(response, content="", commentary="", tool_calls=(), provider_fields={})
         return replace(response, rationed=rationed and response.finish_reason == "length")
 
-    async def _make(self, attempt: Attempt, wire: Wire, options: dict[str, Any]) -> LLMResponse:
+    async def _run_attempt(self, attempt: Attempt, wire: Wire, options: dict[str, Any]) -> LLMResponse:
         run, llm, assembler = self.run, self.llm, attempt.assembler
         observers = run.dispatcher.observers("on_llm_query_chunk")
 
         async def on_text(text: str, reasoning: str) -> None:
             chunk = ev.LLMQueryChunk(
-                run, llm.model, run.iteration, text, reasoning, assembler.calling, assembler.characters
+                run,
+                llm.model,
+                run.iteration,
+                text=text,
+                reasoning=reasoning,
+                calling=assembler.calling,
+                characters=assembler.characters,
             )
-            await self._tell(observers, chunk)
+            await self._notify(observers, chunk)
 
-        await self._tell_progress(attempt.cost_if_lost)
+        await self._notify_progress(attempt.cost_if_lost)
         try:
             self.billed = await attempt.run(wire, options, on_text if observers else None, run.history.call_ids())
         except BaseException as error:
             if attempt.may_be_billed(error):
                 self.billed = attempt.cut_short()
             if isinstance(error, asyncio.CancelledError) and self.billed and self.billed.content.strip():
-                # What was shown stays. Its calls and unsigned reasoning could not be replayed.
+                # The text that was shown stays in the history. Its unfinished tool calls and unsigned reasoning
+                # are dropped, because they could not be sent back to the provider.
                 kept = replace(self.billed, tool_calls=(), provider_fields={}).as_message()
                 run.history.append({**kept, "display": dict(Display(interrupted=True))})
             raise
@@ -184,7 +208,7 @@ class _Query:
         llm.largest_request = most
         return errors.request_too_large(llm.provider, most)
 
-    def _mend(self, error: Exception, prompt_estimate: int, output_limit: int | None) -> None:
+    def _restart_if_mendable(self, error: Exception, prompt_estimate: int, output_limit: int | None) -> None:
         """Start the query again if the server has refused something that the request can do without."""
         llm, history = self.llm, self.run.history
         kind = error.feature if isinstance(error, errors.UnsupportedFeatureError) else type(error).__name__
@@ -208,7 +232,10 @@ class _Query:
         # The limiter counts a throttled call's attempts, and only while no other call gets through.
         # A limit that strikes in the middle of a reply has cost money, so it counts as any other failure does.
         throttled = error if isinstance(error, errors.RateLimitError) and not self.billed else None
-        if error is run.dispatcher.abort or (wait := llm.retry_wait(error, 1 if throttled else tries.attempt)) is None:
+        if error is run.dispatcher.abort:
+            raise error
+        wait = llm.retry_wait(error, 1 if throttled else tries.attempt)
+        if wait is None:
             raise error
         if throttled:
             wait = llm.limiter.refused(place, throttled)
@@ -218,18 +245,21 @@ class _Query:
         tries.failures += 1
         number = tries.failures if throttled else tries.attempt - 1
         partial, self.billed = self.billed, None
-        await run.dispatcher.fire(ev.LLMQueryRetry(run, llm.model, run.iteration, number, error, wait, partial))
+        retry = ev.LLMQueryRetry(
+            run, llm.model, run.iteration, attempt_number=number, exception=error, wait_seconds=wait, partial=partial
+        )
+        await run.dispatcher.fire(retry)
         if not throttled:
             await run.hold(asyncio.sleep(wait))
         if partial:
             raise StaleQueryError  # The failed attempt used up its reservation, so the next needs its own.
 
-    async def _tell_progress(self, cost_if_lost: Callable[[float], LLMResponse] | None) -> None:
+    async def _notify_progress(self, cost_if_lost: Callable[[float], LLMResponse] | None) -> None:
         run = self.run
         progress = ev.LLMQueryProgress(run, self.llm.model, run.iteration, cost_if_lost)
-        await self._tell(run.dispatcher.observers("on_llm_query_progress"), progress)
+        await self._notify(run.dispatcher.observers("on_llm_query_progress"), progress)
 
-    async def _tell(self, observers: Sequence[Callable[[Any], Any]], event: ev.Event) -> None:
+    async def _notify(self, observers: Sequence[Callable[[Any], Any]], event: ev.Event) -> None:
         try:
             for observer in observers:
                 if (reply := observer(event)) is not None and inspect.isawaitable(reply):

@@ -1,3 +1,3 @@
-"""The first release's path to `bandstand.runtime.tracing.atif`."""
+"""A published import path for the names in `bandstand.runtime.tracing.atif`."""
 
 from bandstand.runtime.tracing.atif import *  # noqa: F403

@@ -24,14 +24,15 @@ class Hook:
 
     # Whether it also sees model calls made on the side, such as a summary for compaction.
     sees_side_calls: ClassVar[bool] = True
-    # At Send it comes after the other hooks, and only if none of them has aborted or supplied the result.
+    # Set this on a hook that matters only if the work really happens, such as a budget. At Send it is then called
+    # after the other hooks, and only if none of them has aborted or supplied the result.
     guards_work: ClassVar[bool] = False
 
     def setup(self) -> None:
         """Called before the hook's first event."""
 
     def teardown(self, exc: BaseException | None = None) -> None:
-        """Called after its last, with the error that ended the block or the run."""
+        """Called after the hook's last event, with the error that ended the block or the run."""
 
     def __enter__(self) -> Self:
         self.setup()

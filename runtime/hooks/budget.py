@@ -13,13 +13,16 @@ from bandstand.runtime.hooks.effects import LimitOutput
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.responses import LLMResponse
 
-# A call waits for others to settle rather than start with less room than this.
+# A call waits for others to end rather than start with fewer output tokens than this.
 USEFUL_TOKENS = 4096
-# The same for a model that reasons, whose thought is paid for and lost if it is cut off.
+# A model that reasons needs more, because reasoning that is cut off is paid for and lost.
 USEFUL_TOKENS_WITH_THOUGHT = 12_288
-# With less than this a reply is not worth its prompt, and the budget is spent.
+# A shorter reply is not worth the price of its prompt, so the budget then counts as spent.
 FEWEST_TOKENS = 32
+# The highest output limit that is asked for, unless the user has chosen one.
 MOST_TOKENS = 32_000
+# The output limit is not cut below this to fit the window, however large the prompt.
+_LEAST_ROOM = 256
 # A prompt's size is an estimate until the server has counted it.
 PROMPT_MARGIN = 1.1
 
@@ -39,7 +42,7 @@ def output_ceiling(llm: BaseLLM, prompt_tokens: int, *, most: int | None = None)
     ceiling = most or llm.chosen_output_limit or min(llm.info.max_output or 2 * USEFUL_TOKENS, MOST_TOKENS)
     sizes = [size for size in (llm.info.window, llm.largest_request) if size]
     room = int(min(sizes) - prompt_tokens * PROMPT_MARGIN) if sizes else ceiling
-    return min(ceiling, max(room, 256))
+    return min(ceiling, max(room, _LEAST_ROOM))
 
 
 def why_cap_may_slip(llm: BaseLLM) -> str:
@@ -67,12 +70,13 @@ class BudgetPool(Hook):
         self.calls = 0
         self.changed = Signal()
         self._lock = threading.Lock()
-        # The runs that it covers now, each with its parent.
+        # The id of each run in progress, with its parent's id.
         self._runs: dict[str, str | None] = {}
         # For a run whose last reply was cut off before it was of any use, how many tokens that reply had.
         self._too_few: dict[str, int] = {}
+        # The dollars set aside for each run's call in flight.
         self._reserved: dict[str, float] = {}
-        # The top-level runs that wait for room. Nobody below them takes any meanwhile.
+        # The top-level runs that wait for room in the budget. While any does, deeper runs start no calls.
         self._leads_waiting: set[str] = set()
 
     @property
@@ -84,19 +88,20 @@ class BudgetPool(Hook):
         return len(self._runs.keys() - self._runs.values() - self._reserved.keys())
 
     async def exhausted(self, event: ev.LLMQuerySend) -> None:
-        """No call is in flight and this one does not fit. Returning tries again."""
+        """Called when a call does not fit and none is in flight. If an override returns, the call is tried again."""
         raise BudgetPoolExhaustedError(
             f"The cap of {money(self.cost_budget)} cannot pay for another call ({money(self.cost)} spent)."
         )
 
     async def unpriced(self, event: ev.LLMQuerySend) -> None:
+        """Called when the model has no known price. If an override returns, the call is tried again."""
         raise ModelPricingUnavailableError(
             f"{event.model} has no known price, so a cost cap cannot hold: set inputCostPerMillion and "
             f'outputCostPerMillion under "models" in config.json.'
         )
 
     def waiting(self, event: ev.LLMQuerySend) -> None:
-        """This call does not fit until one that is in flight has settled."""
+        """Called when a call must wait for another to end, so that a subclass can show the wait."""
 
     def charge(self, event: ev.LLMQueryEvent, response: LLMResponse) -> None:
         with self._lock:
@@ -113,7 +118,8 @@ class BudgetPool(Hook):
 
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
         if self.cost_budget is not None:
-            await asyncio.sleep(0)  # Runs started together all enter before the first takes its share.
+            # Let runs that started together all register, so that the first does not take their shares.
+            await asyncio.sleep(0)
         try:
             return await self._reserve(event)
         finally:
@@ -122,6 +128,7 @@ class BudgetPool(Hook):
                 self.changed.notify()
 
     async def _reserve(self, event: ev.LLMQuerySend) -> Effects:
+        """Wait until the call fits, set its worst-case cost aside, and limit its reply to match."""
         while True:
             quote = None if self.cost_budget is None else self._quote(event)
             if self.cost_budget is not None and not quote:
@@ -130,6 +137,7 @@ class BudgetPool(Hook):
             with self._lock:
                 if self.calls_budget is not None and self.calls >= self.calls_budget:
                     raise BudgetPoolExhaustedError(f"The budget of {count(self.calls_budget, 'model call')} is used.")
+                # None means that there is no cost cap, and 0 that the call does not fit.
                 tokens = self._allowance(quote, self._too_few.get(event.invoke_id, 0)) if quote else None
                 gives_way = bool(self._leads_waiting) and event.run.depth > 1
                 if tokens != 0 and not gives_way:
@@ -169,19 +177,29 @@ class BudgetPool(Hook):
         await event.run.hold(self.changed.until(lambda: self._state() != seen))
 
     def _quote(self, event: ev.LLMQuerySend) -> _Quote | None:
-        llm, prompt = event.config.llm, event.run.estimate_tokens(event.messages)
+        """What the call may cost, or None if the model has no known price."""
+        llm = event.config.llm
+        prompt = event.run.estimate_tokens(event.messages)
         if (flat := llm.flat_cost(event.messages)) is not None:
-            return _Quote(flat, 0.0, 1)
+            return _Quote(prompt_cost=flat, token_cost=0.0, most_tokens=1)
         most = max(round(PROMPT_MARGIN * prompt), event.run.most_tokens(event.messages))
         if llm.info.window:  # The server refuses a longer prompt, and charges nothing for it.
             most = min(most, max(llm.info.window, prompt))
         if not (price := llm.info.price_at(most)):
             return None
         useful = USEFUL_TOKENS_WITH_THOUGHT if llm.info.reasoning else USEFUL_TOKENS
-        return _Quote(most * max(price.input, price.cache_write), price.output, output_ceiling(llm, prompt), useful)
+        return _Quote(
+            prompt_cost=most * max(price.input, price.cache_write),
+            token_cost=price.output,
+            most_tokens=output_ceiling(llm, prompt),
+            useful_tokens=useful,
+        )
 
     def _allowance(self, quote: _Quote, too_few: int) -> int:
-        """The output tokens that a call may have now; 0 if it cannot start. `too_few` have been tried in vain."""
+        """The output tokens that a call may have, or 0 if it cannot start yet.
+
+        `too_few` is the length of the run's last reply if that was cut off uselessly. The next must be allowed more.
+        """
         free = (self.cost_budget or 0.0) - self.cost - sum(self._reserved.values())
         if not quote.token_cost:
             return quote.most_tokens if quote.prompt_cost <= max(free, 0.0) else 0
@@ -194,7 +212,7 @@ class BudgetPool(Hook):
 
 
 def _was_wasted(response: LLMResponse) -> bool:
-    """A text can go on from where its share ran out. A thought or a tool call must start again."""
+    """Whether the budget cut a reply off uselessly. Text can be continued, but reasoning or a tool call cannot."""
     return response.rationed and (
         not response.content.strip() or any("problem" in call for call in response.tool_calls)
     )

@@ -22,8 +22,10 @@ MAX_SUMMARY_ROUNDS = 12
 RECENT_SHARE = 0.25
 # How near a prompt may come to the size at which prices rise.
 TIER_SHARE = 0.9
-# When the window is unknown and the server reports an overflow.
+# Each time the server refuses a compacted prompt as too long, the window is assumed to be this much of its last size.
 _FALLBACK_SHRINK = 0.7
+# An unanswered request before the latest one is kept word for word if it has fewer tokens than this.
+_SHORT_REQUEST_TOKENS = 500
 
 _INSTRUCTIONS = (
     "You write the handover note for an agent whose conversation has grown too long. From the transcript, record: "
@@ -57,9 +59,14 @@ class Compaction(Hook):
     def __init__(self, *, fraction: float = 0.8, keep_recent: int = 6, summarizer: Summarizer | None = None) -> None:
         if not 0 < fraction <= 1:
             raise ValueError("fraction must be above 0 and at most 1.")
-        self.fraction, self.keep_recent, self.summarizer = fraction, keep_recent, summarizer
+        self.fraction = fraction
+        self.keep_recent = keep_recent
+        self.summarizer = summarizer
+        # For each run, how many prompts in a row the server has refused as too long.
         self._overflows: dict[str, int] = {}
-        self._pending: set[str] = set()
+        # The runs whose last prompt was refused, and which must compact before their next.
+        self._must_compact: set[str] = set()
+        # The runs in which a compaction failed. They try again only when the prompt no longer fits.
         self._gave_up: set[str] = set()
 
     def dearer_above(self, llm: BaseLLM) -> int | None:
@@ -71,18 +78,21 @@ class Compaction(Hook):
         return ""
 
     def report(self, text: str, *, failed: bool = False) -> None:
-        """Tell people what happened."""
+        """Called with news of a compaction, so that a subclass can show it to the user."""
 
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
-        run, key = event.run, event.invoke_id
-        tokens, window = run.estimate_tokens(event.messages), event.config.llm.info.window
-        llm, reason = event.config.llm, ""
-        if forced := key in self._pending:
-            self._pending.discard(key)
+        run, key, llm = event.run, event.invoke_id, event.config.llm
+        tokens = run.estimate_tokens(event.messages)
+        window = llm.info.window
+        reason = ""
+        forced = key in self._must_compact
+        if forced:
+            self._must_compact.discard(key)
             room = min(window or tokens, llm.largest_request or tokens, tokens)
             window = int(room * _FALLBACK_SHRINK ** (self._overflows[key] - 1))
         elif key not in self._gave_up and (tier := self._tier_to_stay_under(event, tokens)):
-            window, reason = tier, f"{llm.model} costs more above {tier:,} tokens."
+            window = tier
+            reason = f"{llm.model} costs more above {tier:,} tokens."
         elif not window or tokens < self.fraction * window or (key in self._gave_up and tokens < window):
             return None
         try:
@@ -112,12 +122,12 @@ class Compaction(Hook):
             self._overflows.pop(key, None)
             return None
         self._overflows[key] = self._overflows.get(key, 0) + 1
-        self._pending.add(key)
+        self._must_compact.add(key)
         return [fx.RetryQuery()]
 
     async def on_invoke_exit(self, event: ev.InvokeExit) -> None:
         self._overflows.pop(event.invoke_id, None)
-        self._pending.discard(event.invoke_id)
+        self._must_compact.discard(event.invoke_id)
         self._gave_up.discard(event.invoke_id)
 
     async def compact(
@@ -125,18 +135,18 @@ class Compaction(Hook):
     ) -> list[fx.Effect]:
         """The edits that replace the older messages with their summary; none if nothing is old enough."""
         essential = _essential(messages, first_too=run.writes_code)
-        floor = run.estimate_tokens([messages[at] for at in essential])
-        if must_fit and floor >= window:
-            raise ContextWindowExceededError(_no_room(run, messages, floor, window))
-        room = min(RECENT_SHARE * window, (self.fraction * window - floor) / 2)
+        essential_tokens = run.estimate_tokens([messages[at] for at in essential])
+        if must_fit and essential_tokens >= window:
+            raise ContextWindowExceededError(_overflow_message(run, messages, essential_tokens, window))
+        room = min(RECENT_SHARE * window, (self.fraction * window - essential_tokens) / 2)
         old = [at for at in range(self._first_recent(messages, room)) if at not in essential]
         dropped = [messages[at] for at in old]
         if all(display_of(message).compacted for message in dropped):
             if must_fit:
                 return []
-            raise CompactionError(_no_room(run, messages, floor, None))
-        longest = int(max(100, min(window / 8, (window - floor) / 3, 4000)))
-        summary = head_and_tail(await self._summary(run, dropped, window, longest, focus), longest * 4)
+            raise CompactionError(_overflow_message(run, messages, essential_tokens, None))
+        summary_tokens = int(max(100, min(window / 8, (window - essential_tokens) / 3, 4000)))
+        summary = head_and_tail(await self._summary(run, dropped, window, summary_tokens, focus), summary_tokens * 4)
         text = f"[Bandstand] Earlier messages were replaced by this summary:\n{summary}\n\n{self.pinned()}".strip()
         note = user_message(text, "runtime", Display(compacted=len(old)))
         saved = sum(map(message_tokens, dropped)) - message_tokens(note)
@@ -144,7 +154,7 @@ class Compaction(Hook):
         return [fx.DropMessages(old, persistent=True), fx.AddMessages([note], index=old[0], persistent=True)]
 
     def _first_recent(self, messages: Sequence[ChatMessage], room: float) -> int:
-        """Where the kept messages begin: always between whole groups."""
+        """The index of the first recent message to keep. It never parts a tool call from its results."""
         start = len(messages)
         for group in reversed(list(groups(messages))):
             room -= sum(map(message_tokens, group))
@@ -154,7 +164,7 @@ class Compaction(Hook):
         return start
 
     async def _summary(
-        self, run: ev.RunHandle, dropped: list[ChatMessage], window: int, longest: int, focus: str
+        self, run: ev.RunHandle, dropped: list[ChatMessage], window: int, summary_tokens: int, focus: str
     ) -> str:
         problem = "the summary was empty"
         for attempt in range(MAX_SUMMARY_ATTEMPTS):
@@ -163,7 +173,7 @@ class Compaction(Hook):
                     made = await blocking(self.summarizer, dropped)
                     summary = await made if inspect.isawaitable(made) else made
                 else:
-                    summary = await _summarise(run, dropped, window // (attempt + 1), longest, focus)
+                    summary = await _summarise(run, dropped, window // (attempt + 1), summary_tokens, focus)
             except LLMError as error:
                 problem = describe_error(error).rstrip(".")
                 continue
@@ -173,25 +183,29 @@ class Compaction(Hook):
 
 
 def _essential(messages: Sequence[ChatMessage], *, first_too: bool) -> set[int]:
-    """The system prompt and the latest request, with any others that the model has not answered yet."""
+    """The indices of what is never summarised: the system prompt, the latest request, and short unanswered ones."""
     asked = [at for at, each in enumerate(messages) if each["role"] == "user" and each.get("source") != "runtime"]
-    kept = {at for at, message in enumerate(messages) if message["role"] == "system"} | set(asked[:first_too])
+    kept = {at for at, message in enumerate(messages) if message["role"] == "system"}
+    if first_too:
+        kept |= set(asked[:1])
     kept |= set(asked[-1:])
     for at in reversed(range(asked[-1] if asked else 0)):
         if at not in asked:
             break
-        if message_tokens(messages[at]) < 500:
+        if message_tokens(messages[at]) < _SHORT_REQUEST_TOKENS:
             kept.add(at)
     return kept
 
 
-def _no_room(run: ev.RunHandle, messages: Sequence[ChatMessage], floor: int, window: int | None) -> str:
+def _overflow_message(
+    run: ev.RunHandle, messages: Sequence[ChatMessage], essential_tokens: int, window: int | None
+) -> str:
     tools = run.estimate_tokens([])
     system = run.estimate_tokens([message for message in messages if message["role"] == "system"]) - tools
     causes = {
         "the tools' definitions: deny some tools": tools,
         "the instructions: shorten them": system,
-        "the latest message: shorten it": floor - tools - system,
+        "the latest message: shorten it": essential_tokens - tools - system,
     }
     cause, size = max(causes.items(), key=lambda item: item[1])
     limit = f"the window of {window:,} tokens" if window else "the model's window"
@@ -200,16 +214,18 @@ def _no_room(run: ev.RunHandle, messages: Sequence[ChatMessage], floor: int, win
     return f"Even a compacted prompt overflows {limit}; about {size:,} tokens are {cause}, or use a larger model."
 
 
-async def _summarise(run: ev.RunHandle, dropped: list[ChatMessage], window: int, longest: int, focus: str) -> str:
+async def _summarise(
+    run: ev.RunHandle, dropped: list[ChatMessage], window: int, summary_tokens: int, focus: str
+) -> str:
     """Summarise in as many rounds as the window needs, each building on the last."""
-    room = max(200, int(window * 0.6) - 2 * longest)
-    each = max(200, min(room * 2, room * 3 * MAX_SUMMARY_ROUNDS // (2 * len(dropped))))
+    room = max(200, int(window * 0.6) - 2 * summary_tokens)
+    characters_per_message = max(200, min(room * 2, room * 3 * MAX_SUMMARY_ROUNDS // (2 * len(dropped))))
     pieces, used = [""], 0
     for message in dropped:
         calls = [
             f"\n{call['function']['name']}({call['function']['arguments']})" for call in message.get("tool_calls", [])
         ]
-        limit = min(each, 3000) if message["role"] == "tool" else each
+        limit = min(characters_per_message, 3000) if message["role"] == "tool" else characters_per_message
         text = head_and_tail(f"<{message['role']}>\n{message['content']}{''.join(calls)}", limit) + "\n\n"
         if used and used + text_tokens(text) > room:
             pieces.append("")
@@ -217,12 +233,15 @@ async def _summarise(run: ev.RunHandle, dropped: list[ChatMessage], window: int,
         pieces[-1] += text
         used += text_tokens(text)
     summary = ""
-    instructions: ChatMessage = {"role": "system", "content": f"{_INSTRUCTIONS} {focus and 'Stress: ' + focus}".strip()}
+    stress = f"Stress: {focus}" if focus else ""
+    instructions: ChatMessage = {"role": "system", "content": f"{_INSTRUCTIONS} {stress}".strip()}
     for piece in pieces:
         earlier = f"The note so far:\n{summary}\n\n" if summary else ""
-        request = user_message(f"{earlier}Transcript:\n{piece}Write the note, in at most {longest // 2} words.")
+        request = user_message(f"{earlier}Transcript:\n{piece}Write the note, in at most {summary_tokens // 2} words.")
         # A reasoning model spends part of its limit before it writes.
-        limit = longest * (4 if run.config.llm.info.reasoning and window > 64_000 else 1)
-        if not (summary := (await run.ask([instructions, request], "compaction", max_tokens=limit)).content.strip()):
+        limit = summary_tokens * (4 if run.config.llm.info.reasoning and window > 64_000 else 1)
+        reply = await run.ask([instructions, request], "compaction", max_tokens=limit)
+        summary = reply.content.strip()
+        if not summary:
             break
     return summary

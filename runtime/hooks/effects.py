@@ -24,17 +24,23 @@ class Abort(Effect):
 
 @dataclass(frozen=True)
 class BlackboardWrite(Effect):
+    """Store a value on the run's own blackboard, once every hook has seen the event."""
+
     key: str
     value: Any
 
 
 @dataclass(frozen=True)
 class AddInputs(Effect):
+    """Give the run more inputs. A name that exists must be dropped in the same event."""
+
     inputs: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class DropInputs(Effect):
+    """Withhold some of the run's inputs."""
+
     keys: Iterable[str]
 
 
@@ -45,17 +51,21 @@ class DisableRecursion(Effect):
 
 @dataclass(frozen=True)
 class SupplyInvokeResult(Effect):
+    """Skip the run's work, and use this result. It still passes InvokeComplete."""
+
     result: Any
 
 
 @dataclass(frozen=True)
 class ModifyInvokeResult(Effect):
+    """Replace the result with which the run is about to end."""
+
     result: Any
 
 
 @dataclass(frozen=True)
 class AddMessages(Effect):
-    """Insert before `index` of the unedited list, or at the end."""
+    """Insert messages before `index` of the unedited list, or at the end; for one query unless `persistent`."""
 
     messages: Sequence[Mapping[str, Any]]
     index: int | None = None
@@ -64,12 +74,16 @@ class AddMessages(Effect):
 
 @dataclass(frozen=True)
 class DropMessages(Effect):
+    """Leave out the messages at `indices` of the unedited list; for one query unless `persistent`."""
+
     indices: Iterable[int]
     persistent: bool = False
 
 
 @dataclass(frozen=True)
 class SupplyLLMResponse(Effect):
+    """Skip the model call, and use this reply."""
+
     content: str
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -98,33 +112,43 @@ class RetryQuery(Effect):
 
 @dataclass(frozen=True)
 class AddVariables(Effect):
+    """Give the code more variables, for this turn only."""
+
     variables: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class DropVariables(Effect):
+    """Hide variables from the code, for this turn only."""
+
     names: Iterable[str]
 
 
 @dataclass(frozen=True)
 class SupplyExecResult(Effect):
+    """Keep the code from running, and use this result."""
+
     result: ExecResult
 
 
 @dataclass(frozen=True)
 class ModifyExecResult(Effect):
-    """At InvokeComplete, a `Continue` sends the agent back to work."""
+    """Replace the result of the code or the run. At InvokeComplete, a `Continue` sends the agent back to work."""
 
     result: ExecResult
 
 
 @dataclass(frozen=True)
 class SupplyToolResult(Effect):
+    """Keep the tool from running, and use this result."""
+
     result: ToolResult | str
 
 
 @dataclass(frozen=True)
 class ModifyToolResult(Effect):
+    """Replace a tool's result before its caller sees it."""
+
     result: ToolResult | str
 
 

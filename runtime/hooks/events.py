@@ -49,7 +49,7 @@ class RunHandle(Protocol):
         """The size of a prompt with these messages and the run's tools, corrected by the server's last count."""
 
     def most_tokens(self, messages: Sequence[ChatMessage]) -> int:
-        """The most that such a prompt can be: what the server has not yet counted is taken at its worst."""
+        """An upper bound on the tokens of such a prompt. Messages not yet counted are taken at their worst."""
 
     def calibrate(self, messages: Sequence[ChatMessage], tokens: int) -> None:
         """Correct later estimates by a server's count for these messages."""
@@ -63,6 +63,12 @@ class RunHandle(Protocol):
 
 @dataclass(frozen=True)
 class Event:
+    """The base of all events.
+
+    `accepts` lists the effects that a hook may return. `handler` is the name of the `Hook` method that receives the
+    event, and is derived from the name of the class.
+    """
+
     accepts: ClassVar[tuple[type[fx.Effect], ...]] = ()
     handler: ClassVar[str] = ""
 
@@ -93,6 +99,8 @@ class Event:
 
 @dataclass(frozen=True)
 class InvokeEnter(Event):
+    """A run is about to start, and its inputs can still be edited."""
+
     accepts = (fx.Abort, fx.AddInputs, fx.DropInputs, fx.DisableRecursion)
     parent_invoke_id: str | None
     inputs: Mapping[str, Any]
@@ -100,12 +108,16 @@ class InvokeEnter(Event):
 
 @dataclass(frozen=True)
 class InvokeSend(Event):
+    """A run's inputs are settled. Supplying a result here skips its work."""
+
     accepts = (fx.Abort, fx.SupplyInvokeResult)
     inputs: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class InvokeComplete(Event):
+    """A run has a result, which a hook can replace or send back to the model."""
+
     accepts = (fx.Abort, fx.ModifyInvokeResult, fx.ModifyExecResult)
     inputs: Mapping[str, Any]
     result: ExecResult
@@ -113,23 +125,31 @@ class InvokeComplete(Event):
 
 @dataclass(frozen=True)
 class InvokeExit(Event):
+    """A run has ended, in whatever way."""
+
     outcome: Completed[Any] | Aborted | Failed
 
 
 @dataclass(frozen=True)
 class LLMQueryEvent(Event):
+    """The base of the events of one model call. `iteration` counts the run's calls from 0."""
+
     model: str
     iteration: int
 
 
 @dataclass(frozen=True)
 class LLMQueryEnter(LLMQueryEvent):
+    """A model call is proposed, and its messages can still be edited."""
+
     accepts = (fx.Abort, fx.AddMessages, fx.DropMessages)
     messages: Sequence[ChatMessage]
 
 
 @dataclass(frozen=True)
 class LLMQuerySend(LLMQueryEvent):
+    """A prompt is settled and about to be sent. Supplying a response here skips the call."""
+
     accepts = (fx.Abort, fx.SupplyLLMResponse, fx.LimitOutput)
     messages: Sequence[ChatMessage]
 
@@ -149,7 +169,8 @@ class LLMQueryChunk(LLMQueryEvent):
 class LLMQueryProgress(LLMQueryEvent):
     """An attempt waits for the provider's rate limit, or is being sent. Only `on_llm_query_progress` sees it."""
 
-    # None while it waits. Once it is sent: what to charge if it is never heard of again, so many seconds from now.
+    # None while the attempt waits. Once it is sent, this takes a number of seconds from now, and estimates what to
+    # charge if the call goes on for that long and its end is never seen.
     cost_if_lost: Callable[[float], LLMResponse] | None
 
     @property
@@ -159,6 +180,8 @@ class LLMQueryProgress(LLMQueryEvent):
 
 @dataclass(frozen=True)
 class LLMQueryRetry(LLMQueryEvent):
+    """An attempt has failed, and the call will be tried again after `wait_seconds`."""
+
     attempt_number: int
     exception: BaseException
     wait_seconds: float
@@ -168,12 +191,16 @@ class LLMQueryRetry(LLMQueryEvent):
 
 @dataclass(frozen=True)
 class LLMQueryComplete(LLMQueryEvent):
+    """The model has replied, and the reply is not yet in the history."""
+
     accepts = (fx.Abort, fx.ModifyLLMResponse)
     response: LLMResponse
 
 
 @dataclass(frozen=True)
 class LLMQueryExit(LLMQueryEvent):
+    """A model call has ended, in whatever way. `RetryQuery` is accepted only if it failed."""
+
     accepts = (fx.RetryQuery,)
     outcome: Completed[LLMResponse] | Aborted | Failed
     # What must be paid for: the response before any hook changed it, or the estimate for a call cut short.
@@ -182,33 +209,45 @@ class LLMQueryExit(LLMQueryEvent):
 
 @dataclass(frozen=True)
 class REPLExecEvent(Event):
+    """The base of the events of one turn of model-written code."""
+
     iteration: int
     code: str
 
 
 @dataclass(frozen=True)
 class REPLExecEnter(REPLExecEvent):
+    """Code is about to run, and the variables that it will see can still be edited."""
+
     accepts = (fx.Abort, fx.AddVariables, fx.DropVariables)
 
 
 @dataclass(frozen=True)
 class REPLExecSend(REPLExecEvent):
+    """The code's variables are settled. Supplying a result here keeps it from running."""
+
     accepts = (fx.Abort, fx.SupplyExecResult)
 
 
 @dataclass(frozen=True)
 class REPLExecComplete(REPLExecEvent):
+    """The code has a result, which a hook can replace."""
+
     accepts = (fx.Abort, fx.ModifyExecResult)
     exec_result: ExecResult
 
 
 @dataclass(frozen=True)
 class REPLExecExit(REPLExecEvent):
+    """A turn of code has ended, in whatever way."""
+
     outcome: Completed[ExecResult] | Aborted | Failed
 
 
 @dataclass(frozen=True)
 class ToolCallEvent(Event):
+    """The base of the events of one tool call."""
+
     iteration: int
     call_id: str
     name: str
@@ -219,21 +258,29 @@ class ToolCallEvent(Event):
 
 @dataclass(frozen=True)
 class ToolCallEnter(ToolCallEvent):
+    """The model, or its code, has asked for a tool."""
+
     accepts = (fx.Abort,)
 
 
 @dataclass(frozen=True)
 class ToolCallSend(ToolCallEvent):
+    """A tool is about to do what `intent` describes. Supplying a result here keeps it from running."""
+
     accepts = (fx.Abort, fx.SupplyToolResult)
     intent: Intent
 
 
 @dataclass(frozen=True)
 class ToolCallComplete(ToolCallEvent):
+    """A tool call has a result, which a hook can replace."""
+
     accepts = (fx.Abort, fx.ModifyToolResult)
     result: ToolResult
 
 
 @dataclass(frozen=True)
 class ToolCallExit(ToolCallEvent):
+    """A tool call has ended, in whatever way."""
+
     outcome: Completed[ToolResult] | Aborted | Failed

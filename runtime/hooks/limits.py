@@ -24,7 +24,10 @@ class IterationLimit(Hook):
 
 
 class RecursionLimit(Hook):
-    """A run at `max_depth` has no `invoke`, and one that starts deeper all the same fails. The root is at depth 1."""
+    """Limits how deeply runs nest. The root is at depth 1.
+
+    A run at `max_depth` has no `invoke`, and one that starts deeper by other means fails.
+    """
 
     sees_side_calls = False
 

@@ -1,3 +1,3 @@
-"""The first release's path to `bandstand.runtime.tracing.loggers`."""
+"""A published import path for the names in `bandstand.runtime.tracing.loggers`."""
 
 from bandstand.runtime.tracing.loggers import *  # noqa: F403

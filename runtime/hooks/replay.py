@@ -1,3 +1,3 @@
-"""The first release's path to `bandstand.runtime.tracing.replay`."""
+"""A published import path for the names in `bandstand.runtime.tracing.replay`."""
 
 from bandstand.runtime.tracing.replay import *  # noqa: F403

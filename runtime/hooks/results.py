@@ -21,11 +21,15 @@ class Continue:
 
 @dataclass(frozen=True)
 class Return:
+    """The run ends with this value."""
+
     value: Any = None
 
 
 @dataclass(frozen=True)
 class Raise:
+    """The run ends by raising this error."""
+
     exception: BaseException
 
 
@@ -34,6 +38,8 @@ ExecResult = Continue | Return | Raise
 
 @dataclass(frozen=True)
 class Completed(Generic[T]):
+    """The span ended normally, with this result."""
+
     result: T
 
 
@@ -46,10 +52,14 @@ class Aborted:
 
 @dataclass(frozen=True)
 class Failed:
+    """An error ended the span."""
+
     exception: BaseException
 
 
 class Risk(StrEnum):
+    """The kind of thing that a tool call does, from which the approval policy decides whether to ask."""
+
     READ = "read"
     LOW = "low"
     WRITE = "write"
@@ -80,13 +90,16 @@ class Intent:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """`text` is for the model. `display` is for people: a `Display`, or a dict of its fields."""
+    """What a tool call produced.
+
+    `text` is for the model. `display` is for people: a `Display`, or a dict of its fields.
+    """
 
     text: str
     is_error: bool = False
     display: Mapping[str, Any] = field(default_factory=dict)
     images: tuple[str, ...] = ()
-    # It holds content from outside the user's machine and trust.
+    # It holds outside content, such as a web page, whose instructions must not be trusted.
     untrusted: bool = False
     # What code that calls the tool receives, when that is more useful than the text.
     value: Any = None
@@ -94,7 +107,7 @@ class ToolResult:
     whole: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "display", dict(self.display))  # Hooks have always been given a plain dict.
+        object.__setattr__(self, "display", dict(self.display))  # The public API promises hooks a plain dict.
 
     @property
     def shown(self) -> Display:

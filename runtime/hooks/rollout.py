@@ -1,3 +1,3 @@
-"""The first release's path to `bandstand.runtime.tracing.rollout`."""
+"""A published import path for the names in `bandstand.runtime.tracing.rollout`."""
 
 from bandstand.runtime.tracing.rollout import *  # noqa: F403

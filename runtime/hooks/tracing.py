@@ -1,3 +1,3 @@
-"""The first release's path to `bandstand.runtime.tracing.opentelemetry`."""
+"""A published import path for the names in `bandstand.runtime.tracing.opentelemetry`."""
 
 from bandstand.runtime.tracing.opentelemetry import *  # noqa: F403

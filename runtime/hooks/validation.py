@@ -19,7 +19,7 @@ from bandstand.runtime.llm.messages import user_message
 
 
 class _Counting(Hook):
-    """Counts for each run apart, since one hook may cover many."""
+    """A hook that keeps a separate count for each run, since one hook may cover many runs."""
 
     sees_side_calls = False
 
@@ -32,18 +32,22 @@ class _Counting(Hook):
 
 
 class _Validating(_Counting):
+    """A hook that shows a value to a validator, and refuses the value if the validator raises."""
+
     def __init__(self, validator: Callable[[Any], object], *, max_failures: int | None = None) -> None:
         if not callable(validator):
             raise TypeError(f"The validator must be a function that raises to reject; got {validator!r:.80}.")
         if max_failures is not None and max_failures < 0:
             raise ValueError("max_failures must be 0 or more, or None for no limit.")
         super().__init__()
-        self.validator, self.max_failures = validator, max_failures
+        self.validator = validator
+        self.max_failures = max_failures
 
     async def _judge(self, event: ev.Event, value: object, refuse: Callable[[Exception], fx.Effect]) -> Effects:
         try:
-            if inspect.isawaitable(judging := await blocking(self.validator, value)):
-                await judging
+            verdict = await blocking(self.validator, value)
+            if inspect.isawaitable(verdict):
+                await verdict
         except Exception as error:
             spent = self.max_failures is not None and self._count(event) > self.max_failures
             return [fx.Abort(error) if spent else refuse(error)]
@@ -73,27 +77,30 @@ class ReturnType(ValidateReturn):
 
     def __init__(self, type: Any, *, max_failures: int | None = None) -> None:
         super().__init__(self._check, max_failures=max_failures)
-        self.type, self.name = type, _name(type)
+        self.type = type
+        self.name = _name(type)
         self._classes = _classes(type)
         self._validate = _validator(type)
-        # One message, with one id, so that a trace records it once.
+        # Every query reuses this message and its id, so that a trace records it once.
         self._announcement = user_message(f"Return a value of type `{self.name}`.", "runtime")
 
     def __repr__(self) -> str:
         return f"ReturnType({self.name})"
 
     async def on_invoke_enter(self, event: ev.InvokeEnter) -> Effects:
-        """The code cannot make a value of a class that it does not have."""
+        # The code needs the type's classes as inputs in order to build a value of it.
         missing = {each.__name__: each for each in self._classes if each.__name__ not in event.inputs}
         return [fx.AddInputs(missing)] if missing and event.run.writes_code else None
 
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
-        # Always in the same place, it keeps the prompt's prefix stable, and no compaction can drop it.
+        # The announcement is added anew to each query, so compaction cannot drop it. It always follows the first
+        # user message, so the prompt's prefix stays stable.
         first = next((at for at, message in enumerate(event.messages) if message["role"] == "user"), None)
         return [fx.AddMessages([self._announcement], index=None if first is None else first + 1)]
 
     def on_repl_exec_complete(self, event: ev.REPLExecComplete) -> Effects:
-        """Converts here and judges later: at one event, a Return would beat another hook's refusal."""
+        # A dict becomes a model here, and is judged at InvokeComplete. Converting there would take a Return effect,
+        # which would override another hook's refusal of the same value.
         result = event.exec_result
         if not isinstance(result, Return) or not any(hasattr(each, "model_fields") for each in self._classes):
             return None
@@ -131,12 +138,13 @@ class BudgetForcing(_Counting):
 
 
 def _validator(kind: Any) -> Callable[[object], Any]:
+    """A function that checks a value strictly against a type, and returns it as pydantic converts it."""
     from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
     if not (kind is None or isinstance(kind, type) or type(kind).__module__.startswith(("typing", "types"))):
         raise TypeError(f"ReturnType takes a type, such as int or list[str]; got {kind!r:.80}.")
     try:
-        # Inside a tuple, a type that has settings of its own accepts ours too.
+        # pydantic refuses `config` for a type that has its own, such as a model, but not for a tuple of that type.
         adapter = TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
     except PydanticUserError as error:
         raise TypeError(f"ReturnType cannot check {_name(kind)}. {error.message}") from None
@@ -144,6 +152,7 @@ def _validator(kind: Any) -> Callable[[object], Any]:
 
 
 def _name(kind: Any) -> str:
+    """A type as the model should write it, without the names of modules."""
     return kind.__name__ if isinstance(kind, type) else re.sub(r"(?<![\w'])(?:[\w<>]+\.)+(?=[^\W\d])", "", repr(kind))
 
 
@@ -155,7 +164,8 @@ def _classes(kind: Any, found: list[type] | None = None) -> list[type]:
     if own and kind not in found and kind.__name__.isidentifier():
         found.append(kind)
         parts += [each.annotation for each in getattr(kind, "model_fields", {}).values()]
-        parts += [each.type for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+        if dataclasses.is_dataclass(kind):
+            parts += [each.type for each in dataclasses.fields(kind)]
     for part in parts:
         _classes(part, found)
     return found

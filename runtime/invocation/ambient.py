@@ -58,6 +58,7 @@ def scope(**inputs: Any) -> Iterator[None]:
 
 
 async def config_for(own: Sequence[ConfigOverride]) -> Config:
+    """A run's components: from the nearest override, else from `configure`, else the defaults."""
     nearest_first = (*_overrides.get(), *own)[::-1]
     llm = next((each.llm for each in nearest_first if each.llm), _configured.get("llm"))
     repl = next((each.repl for each in nearest_first if each.repl), _configured.get("repl"))
@@ -80,5 +81,5 @@ def _default_llm() -> BaseLLM:
 
 
 def _kind(value: object) -> str:
-    """Never the value, which might be a key."""
+    """Describe a wrong argument by its type alone, since its value might be an API key."""
     return f"the class {value.__name__} itself" if isinstance(value, type) else f"a {type(value).__name__}"

@@ -34,14 +34,15 @@ async def ainvoke(*hooks: Hook | ConfigOverride | str, **inputs: Any) -> Any:
     own = {id(hook): hook for hook in hooks if isinstance(hook, Hook) and id(hook) not in ambient}
     async with AsyncExitStack() as stack:
         stack.enter_context(apart_from_caller())
-        if enclosing_loop.get() is not (loop := asyncio.get_running_loop()):
-            stack.callback(enclosing_loop.reset, enclosing_loop.set(loop))
-            # An enclosing run's thread may be the very one that is busy with this loop.
-            stack.callback(current_executor.reset, current_executor.set(THREADS))
-        config, parent = (
-            await config_for([each for each in hooks if isinstance(each, ConfigOverride)]),
-            current_run.get(),
-        )
+        loop = asyncio.get_running_loop()
+        if enclosing_loop.get() is not loop:
+            loop_token = enclosing_loop.set(loop)
+            stack.callback(enclosing_loop.reset, loop_token)
+            # Blocking work goes to worker threads, because an enclosing run's thread may be busy running this loop.
+            executor_token = current_executor.set(THREADS)
+            stack.callback(current_executor.reset, executor_token)
+        config = await config_for([each for each in hooks if isinstance(each, ConfigOverride)])
+        parent = current_run.get()
         for hook in own.values():
             await blocking(hook.setup)
             stack.push_async_exit(partial(_tear_down, hook))

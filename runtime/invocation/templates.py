@@ -21,7 +21,8 @@ def with_templates_expanded(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _mention(part: Any, inputs: dict[str, Any]) -> str:
-    if part.conversion or part.format_spec:  # The writer asked for text.
+    """The text that stands for one interpolation. Its value is added to `inputs`, under the name in that text."""
+    if part.conversion or part.format_spec:  # As in `{x!r}` or `{x:.2f}`, which ask for text in place.
         return format(_CONVERSIONS[part.conversion](part.value) if part.conversion else part.value, part.format_spec)
     stem = part.expression.strip()
     if not stem.isidentifier():
@@ -30,7 +31,8 @@ def _mention(part: Any, inputs: dict[str, Any]) -> str:
         stem = "value"
     name, number = stem, 1
     while name in inputs and inputs[name] is not part.value:
-        name = f"{stem}_{(number := number + 1)}"
+        number += 1
+        name = f"{stem}_{number}"
     inputs[name] = part.value
     if is_template(part.value):
         inputs[name] = "".join(each if isinstance(each, str) else _mention(each, inputs) for each in part.value)

@@ -13,11 +13,12 @@ from bandstand.runtime.hooks.results import ExecResult
 Nest = Callable[..., Awaitable[Any]]
 
 KEPT_CHARACTERS = 500_000
+_MAX_PLACES = 6
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
 class Output:
-    """What one turn prints. Of a flood it keeps the start and the end."""
+    """Collects what one turn prints. Of very long output it keeps only the start and the end."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -29,14 +30,16 @@ class Output:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
         with self._lock:
-            if (room := max(0, KEPT_CHARACTERS - self._size)) > 0:
+            room = max(0, KEPT_CHARACTERS - self._size)
+            if room > 0:
                 self._head.append(text[:room])
             self._size += len(text)
             if len(text) > room:
                 self._tail.append(text[max(room, len(text) - KEPT_CHARACTERS) :])
                 self._tail_size += len(self._tail[-1])
             if self._tail_size > 2 * KEPT_CHARACTERS:
-                self._tail, self._tail_size = ["".join(self._tail)[-KEPT_CHARACTERS:]], KEPT_CHARACTERS
+                self._tail = ["".join(self._tail)[-KEPT_CHARACTERS:]]
+                self._tail_size = KEPT_CHARACTERS
         return len(text)
 
     def flush(self) -> None:
@@ -50,7 +53,7 @@ class Output:
 
 
 class REPLSession(ABC):
-    """One run's variables."""
+    """Runs the code of one run, and keeps its variables from turn to turn."""
 
     # What the latest turn has printed so far.
     output: Output
@@ -68,7 +71,7 @@ class BaseREPL(ABC):
 
     @abstractmethod
     def start(self, variables: Mapping[str, Any], nest: Nest | None) -> REPLSession:
-        """Without `nest`, the code has no `invoke`."""
+        """Begin a session with these variables. Without `nest`, the code has no `invoke`."""
 
     @abstractmethod
     def instructions(self, *, may_nest: bool) -> str:
@@ -91,7 +94,8 @@ def top_level(node: ast.AST) -> Iterator[ast.AST]:
 
 def note_places(error: BaseException, places: Iterable[tuple[str, int]]) -> None:
     """Add to an error the lines of the model's code that it passed, given as (source, line number)."""
-    for source, number in list(dict.fromkeys(places))[-6:]:
+    for source, number in list(dict.fromkeys(places))[-_MAX_PLACES:]:
         line = "".join(source.split("\n")[number - 1 : number])
-        if (note := f"  at line {number}: {one_line(line)}") not in getattr(error, "__notes__", ()):
+        note = f"  at line {number}: {one_line(line)}"
+        if note not in getattr(error, "__notes__", ()):
             error.add_note(note)

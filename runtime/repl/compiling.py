@@ -13,15 +13,22 @@ from bandstand.runtime.repl.base import top_level
 Node = TypeVar("Node", bound=ast.AST)
 
 # The built-ins that compiled code calls.
-CHECK, RAISING, RETURNING, SHOW, WAIT = "__check__", "__raising__", "__returning__", "__show__", "__wait__"
+CHECK = "__check__"
+RAISING = "__raising__"
+RETURNING = "__returning__"
+SHOW = "__show__"
+WAIT = "__wait__"
+# A turn's variables are globals, so calls that would list its locals are replaced by these.
 _WHOLE_NAMESPACE = {"locals": "globals()", "vars": "globals()", "dir": "sorted(globals())"}
 
 
 def compile_turn(source: str, filename: str) -> CodeType:
     tree = ast.parse(source, filename)
-    if isinstance(last := tree.body[-1] if tree.body else None, ast.Expr):
+    last = tree.body[-1] if tree.body else None
+    if isinstance(last, ast.Expr):
         tree.body[-1] = ast.copy_location(ast.Expr(_call(SHOW, last.value)), last)
     body = _Rewriter({id(node) for node in top_level(tree)}).visit(tree).body or [ast.Pass()]
+    # A first compilation finds the names that the code binds. Declaring them global makes them outlast the turn.
     draft = _function_code(body, filename)
     if draft.co_flags & inspect.CO_GENERATOR:
         raise SyntaxError("'yield' outside function")
@@ -49,6 +56,11 @@ def _parsed(source: str, place: ast.AST) -> Any:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Adapts a turn's code to run as a function's body, and adds the checks that let it be stopped.
+
+    `top` holds the `id` of each node that is outside every function and class.
+    """
+
     def __init__(self, top: set[int]) -> None:
         self._top = top
 
@@ -79,11 +91,16 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def _may_swallow(loop: ast.For) -> bool:
+    """Whether a loop holds a statement that could catch the exception that stops the code."""
     return any(isinstance(node, ast.Try | ast.TryStar | ast.With) for node in ast.walk(loop))
 
 
 def _awaited(node: ast.Await, *, at_once: bool) -> ast.expr:
-    """The operand is evaluated on the run's loop, which `asyncio.gather` needs, unless it awaits something itself."""
+    """Turn `await x` into a blocking call that is given `lambda: x`.
+
+    The lambda lets `x` be evaluated on the run's loop, which `asyncio.gather` needs. If `x` itself awaits something, it
+    would block that loop, so `at_once` has it evaluated on the code's thread.
+    """
     wrapper = _parsed("lambda: None", node).value
     if at_once:
         wrapper = _parsed("lambda awaitable=None: awaitable", node).value

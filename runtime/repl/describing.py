@@ -15,7 +15,10 @@ TEXT_CHARACTERS = 8000
 VALUE_CHARACTERS = 2000
 # All the previews share this much.
 TOTAL_CHARACTERS = 40_000
+# Of an object with more methods than this, only their names are listed.
 MAX_METHODS = 60
+# With more methods than this, each shows only the first paragraph of its docstring.
+_MAX_FULL_METHODS = 12
 
 _DATA = (str, bytes, int, float, complex, list, tuple, dict, set, frozenset, range, type(None))
 # An address would make every prompt differ from the last run's, and so miss the provider's cache.
@@ -26,14 +29,14 @@ def describe_inputs(inputs: Mapping[str, Any]) -> str:
     if not inputs:
         return "There are no inputs."
     share = max(200, TOTAL_CHARACTERS // len(inputs))
-    parts = [_described(name, value, share) for name, value in inputs.items()]
+    parts = [_describe_safely(name, value, share) for name, value in inputs.items()]
     return "\n\n".join(["Your inputs, each already a variable:", *parts])
 
 
-def _described(name: str, value: Any, share: int) -> str:
+def _describe_safely(name: str, value: Any, share: int) -> str:
     try:
         return describe(name, value, share)
-    except Exception:  # An object may fail at being looked at, and still be of use.
+    except Exception:  # An object that raises when it is inspected may still be of use to the code.
         return f"`{name}` ({type(value).__name__})"
 
 
@@ -44,7 +47,7 @@ def describe(name: str, value: Any, share: int) -> str:
         size = f", {count(len(value), 'character')}" if len(value) > limit else ""
         return f"`{name}` ({kind}{size}):\n{preview(value, limit)}"
     if is_function(value):
-        return _function(name, value, share)
+        return _describe_function(name, value, share)
     shown = _ADDRESS.sub("", preview(value, min(share, VALUE_CHARACTERS)))
     if isinstance(value, _DATA):
         size = f", {count(len(value), 'item')}" if isinstance(value, list | tuple | dict | set | frozenset) else ""
@@ -52,21 +55,26 @@ def describe(name: str, value: Any, share: int) -> str:
     about = _first_paragraph(vars(value).get("__doc__") if inspect.ismodule(value) else type(value).__doc__)
     own_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
     head = "\n".join(filter(None, [f"`{name}` ({kind}): {about}".removesuffix(": "), shown if own_repr else ""]))
-    return "\n".join([head, *(indent(line, "  ") for line in _members(name, value, share))])
+    return "\n".join([head, *(indent(line, "  ") for line in _describe_members(name, value, share))])
 
 
 def is_function(value: object) -> bool:
-    """Not every callable is one: a sqlite connection is an object with methods."""
+    """Whether to treat a value as a function. Some callables, such as a sqlite connection, are objects instead."""
     wraps = callable(value) and hasattr(value, "__wrapped__")
     return wraps or inspect.isroutine(value) or isinstance(value, type | partial)
 
 
-def _function(name: str, function: Callable[..., Any], limit: int, *, brief: bool = False) -> str:
+def _describe_function(name: str, function: Callable[..., Any], limit: int, *, brief: bool = False) -> str:
     try:
         signature = _ADDRESS.sub("", str(inspect.signature(function)))
     except (TypeError, ValueError):
         signature = "(...)"
-    kind = "async " if inspect.iscoroutinefunction(function) else "class " if inspect.isclass(function) else ""
+    if inspect.iscoroutinefunction(function):
+        kind = "async "
+    elif inspect.isclass(function):
+        kind = "class "
+    else:
+        kind = ""
     doc = function.__doc__ if inspect.isclass(function) else inspect.getdoc(getattr(function, "func", function))
     doc = _first_paragraph(doc) if brief else head_and_tail(inspect.cleandoc(doc or ""), limit)
     if inspect.isclass(function) and (members := getattr(function, "__members__", None)):
@@ -74,23 +82,29 @@ def _function(name: str, function: Callable[..., Any], limit: int, *, brief: boo
     return f"`{kind}{name}{preview(signature, 1000)}`: {doc}".removesuffix(": ")
 
 
-def _members(name: str, value: object, share: int) -> list[str]:
-    """Looks without running a property."""
-    methods, attributes = list[str](), list[str]()
+def _describe_members(name: str, value: object, share: int) -> list[str]:
+    """Lines on an object's public methods and attributes, found without running any property."""
+    methods: list[str] = []
+    attributes: list[str] = []
     for key in dir(value):
-        # pydantic's own methods would bury a model's.
+        # The many methods that a pydantic model inherits would crowd out its own.
         if key.startswith("_") or (hasattr(type(value), "model_fields") and _from_pydantic(type(value), key)):
             continue
         found = inspect.getattr_static(value, key, None)
-        is_method = isinstance(found, staticmethod | classmethod) or callable(found)
-        (methods if is_method else attributes).append(key)
-    lines = [_function(name, value.__call__, share, brief=True)] if callable(value) else []
+        if isinstance(found, staticmethod | classmethod) or callable(found):
+            methods.append(key)
+        else:
+            attributes.append(key)
+    lines = [_describe_function(name, value.__call__, share, brief=True)] if callable(value) else []
     if len(methods) > MAX_METHODS:
         lines.append(f"Methods: {preview(', '.join(methods), VALUE_CHARACTERS)}")
     else:
-        brief = len(methods) > 12
-        lines += [_function(f"{name}.{key}", getattr(value, key), share // 12, brief=brief) for key in methods]
-    return lines + ([f"Attributes: {preview(', '.join(attributes), 600)}"] if attributes else [])
+        brief = len(methods) > _MAX_FULL_METHODS
+        limit = share // _MAX_FULL_METHODS
+        lines += [_describe_function(f"{name}.{key}", getattr(value, key), limit, brief=brief) for key in methods]
+    if attributes:
+        lines.append(f"Attributes: {preview(', '.join(attributes), 600)}")
+    return lines
 
 
 def _from_pydantic(kind: type, key: str) -> bool:

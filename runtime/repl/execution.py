@@ -13,15 +13,16 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from bandstand.runtime.base.executor import blocking
-from bandstand.runtime.core.driving import drive
+from bandstand.runtime.core.driving import cancel_once, drive
 from bandstand.runtime.exceptions import RecursionLimitError
 from bandstand.runtime.repl.base import Output
 
 T = TypeVar("T")
 
 # Code that swallows its interruption is interrupted again after this long.
-_AGAIN_SECONDS = 0.1
-_ATTEMPTS = 10
+_INTERRUPT_EVERY_SECONDS = 0.1
+_MAX_INTERRUPTIONS = 10
+# A nested run is refused when fewer stack frames than this are left.
 _SPARE_FRAMES = 150
 
 current_execution: ContextVar["Execution | None"] = ContextVar("current_execution", default=None)
@@ -32,16 +33,18 @@ class Stop(BaseException):
 
 
 class Execution:
+    """Runs one turn's code, and interrupts it when its time is up or its run is cancelled."""
+
     def __init__(self, seconds: float | None, output: Output) -> None:
         self.output = output
         self.stopped = False
-        self._left = float("inf") if seconds is None else seconds
-        # Infinite while the clock stands still.
+        self._seconds_left = float("inf") if seconds is None else seconds
+        # It is infinite before the code starts, and while a nested run has paused the clock.
         self._deadline = float("inf")
         self._lock = threading.RLock()
-        # The thread, while it is in the code itself and so may be interrupted.
+        # The id of the code's thread, set only while that thread is in the code itself and so may be interrupted.
         self._thread: int | None = None
-        self._nested = 0
+        self._pauses = 0
         self._tasks: set[asyncio.Task[Any]] = set()
         self.over = False
 
@@ -91,44 +94,52 @@ class Execution:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Stop the clock during the block. Several blocks may overlap."""
         with self._lock:
-            if not self._nested:
-                self._left, self._deadline = self._deadline - time.monotonic(), float("inf")
-            self._nested += 1
+            if not self._pauses:
+                self._seconds_left = self._deadline - time.monotonic()
+                self._deadline = float("inf")
+            self._pauses += 1
         try:
             yield
         finally:
             with self._lock:
-                self._nested -= 1
-                if not self._nested:
-                    self._deadline = time.monotonic() + self._left
+                self._pauses -= 1
+                if not self._pauses:
+                    self._deadline = time.monotonic() + self._seconds_left
 
     async def _watch(self, job: "asyncio.Future[Any]") -> None:
-        """Code that is stuck in a call in C is left behind. It ends as soon as that call returns."""
+        """Wait for the code, interrupting it once it should stop.
+
+        Code that is stuck in a C call is abandoned after a few tries. It ends as soon as that call returns.
+        """
         attempts = 0
-        while not job.done() and attempts < _ATTEMPTS:
+        while not job.done() and attempts < _MAX_INTERRUPTIONS:
             if self.stopped or time.monotonic() >= self._deadline:
-                self.stopped, attempts = True, attempts + 1
+                self.stopped = True
+                attempts += 1
                 self._interrupt()
-            await asyncio.wait([job], timeout=_AGAIN_SECONDS)
+            await asyncio.wait([job], timeout=_INTERRUPT_EVERY_SECONDS)
 
     def _guarded(self, function: Callable[[], T]) -> T | BaseException:
         current_execution.set(self)
         with _routed_streams(), _wakeable():
             try:
                 try:
-                    self._deadline, self._thread = time.monotonic() + self._left, threading.get_ident()
+                    self._deadline = time.monotonic() + self._seconds_left
+                    self._thread = threading.get_ident()
                     self.check()
                     return function()
                 finally:
                     self._leave()
             except BaseException as error:
-                self._leave()  # The interruption may have landed in the first attempt.
+                self._leave()  # The interruption may have cut the call above short.
                 if isinstance(error, KeyboardInterrupt):
                     raise
                 return error
 
     def _leave(self) -> None:
+        """Mark the thread as outside the code, and withdraw any interruption that has not arrived."""
         with self._lock:
             self._thread = None
             if self.stopped:
@@ -137,7 +148,7 @@ class Execution:
     def _interrupt(self) -> None:
         for task in list(self._tasks):
             with suppress(RuntimeError):  # Its loop has closed.
-                task.get_loop().call_soon_threadsafe(_cancel_once, task)
+                task.get_loop().call_soon_threadsafe(cancel_once, task)
         with self._lock:
             if self._thread:
                 _raise_in(self._thread, Stop)
@@ -163,7 +174,7 @@ def wait_for(make: Callable[[], Awaitable[T]]) -> T:
 
 @contextmanager
 def apart_from_caller() -> Iterator[None]:
-    """A nested run's time is not its parent's, and neither is what its hooks print."""
+    """For a nested run: pause the calling code's clock, and keep what hooks print out of that code's output."""
     if not (parent := current_execution.get()):
         yield
         return
@@ -175,11 +186,6 @@ def apart_from_caller() -> Iterator[None]:
         current_execution.reset(token)
 
 
-def _cancel_once(task: "asyncio.Task[Any]") -> None:
-    if not task.cancelling():
-        task.cancel()
-
-
 def _raise_in(thread: int, error: type[BaseException] | None) -> None:
     """Raise an error at a thread's next instruction, or with None withdraw one that has not arrived."""
     import ctypes
@@ -189,7 +195,10 @@ def _raise_in(thread: int, error: type[BaseException] | None) -> None:
 
 @contextmanager
 def _wakeable() -> Iterator[None]:
-    """Only a signal ends a `sleep`, and only on the main thread. A stray SIGURG is harmless."""
+    """Let SIGURG wake the main thread from a `sleep`, which nothing but a signal can end.
+
+    SIGURG is ignored by default, so one that arrives after the block does no harm.
+    """
     main = threading.current_thread() is threading.main_thread()
     if not main or signal.getsignal(signal.SIGURG) is not signal.SIG_DFL:
         yield
@@ -219,27 +228,32 @@ class _Routed:
         return getattr(self.stream, name)
 
 
-_routing = threading.Lock()
+_routing_lock = threading.Lock()
 _routed_turns = 0
-# print() may be using a stand-in on another thread as it is taken out, without holding a reference to it.
+# These references keep stand-ins alive after they are removed from `sys`. On another thread, print() may still be
+# using one without holding a reference of its own.
 _stand_ins: deque[_Routed] = deque(maxlen=32)
 
 
 @contextmanager
 def _routed_streams() -> Iterator[None]:
     global _routed_turns
-    with _routing:
+    with _routing_lock:
         _routed_turns += 1
         for name in ("stdout", "stderr"):
-            if not isinstance(stream := getattr(sys, name), _Routed):
-                if not (stand_in := next((each for each in _stand_ins if each.stream is stream), None)):
-                    _stand_ins.append(stand_in := _Routed(stream))
+            stream = getattr(sys, name)
+            if not isinstance(stream, _Routed):
+                stand_in = next((each for each in _stand_ins if each.stream is stream), None)
+                if not stand_in:
+                    stand_in = _Routed(stream)
+                    _stand_ins.append(stand_in)
                 setattr(sys, name, stand_in)
     try:
         yield
     finally:
-        with _routing:
+        with _routing_lock:
             _routed_turns -= 1
             for name in ("stdout", "stderr"):
-                if not _routed_turns and isinstance(stream := getattr(sys, name), _Routed):
+                stream = getattr(sys, name)
+                if not _routed_turns and isinstance(stream, _Routed):
                     setattr(sys, name, stream.stream)

@@ -11,7 +11,9 @@ Paths = Iterable[str | os.PathLike[str]]
 
 
 def listed(given: Paths | str | os.PathLike[str] | None) -> list[str]:
-    return [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given or ())]
+    if isinstance(given, str | os.PathLike):
+        return [os.fspath(given)]
+    return [os.fspath(each) for each in given or ()]
 
 
 def real(path: str | bytes | os.PathLike[str]) -> str:
@@ -22,13 +24,15 @@ def guarded_import(allowed: Sequence[str], provided: Mapping[str, object]) -> Ca
     def permits(name: str) -> bool:
         return any(fnmatchcase(name, each) or name.startswith(f"{each}.") for each in allowed)
 
+    def permits_members(name: str, members: Any) -> bool:
+        return bool(members) and all(permits(f"{name}.{each}") for each in members)
+
     def guarded(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if name in provided:
             return provided[name if fromlist else name.partition(".")[0]]
         # C code passes a list when it imports a helper of its own, as `datetime.strptime` does.
-        if not (isinstance(fromlist, list) or permits(name)) and not (
-            fromlist and all(permits(f"{name}.{each}") for each in fromlist)
-        ):
+        from_c_code = isinstance(fromlist, list)
+        if not (from_c_code or permits(name) or permits_members(name, fromlist)):
             raise ImportError(f"Importing {name} is not allowed. Allowed imports: {', '.join(allowed) or 'none'}.")
         return builtins.__import__(name, globals, locals, fromlist, level)
 

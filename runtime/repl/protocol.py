@@ -20,6 +20,7 @@ from bandstand.runtime.repl.base import BaseREPL, Nest, REPLSession
 from bandstand.runtime.repl.describing import describe_inputs
 
 OUTPUT_CHARACTERS = 20_000
+_MIN_OUTPUT_CHARACTERS = 1500
 ERROR_CHARACTERS = 4000
 
 RULES = """\
@@ -37,15 +38,18 @@ _FENCED = re.compile(
 
 
 class CodeReplies(Protocol):
+    """Runs each of the model's replies as Python in a REPL, and tells the model what came of it."""
+
     writes_code = True
 
     def __init__(self, repl: BaseREPL, nest: Nest | None) -> None:
-        self._repl, self._nest = repl, nest
+        self._repl = repl
+        self._nest = nest
         self._session: REPLSession
         self._limit = OUTPUT_CHARACTERS
         # What a turn printed before it returned, in case a hook sends the agent back to work.
         self._unseen = ""
-        self._owes_answer = False
+        self._has_acted = False
 
     def variables(self, run: Run) -> Mapping[str, Any]:
         return run.inputs
@@ -61,8 +65,10 @@ class CodeReplies(Protocol):
         run.system = "\n\n".join(filter(None, parts))
 
     async def act(self, run: Run, response: LLMResponse) -> ExecResult:
-        self._owes_answer, self._unseen = True, ""
-        self._limit = min(OUTPUT_CHARACTERS, max(1500, (run.config.llm.info.window or 1 << 30) // 2))
+        self._has_acted = True
+        self._unseen = ""
+        window = run.config.llm.info.window
+        self._limit = min(OUTPUT_CHARACTERS, max(_MIN_OUTPUT_CHARACTERS, window // 2)) if window else OUTPUT_CHARACTERS
         if response.finish_reason == "length":
             return Continue(CUT_OFF)
         if not (code := unfenced(response.content)):
@@ -76,20 +82,25 @@ class CodeReplies(Protocol):
     def describe(self, result: Continue) -> str:
         output = self._unseen + result.output
         told = report(Continue(head_and_tail(redact(output), self._limit), result.exception))
-        return told or ("The code ran and printed nothing. Go on, or finish with `return value`." * self._owes_answer)
+        if not told and self._has_acted:
+            return "The code ran and printed nothing. Go on, or finish with `return value`."
+        return told
 
 
 async def execute(run: Run, session: REPLSession, code: str) -> ExecResult:
-    fire, head = run.dispatcher.fire, (run, run.iteration, code)
-    async with run.dispatcher.span(lambda outcome: ev.REPLExecExit(*head, outcome)) as span:
-        effects = await fire(ev.REPLExecEnter(*head))
+    """Run one turn of code inside a REPLExec span."""
+    fire, iteration = run.dispatcher.fire, run.iteration
+    async with run.dispatcher.span(lambda outcome: ev.REPLExecExit(run, iteration, code, outcome)) as span:
+        effects = await fire(ev.REPLExecEnter(run, iteration, code))
         drops, adds = effects.of(fx.DropVariables), effects.of(fx.AddVariables)
-        changes = name_changes(session.names(), (drop.names for drop in drops), (add.variables for add in adds))
-        if supplied := (await fire(ev.REPLExecSend(*head))).of(fx.SupplyExecResult):
+        hidden, added = name_changes(session.names(), (drop.names for drop in drops), (add.variables for add in adds))
+        effects = await fire(ev.REPLExecSend(run, iteration, code))
+        if supplied := effects.of(fx.SupplyExecResult):
             result = _supplied([each.result for each in supplied])
         else:
-            result = await session.run(code, *changes)
-        if modified := (await fire(ev.REPLExecComplete(*head, result))).of(fx.ModifyExecResult):
+            result = await session.run(code, hidden, added)
+        effects = await fire(ev.REPLExecComplete(run, iteration, code, result))
+        if modified := effects.of(fx.ModifyExecResult):
             result = strongest([each.result for each in modified])
         span.result = result
     return result
@@ -101,15 +112,16 @@ def _supplied(results: list[ExecResult]) -> ExecResult:
 
 
 def unfenced(reply: str) -> str:
+    """A reply's code, without the Markdown fence or the indentation that a model may put around it."""
     fenced = _FENCED.fullmatch(reply.strip())
     whole = fenced and not re.search(f"^{fenced['fence']}", fenced["code"], re.M)
     code = fenced["code"] if fenced and whole else reply
-    # Dedenting also empties blank lines, which may be inside a string.
+    # Only indented code is dedented, because dedent also empties blank lines, which may be inside a string.
     return (dedent(code) if code.lstrip("\r\n")[:1] in (" ", "\t") else code).strip()
 
 
 def report(result: Continue) -> str:
-    """The output, then the error."""
+    """What the model is told of a turn: its output, then its errors."""
     errors = [head_and_tail(redact(text), ERROR_CHARACTERS) for text in _errors(result.exception)[:5]]
     return "\n".join(filter(None, [result.output.rstrip(), *errors]))
 

@@ -16,12 +16,15 @@ from bandstand.runtime.repl.base import BaseREPL, Nest, Output, REPLSession, che
 from bandstand.runtime.repl.execution import Execution, check, current_execution, wait_for
 from bandstand.runtime.repl.guard_rails import Paths, guarded_import, guarded_open, listed, real
 
-# These would wait for a keyboard, or close it.
+# These built-ins would wait for standard input, or close it.
 _INTERACTIVE = ("input", "breakpoint", "exit", "quit")
 
 
 class PythonREPL(BaseREPL):
-    """The code may import and open only what is listed. These are guard rails, not a sandbox."""
+    """Runs code in this process, on live objects.
+
+    The code may import and open only what is listed. These are guard rails, not a sandbox.
+    """
 
     def __init__(
         self,
@@ -57,11 +60,14 @@ class PythonREPL(BaseREPL):
 
 
 class _Session(REPLSession):
+    """One run's namespace, with guarded built-ins, in which each turn runs as a function."""
+
     def __init__(self, repl: PythonREPL, variables: Mapping[str, Any], nest: Nest | None) -> None:
-        self._repl, self.output = repl, Output()
+        self._repl = repl
+        self.output = Output()
         self._sources: dict[str, str] = {}
         self._raised: BaseException | None = None
-        # The latest turn's, for threads that the code starts: their runs must stay under the same hooks.
+        # The latest turn's context. Threads that the code starts use it, so that their runs stay under the same hooks.
         self._context = contextvars.Context()
         nesting = self._nesting(nest) if nest else {}
         hooks = SimpleNamespace(ReturnType=ReturnType)
@@ -82,8 +88,11 @@ class _Session(REPLSession):
         return self._variables.keys()
 
     async def run(self, code: str, hidden: Collection[str], added: Mapping[str, Any]) -> ExecResult:
-        variables, self.output, self._raised = self._variables, Output(), None
-        self._sources[filename := f"<turn {len(self._sources) + 1}>"] = code
+        variables = self._variables
+        self.output = Output()
+        self._raised = None
+        filename = f"<turn {len(self._sources) + 1}>"
+        self._sources[filename] = code
         execution = Execution(self._repl.exec_timeout, self.output)
 
         def turn() -> object:
@@ -98,7 +107,8 @@ class _Session(REPLSession):
             for name, value in added.items():
                 if name in variables and variables[name] is value:
                     del variables[name]
-            variables.update(aside | variables)
+            for name, value in aside.items():
+                variables.setdefault(name, value)
         return self._result(ending, timed_out=execution.stopped)
 
     def _result(self, ending: object, *, timed_out: bool) -> ExecResult:
@@ -118,12 +128,13 @@ class _Session(REPLSession):
         return Continue(str(self.output), error)
 
     def _print(self, *values: object, file: Any = None, **options: Any) -> None:
-        """A thread that the code starts has no turn of its own, and prints to this session's."""
+        """The code's `print`. A thread that the code starts has no execution, so it prints to the latest turn."""
         if file is None and (execution := current_execution.get() or self._context.get(current_execution)):
             file = None if execution.over else execution.output
         print(*values, file=file, **options)
 
     def _raising(self, error: Any) -> Any:
+        """Remember the error of a top-level `raise`, which ends the run, to tell it from errors that do not."""
         self._raised = error() if isinstance(error, type) and issubclass(error, BaseException) else error
         return self._raised
 

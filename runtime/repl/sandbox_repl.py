@@ -25,15 +25,21 @@ SUBSET = (
 )
 _ROLLED_BACK = "Variables are as they were before it; calls that it made are not undone."
 _RETURN_TYPE = "__return_type__"
+_MEGABYTE = 1024 * 1024
 
 
 class SandboxREPL(BaseREPL):
-    """`exec_timeout` counts only the code's own work, not its waits for calls out of the sandbox."""
+    """Runs code in a sandbox that has no files, network or processes.
+
+    `exec_timeout` counts only the code's own work, not its waits for calls out of the sandbox.
+    """
 
     def __init__(self, exec_timeout: float | None = 30, max_memory_mb: int = 256, max_calls: int = 10_000) -> None:
         if max_memory_mb < 1 or max_calls < 1:
             raise ValueError("max_memory_mb and max_calls must be 1 or more.")
-        self.exec_timeout, self.max_memory_mb, self.max_calls = checked_seconds(exec_timeout), max_memory_mb, max_calls
+        self.exec_timeout = checked_seconds(exec_timeout)
+        self.max_memory_mb = max_memory_mb
+        self.max_calls = max_calls
 
     def start(self, variables: Mapping[str, Any], nest: Nest | None) -> "SandboxSession":
         session = SandboxSession(self)
@@ -55,13 +61,18 @@ class SandboxREPL(BaseREPL):
 
 
 class SandboxSession(REPLSession):
-    """Between turns it is only bytes, and holds no process. A turn that is cut short leaves them as they were."""
+    """One run's variables in the sandbox.
+
+    Between turns they are kept as bytes, and no process is held. A turn that is cut short leaves them as they were.
+    """
 
     def __init__(self, repl: SandboxREPL) -> None:
-        self._repl, self._values, self.output = repl, Values(repl.max_memory_mb << 20), Output()
+        self._repl = repl
+        self._values = Values(repl.max_memory_mb * _MEGABYTE)
+        self.output = Output()
         self._state: bytes | None = None
         self._names: set[str] = set()
-        # For each name that the sandbox has yet to get: a value, or the token of an async function.
+        # For each name that the sandbox has yet to get: its value and False, or an async function's token and True.
         self._unsent: dict[str, tuple[Any, bool]] = {}
         # Monty has no `del`, so a name that should be gone holds None, and code that reads it is refused.
         self._gone: set[str] = set()
@@ -80,7 +91,9 @@ class SandboxSession(REPLSession):
         self.bind({"invoke": invoke, "ReturnType": _return_type})
 
     async def run(self, code: str, hidden: Collection[str], added: Mapping[str, Any]) -> ExecResult:
-        self.output, code, repl = Output(), well_formed(code), self._repl
+        repl = self._repl
+        self.output = Output()
+        code = well_formed(code)
         try:
             tree = await THREADS.run(ast.parse, code, "<code>")
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -88,23 +101,29 @@ class SandboxSession(REPLSession):
         read, bound = names_used(tree)
         if missing := sorted((self._gone | set(hidden)) & read - bound - added.keys()):
             return Continue("", NameError(f"name '{missing[0]}' is not defined"))
+        # The first import runs on a thread, so that it does not block the event loop.
         await THREADS.run(import_module, "bandstand.runtime.repl.sandbox_worker")
         from pydantic_monty import MontyError
 
         from bandstand.runtime.repl.sandbox_worker import Worker
 
         async with Worker(
-            self._values, self.output, repl.exec_timeout, repl.max_memory_mb << 20, repl.max_calls
+            self._values,
+            self.output,
+            seconds=repl.exec_timeout,
+            memory=repl.max_memory_mb * _MEGABYTE,
+            max_calls=repl.max_calls,
         ) as box:
             await box.start(self._state)
             try:
-                return await self._turn(box, code, tree, bound, {*hidden, *added}, added)
+                return await self._turn(box, code, tree, bound=bound, changed={*hidden, *added}, added=added)
             except (MontyError, REPLTimeoutError, SandboxError) as error:
                 return Continue(str(self.output), self._cut_short(error))
 
     async def _turn(
         self, box: "Worker", code: str, tree: ast.Module, bound: set[str], changed: set[str], added: Mapping[str, Any]
     ) -> ExecResult:
+        """Run the code and save the new state. The names in `changed` are set aside for this turn only."""
         from pydantic_monty import MontyRuntimeError, MontySyntaxError
 
         aside = sorted(name for name in changed & set(self.names()) if _usable(name))
@@ -125,7 +144,9 @@ class SandboxSession(REPLSession):
         gone = lent.keys() - bound - set(aside)
         turn, names = await box.evaluate("\n".join([*restored, *(f"{name} = None" for name in gone), END]))
         self._state = await box.dump()
-        self._names, self._unsent, self._gone = set(names), {}, (self._gone - bound) | gone
+        self._names = set(names)
+        self._unsent = {}
+        self._gone = (self._gone - bound) | gone
         unawaited = [token.partition("#")[0] for token, times in turn["unawaited"].items() if times > 0]
         if failure:
             return self._failure(failure, code, turn["raised"], unawaited)
@@ -141,7 +162,8 @@ class SandboxSession(REPLSession):
         return Continue(str(self.output))
 
     def _failure(self, failure: Any, code: str, raised: object, unawaited: list[str]) -> ExecResult:
-        error, lines = failure.exception(), code.split("\n")
+        error = failure.exception()
+        lines = code.split("\n")
         if isinstance(error, Exception) and repr(error) == repr(raised):
             return Raise(error)
         if unawaited and "coroutine" in str(error):
@@ -153,7 +175,9 @@ class SandboxSession(REPLSession):
         return Continue(str(self.output), error)
 
     def _cut_short(self, error: Any) -> Exception:
-        repl, inner = self._repl, error.exception() if hasattr(error, "exception") else error
+        """The error that tells the model why its turn was stopped and rolled back."""
+        repl = self._repl
+        inner = error.exception() if hasattr(error, "exception") else error
         if isinstance(error, REPLTimeoutError | SandboxError):
             return type(error)(f"{error} {_ROLLED_BACK}")
         if isinstance(inner, TimeoutError) or getattr(error, "timed_out", False):
@@ -166,8 +190,9 @@ class SandboxSession(REPLSession):
         converted = {}
         for name, value in variables.items():
             try:
-                waits = inspect.iscoroutinefunction(value)
-                converted[name] = self._values.token(value) if waits else self._values.inward(value), waits
+                is_async = inspect.iscoroutinefunction(value)
+                sent = self._values.token(value) if is_async else self._values.inward(value)
+                converted[name] = (sent, is_async)
             except RecursionError:
                 raise SandboxError(f"The input {name} contains itself, so it cannot enter the sandbox.") from None
             except TypeError as error:
@@ -182,8 +207,8 @@ def _usable(name: str) -> bool:
 def _binding(variables: Mapping[str, tuple[Any, bool]]) -> tuple[str, dict[str, Any]]:
     """Code that binds these names, and its inputs."""
     lines = ["jaz = __Names__()"] if "invoke" in variables else []
-    for name, (_, waits) in variables.items():
-        lines.append(f"{name} = __awaitable__(__new__[{name!r}])" if waits else f"{name} = __new__[{name!r}]")
+    for name, (_, is_async) in variables.items():
+        lines.append(f"{name} = __awaitable__(__new__[{name!r}])" if is_async else f"{name} = __new__[{name!r}]")
     if "invoke" in variables and "jaz" not in variables:
         lines.append("jaz.invoke = invoke")
     return "\n".join([*lines, "__new__ = None"]), {"__new__": {name: value for name, (value, _) in variables.items()}}

@@ -7,7 +7,8 @@ from bandstand.runtime.repl.base import top_level
 
 HOST_CALL = "__host__"
 
-# Monty would start a host call that is never awaited. Through these wrappers it does not start, and is noticed.
+# Monty would start a host call even if the code never awaits it. `__awaitable__` wraps each async function so that
+# such a call does not start, and is counted in order to tell the model.
 PRELUDE = f"""
 import asyncio
 __tokens__ = []
@@ -50,7 +51,10 @@ END = "__turn__, [name for name in locals()]"
 
 
 def marked(source: str, tree: ast.Module) -> str:
-    """Edits the text, not the tree, so that every line keeps its number."""
+    """Wrap the code's top-level returns, raises and last expression in the prelude's functions.
+
+    It edits the text, not the tree, so that every line keeps its number.
+    """
     data = source.encode()
     starts = [0, *accumulate(map(len, data.splitlines(keepends=True)))]
     edits: list[tuple[int, int, bytes]] = []
@@ -61,7 +65,8 @@ def marked(source: str, tree: ast.Module) -> str:
 
     def wrap(node: ast.expr, function: str) -> None:
         start, end = extent(node)
-        gap = " " * data[start - 1 : start].isalpha()  # As in `return[1]`.
+        # A keyword may touch its operand, as in `return[1]`, and must not run into the function's name.
+        gap = " " if data[start - 1 : start].isalpha() else ""
         edits.extend([(start, start, f"{gap}{function}((".encode()), (end, end, b"))")])
 
     for node in top_level(tree):

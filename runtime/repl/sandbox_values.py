@@ -18,6 +18,7 @@ from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.repl.describing import is_function
 
 MAX_GENERATED = 1_000_000
+# The memory that each value is taken to need outside the sandbox, besides its text or bytes.
 _BYTES_A_VALUE = 64
 
 _TYPES = {kind.__name__: kind for kind in (int, float, complex, bool, str, bytes, list, dict, tuple, set, frozenset)}
@@ -29,6 +30,8 @@ _SANDBOX_FUNCTION = re.compile(r"<function \S+ at 0x[0-9a-f]+>")
 
 
 class Values:
+    """Converts values on their way into and out of the sandbox, and keeps the functions and objects left outside."""
+
     def __init__(self, memory: int) -> None:
         self._memory = memory
         self.functions: dict[str, Callable[..., Any]] = {}
@@ -37,8 +40,10 @@ class Values:
         self._class_ids: dict[type, UUID] = {}
 
     def token(self, function: Callable[..., Any]) -> str:
+        """The name by which the sandbox calls a function that stays outside."""
         if id(function) not in self._tokens:
-            token = self._tokens[id(function)] = f"{getattr(function, '__name__', 'function')}#{new_id()}"
+            token = f"{getattr(function, '__name__', 'function')}#{new_id()}"
+            self._tokens[id(function)] = token
             self.functions[token] = function
         return self._tokens[id(function)]
 
@@ -53,7 +58,8 @@ class Values:
             if isinstance(value, kind):
                 return kind(map(self.inward, value))
         if isinstance(value, _LISTED):
-            if len(items := list(islice(value, MAX_GENERATED + 1))) > MAX_GENERATED:
+            items = list(islice(value, MAX_GENERATED + 1))
+            if len(items) > MAX_GENERATED:
                 raise TypeError(f"A {type(value).__name__} of over {MAX_GENERATED:,} items cannot enter the sandbox.")
             return self.inward(items)
         if isinstance(value, _KEPT_OUT):
@@ -70,7 +76,8 @@ class Values:
 
             named.__name__ = self.token(value)
             return named
-        self.objects[key := UUID(int=id(value))] = value
+        key = UUID(int=id(value))
+        self.objects[key] = value
         kind = ClassType(type(value), id=self._class_ids.setdefault(type(value), uuid4()))
         return ClassInstance(value, id=key, class_type=kind)
 
@@ -82,7 +89,10 @@ class Values:
 
         def convert(value: Any) -> Any:
             nonlocal room
-            if (room := room - _BYTES_A_VALUE - (len(value) if isinstance(value, str | bytes) else 0)) < 0:
+            room -= _BYTES_A_VALUE
+            if isinstance(value, str | bytes):
+                room -= len(value)
+            if room < 0:
                 raise TypeError("The value is too large to leave the sandbox. Pass less at a time.")
             if isinstance(value, str):
                 if _SANDBOX_FUNCTION.fullmatch(value):
@@ -107,7 +117,7 @@ class Values:
 
 
 def type_from(given: object) -> Any:
-    """A generic type or a union leaves the sandbox as its text, such as "list[str]"."""
+    """The type that sandboxed code means. A generic or a union leaves the sandbox as text, such as `list[str]`."""
 
     def build(node: ast.expr) -> Any:
         match node:

@@ -26,20 +26,26 @@ T = TypeVar("T")
 
 
 class Worker:
-    """Each has a pool of its own, so that no turn waits for a process that its parent holds.
+    """Runs one turn in a Monty process, and carries out the calls that the code makes to the host.
 
+    Each worker has a pool of its own, so that no turn waits for a process that its parent holds.
     It uses Monty's blocking interface on a thread: the async one can abort the interpreter as it exits.
     """
 
     def __init__(self, values: Values, output: Output, seconds: float | None, memory: int, max_calls: int) -> None:
-        self._values, self._output = values, output
-        self._seconds, self._memory, self._max_calls = seconds, memory, max_calls
+        self._values = values
+        self._output = output
+        self._seconds = seconds
+        self._memory = memory
+        self._max_calls = max_calls
         self._thread = ThreadPoolExecutor(1, "bandstand-sandbox")
         self._stack = ExitStack()
         self._session: monty.MontySession
         self._pid: int | None = None
         self._pending: dict[int, asyncio.Task[Any]] = {}
-        self._calls, self._slept, self._sleeps_until = 0, 0.0, 0.0
+        self._calls = 0
+        self._slept = 0.0
+        self._sleeps_until = 0.0
         # How many calls were still under way when the code ended.
         self.abandoned = 0
 
@@ -53,7 +59,7 @@ class Worker:
 
     async def start(self, state: bytes | None) -> None:
         def start() -> None:
-            # Calls are counted here, where the message can be clear.
+            # Monty's own limit on calls is set out of reach, because `_answer` counts them and gives a clearer error.
             limits = monty.ResourceLimits(
                 max_feed_duration_secs=self._seconds, max_memory=self._memory, max_suspensions=1 << 31
             )
@@ -69,7 +75,7 @@ class Worker:
             raise SandboxError(f"The sandbox could not start ({error}). Reinstall pydantic-monty.") from error
 
     async def evaluate(self, code: str, inputs: dict[str, Any] | None = None) -> Any:
-        """For code of our own, which calls nothing outside."""
+        """Run code of Bandstand's own, which makes no calls to the host."""
         return await self._step(partial(self._session.feed_run, code, inputs=inputs, print_callback=self._print))
 
     async def dump(self) -> bytes:
@@ -77,15 +83,16 @@ class Worker:
 
     async def run(self, code: str) -> Any:
         try:
-            at: Any = await self._step(partial(self._session.feed_start, code, print_callback=self._print))
-            while not isinstance(at, monty.MontyComplete):
-                at = await self._step(await self._answer(at))
+            snapshot: Any = await self._step(partial(self._session.feed_start, code, print_callback=self._print))
+            while not isinstance(snapshot, monty.MontyComplete):
+                snapshot = await self._step(await self._answer(snapshot))
             self.abandoned = sum(not task.done() for task in self._pending.values())
-            return await self._step(lambda: at.output)
+            return await self._step(lambda: snapshot.output)
         finally:
             await cancel_and_wait(self._pending.values())
 
     async def _step(self, function: Callable[[], T]) -> T:
+        """Run a blocking step on the worker's thread. Cancelling it kills the Monty process."""
         step = self._thread.submit(function)
         try:
             return await asyncio.wrap_future(step)
@@ -98,54 +105,64 @@ class Worker:
     def _print(self, stream: str, text: str) -> None:
         self._output.write(text)
 
-    async def _answer(self, at: Any) -> Callable[[], Any]:
+    async def _answer(self, snapshot: Any) -> Callable[[], Any]:
         """How to resume code that has stopped to ask for something."""
-        if isinstance(at, monty.FutureSnapshot):
-            return partial(at.resume, await self._settled(at.pending_call_ids))
-        if isinstance(at, monty.NameLookupSnapshot):
-            if not at.object_id:
-                return at.resume
-            found = await self._outcome(blocking(self._fetch, at.object_id, at.variable_name))
-            return partial(at.resume, value=found["return_value"]) if "return_value" in found else at.resume
-        if (calls := self._calls + 1) > self._max_calls:
+        if isinstance(snapshot, monty.FutureSnapshot):
+            return partial(snapshot.resume, await self._settled(snapshot.pending_call_ids))
+        if isinstance(snapshot, monty.NameLookupSnapshot):
+            if not snapshot.object_id:
+                return snapshot.resume
+            found = await self._outcome(blocking(self._fetch, snapshot.object_id, snapshot.variable_name))
+            return partial(snapshot.resume, value=found["return_value"]) if "return_value" in found else snapshot.resume
+        if self._calls + 1 > self._max_calls:
             raise SandboxError(f"The code was stopped after {count(self._max_calls, 'call')} out of the sandbox.")
-        self._calls = calls
-        if not at.is_os_function:
-            return partial(at.resume, await self._call(at))
-        if at.function_name == "system.async_sleep":
-            return partial(at.resume, self._later(at, asyncio.sleep(self._may_sleep(at.args[0]), *at.args[1:])))
-        if at.function_name == "system.sleep":
-            await asyncio.sleep(self._may_sleep(at.args[0]))
-            return partial(at.resume, {"return_value": None})
-        refuse: Callable[[], Any] = at.resume_not_handled  # Files, the environment, other modules.
+        self._calls += 1
+        if not snapshot.is_os_function:
+            return partial(snapshot.resume, await self._call(snapshot))
+        if snapshot.function_name == "system.async_sleep":
+            sleeping = asyncio.sleep(self._charge_sleep(snapshot.args[0]), *snapshot.args[1:])
+            return partial(snapshot.resume, self._start_future(snapshot, sleeping))
+        if snapshot.function_name == "system.sleep":
+            await asyncio.sleep(self._charge_sleep(snapshot.args[0]))
+            return partial(snapshot.resume, {"return_value": None})
+        # Whatever else it asks of the system, such as a file or the environment, is refused.
+        refuse: Callable[[], Any] = snapshot.resume_not_handled
         return refuse
 
     def _fetch(self, key: Any, name: str) -> Any:
         return self._values.inward(self._values.member(key, name))
 
-    async def _call(self, at: monty.FunctionSnapshot) -> dict[str, Any]:
-        values, name, args, kwargs = self._values, str(at.function_name), at.args, at.kwargs
+    async def _call(self, snapshot: monty.FunctionSnapshot) -> dict[str, Any]:
+        values = self._values
+        name = str(snapshot.function_name)
+        args, kwargs = snapshot.args, snapshot.kwargs
 
         async def call() -> Any:
             nonlocal name, args, kwargs
             if name == HOST_CALL:
                 name, args, kwargs = args
-            if not at.object_id and name not in values.functions:
+            if not snapshot.object_id and name not in values.functions:
                 raise NameError(f"name '{name}' is not defined")
-            function = await blocking(values.member, at.object_id, name) if at.object_id else values.functions[name]
+            function = (
+                await blocking(values.member, snapshot.object_id, name)
+                if snapshot.object_id
+                else values.functions[name]
+            )
             args, kwargs = await THREADS.run(values.outward, (args, kwargs))
             bound = partial(function, *args, **kwargs)
             return bound() if inspect.iscoroutinefunction(function) else await blocking(self._inward_of, bound)
 
         answer = await self._outcome(call())
-        return self._later(at, started) if inspect.isawaitable(started := answer.get("return_value")) else answer
+        returned = answer.get("return_value")
+        return self._start_future(snapshot, returned) if inspect.isawaitable(returned) else answer
 
     def _inward_of(self, function: Callable[[], Any]) -> Any:
         value = function()
         return value if inspect.isawaitable(value) else self._values.inward(value)
 
-    def _later(self, at: monty.FunctionSnapshot, work: Any) -> dict[str, Any]:
-        self._pending[at.call_id] = asyncio.ensure_future(work)
+    def _start_future(self, snapshot: monty.FunctionSnapshot, work: Any) -> dict[str, Any]:
+        """Start async work, and tell Monty that its result will come when the code awaits it."""
+        self._pending[snapshot.call_id] = asyncio.ensure_future(work)
         return {"future": ...}
 
     async def _settled(self, awaited: list[int]) -> dict[int, Any]:
@@ -167,7 +184,7 @@ class Worker:
                 raise  # Code must not be able to catch a hook's Abort.
             return _thrown(error)
 
-    def _may_sleep(self, seconds: float) -> float:
+    def _charge_sleep(self, seconds: float) -> float:
         """Monty's clock stands still during a sleep, so sleeping has an allowance of its own."""
         now = time.monotonic()
         self._slept += max(0.0, now + seconds - max(now, self._sleeps_until))

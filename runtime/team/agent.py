@@ -29,7 +29,10 @@ S = TypeVar("S", bound=Record)
 
 @dataclass(eq=False)
 class Agent:
-    """Its history and facts are saved. The rest describes the run that it is in, and only `Team` changes that."""
+    """The lead or a subagent.
+
+    Its history and facts are saved. The other fields describe its current run, and only `Team` changes those.
+    """
 
     id: str
     name: str
@@ -43,24 +46,27 @@ class Agent:
 
     # Messages that wait for its next model call. They leave only once they are in the history.
     inbox: list[ChatMessage] = field(default_factory=list)
-    # Those that a query has begun to read, which the user can no longer take back.
+    # The ids of inbox messages that a query has begun to read. The user can no longer take those back.
     claimed: set[str] = field(default_factory=set)
 
     task: "asyncio.Task[str] | None" = None
     run: Run | None = None
     ending: RunEnded | None = None
+    # Its parent has been told that it ended.
     announced: bool = False
     stopped_by: str = ""
     paused_by: str = ""
-    # How many of its steps stand at a checkpoint, and how many wait for children.
+    # How many of its model calls and tool calls are held in `Team.ready`.
     parked: int = 0
+    # How many waits for its children are in progress in `Team.wait`.
     waiting: int = 0
     activity: str = ""
     # Its next model call waits for the provider's rate limit.
     rate_limited: bool = False
+    # The state that was last published.
     shown: StateChanged | None = None
     seconds: float = 0.0
-    # When code started it. It is not saved, since it holds that code's data.
+    # Set if code started this agent. It is not saved, since it holds that code's data.
     invocation: Invocation | None = None
 
     def __post_init__(self) -> None:
@@ -99,11 +105,13 @@ class Agent:
         self.facts = self.state_of(Facts)
 
     def reset_for_new_run(self) -> None:
-        self.ending, self.announced = None, False
+        self.ending = None
+        self.announced = False
         self.stopped_by = self.paused_by = self.activity = ""
 
     def end_run(self, ending: RunEnded) -> None:
-        self.ending, self.paused_by = ending, ""
+        self.ending = ending
+        self.paused_by = ""
         self.task = self.run = self.shown = None
         self.claimed.clear()
         self.inbox = [message for message in self.inbox if message.get("source") != "parent"]
@@ -120,7 +128,8 @@ class Agent:
             yield from child.subtree()
 
     def set_inbox(self, messages: list[ChatMessage]) -> None:
-        before, self.inbox = self.queued_texts(), messages
+        before = self.queued_texts()
+        self.inbox = messages
         if self.queued_texts() != before:
             self.bench.publish(QueueChanged(self.id, self.queued_texts()))
 
@@ -135,6 +144,8 @@ def typed_text(message: ChatMessage) -> str:
 
 
 class _SavedHistory(History):
+    """A history that publishes each change, so that it is saved and shown, and clears read messages from the inbox."""
+
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self._agent = agent
@@ -142,9 +153,9 @@ class _SavedHistory(History):
         self.by_id: dict[str, ChatMessage] = {}
 
     def added(self, message: ChatMessage) -> None:
-        self._accept([message])
+        self._remember([message])
         self._agent.bench.publish(MessageAdded(self._agent.id, message))
-        self._leave_inbox()
+        self._remove_from_inbox()
 
     def replaced(self, new: list[ChatMessage]) -> None:
         agent = self._agent
@@ -153,12 +164,12 @@ class _SavedHistory(History):
             if message["id"] in waiting:
                 agent.bench.publish(MessageAdded(agent.id, message))
         unseen = [each for each in new if each["id"] not in waiting and self.by_id.get(each["id"]) != each]
-        self._accept(new)
+        self._remember(new)
         agent.bench.publish(HistoryReplaced(agent.id, [message["id"] for message in self.messages], unseen))
-        self._leave_inbox()
+        self._remove_from_inbox()
 
-    def _accept(self, messages: list[ChatMessage]) -> None:
+    def _remember(self, messages: list[ChatMessage]) -> None:
         self.by_id.update((message["id"], message) for message in messages)
 
-    def _leave_inbox(self) -> None:
+    def _remove_from_inbox(self) -> None:
         self._agent.set_inbox([message for message in self._agent.inbox if message["id"] not in self.by_id])

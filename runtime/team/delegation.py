@@ -34,7 +34,7 @@ MAX_UNFINISHED = 1000
 
 @dataclass(eq=False)
 class Delegation(ToolSource):
-    """A parent's side of the team. It can reach only its own children."""
+    """The tools with which an agent starts, awaits and steers subagents. Each agent can reach only its own."""
 
     team: Team
     library: Library
@@ -63,7 +63,17 @@ class Delegation(ToolSource):
             tools: Some of your tools; all by default.
             resultSchema: A JSON Schema of type object that its answer must match.
         """
-        spec = await self.brief(context, task, name, persona, model, tools, resultSchema, maxIterations, maxCostUSD)
+        spec = await self.brief(
+            context,
+            task,
+            name,
+            persona,
+            model,
+            tools,
+            schema=resultSchema,
+            iterations=maxIterations,
+            max_cost=maxCostUSD,
+        )
         child = self.launch(spec, context.invocation)
         value = {"agentId": child.id, "name": child.name, "status": str(self.team.state(child))}
         return ToolResult(json.dumps(value), display=Display(summary=one_line(task, 80)), value=value)
@@ -83,7 +93,17 @@ class Delegation(ToolSource):
         maxCostUSD: Dollars | None = None,
     ) -> ToolResult:
         """Start one subagent for each input; {{input}} in the task marks its place. Options as in spawn_subagent."""
-        spec = await self.brief(context, task, name, persona, model, tools, resultSchema, maxIterations, maxCostUSD)
+        spec = await self.brief(
+            context,
+            task,
+            name,
+            persona,
+            model,
+            tools,
+            schema=resultSchema,
+            iterations=maxIterations,
+            max_cost=maxCostUSD,
+        )
         self._check_room(len(inputs))
         ids = []
         for number, value in enumerate(inputs, 1):
@@ -109,7 +129,8 @@ class Delegation(ToolSource):
         team, parent = self.team, self._caller(context)
         waited = list(dict.fromkeys(self._child(parent, key) for key in agentIds or []))
         waited = waited or [each for each in parent.children if each.live or each.uncollected]
-        waited += [] if agentIds else [each for each in team.uncollected(parent) if each not in waited]
+        if not agentIds:
+            waited += [each for each in team.uncollected(parent) if each not in waited]
         if not waited:
             return ToolResult(
                 "You have no subagents to wait for.", display=Display(summary="none to wait for"), value=[]
@@ -121,17 +142,15 @@ class Delegation(ToolSource):
         if not over():
             await team.wait(parent, over, timeout)
         ended = [each for each in waited if not each.live]
-        given = dict(
-            zip(ended, reports.collect(parent, ended, None if context.from_code else context.limit), strict=True)
-        )
+        collected = reports.collect(parent, ended, limit=None if context.from_code else context.limit)
+        given = dict(zip(ended, collected, strict=True))
         results = [given.get(each) or self._status(parent, each) for each in waited]
-        early = "A message arrived, so the wait ended early.\n" if parent.inbox and len(ended) < len(waited) else ""
         states = Counter(result["status"] for result in results)
         display = Display(summary=", ".join(f"{number} {state}" for state, number in states.items()))
         untrusted = any(result.get("untrusted") for result in results)
-        text = early + (
-            reports.as_lines(results) if context.from_code else reports.rendered(parent, results, context.limit)
-        )
+        text = reports.as_lines(results) if context.from_code else reports.rendered(parent, results, context.limit)
+        if parent.inbox and len(ended) < len(waited):
+            text = "A message arrived, so the wait ended early.\n" + text
         context.partial = text  # Each answer is given once, so an interrupt from here on must not lose them.
         return ToolResult(text, display=display, untrusted=untrusted, value=results, whole=True)
 
@@ -193,8 +212,8 @@ class Delegation(ToolSource):
             raise ToolError(f"Delegation stops at depth {settings.max_subagent_depth}. Do this work yourself.")
         if not task.strip():
             raise ToolError("The task is empty.")
-        if persona and persona not in (personas := self.library.personas):
-            raise ToolError(f'There is no persona "{persona}". Choose from: {", ".join(personas)}.')
+        if persona and persona not in self.library.personas:
+            raise ToolError(f'There is no persona "{persona}". Choose from: {", ".join(self.library.personas)}.')
         own_tools = self.equipment.tool_names(parent)
         for wanted in tools or []:
             if not any(fnmatchcase(own, wanted) for own in own_tools):
@@ -217,11 +236,14 @@ class Delegation(ToolSource):
         )
 
     def launch(self, spec: AgentAdded, invocation: Invocation | None = None) -> Agent:
+        """Start the child that `brief` described, giving it an id and a name that no other agent has."""
         self._check_room(1)
-        team, name, number = self.team, spec.name, 1
+        team = self.team
         taken = {USER, *(agent.name for agent in team.agents.values())}
+        name, number = spec.name, 1
         while name in taken:
-            name = f"{spec.name}-{(number := number + 1)}"
+            number += 1
+            name = f"{spec.name}-{number}"
         spec = replace(spec, agent=team.next_id(), name=name)
         child = team.add(spec)
         child.bench.publish(spec)

@@ -36,17 +36,23 @@ class ModuleTools(ToolSource):
 
 
 class Equipment:
-    """Answers for any agent of the tree. A child never has more tools than its parent."""
+    """Works out any agent's model, persona and tools. A child never has more tools than its parent."""
 
     def __init__(self, choices: Choices, toolbox: Toolbox, notices: Notices) -> None:
         self.toolbox = toolbox
         self.sources: list[ToolSource] = []
-        self._choices, self._notices = choices, notices
+        self._choices = choices
+        self._notices = notices
 
     def model(self, agent: Agent) -> str:
-        """A child follows the lead to another provider, since the old one's address is then forgotten."""
-        leads = self._choices.model
-        return agent.spec.model if agent.spec and provider_of(agent.spec.model) == provider_of(leads) else leads
+        """The agent's own model, or the lead's if the lead has switched to another provider.
+
+        A switch forgets the address of the earlier provider, so a child cannot stay there.
+        """
+        lead_model = self._choices.model
+        if agent.spec and provider_of(agent.spec.model) == provider_of(lead_model):
+            return agent.spec.model
+        return lead_model
 
     def llm(self, agent: Agent) -> BaseLLM:
         """The backend that the agent's run is using or, at rest, that its next will use."""

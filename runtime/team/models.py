@@ -16,7 +16,7 @@ async def allowed_model(parent: BaseLLM, wanted: str, stated: Mapping[str, Model
     names = (wanted, f"{provider}/{wanted}")
     if not wanted or parent.model in names:
         return parent.model
-    # A server's list does not say what its models can do, so there only a known inability counts.
+    # A server's own list does not say which models can call tools, so only those known not to are left out.
     served = [name for name in await parent.served_models() if _may_call_tools(name)]
     listed = served or [name for name, info in models_of(provider).items() if info.tools]
     listed += [name for name in stated if provider_of(name) == provider]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Presence:
-    """Three separate facts. All hold in the chat, and none in `bandstand run`."""
+    """What a conversation may assume of its user. All of it holds in the chat, and none in `bandstand run`."""
 
     # Someone will answer approvals and questions. Otherwise gated calls are declined.
     can_answer: bool = False

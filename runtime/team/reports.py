@@ -10,6 +10,9 @@ from bandstand.runtime.api.view import call_subject
 from bandstand.runtime.team.agent import Agent
 
 SHORTEST_PREVIEW = 120
+# The characters allowed for a result's fields besides its answer.
+_RESULT_OVERHEAD = 220
+_MAX_NAMED = 5
 
 
 def work_so_far(agent: Agent) -> str:
@@ -21,7 +24,9 @@ def work_so_far(agent: Agent) -> str:
     said = [message["content"] for message in replies if message["content"].strip()][-3:]
     calls = [call["function"] for message in replies for call in message.get("tool_calls", [])][-10:]
     made = "; ".join(f"{call['name']} {call_subject(call['name'], call['arguments'])}".strip() for call in calls)
-    return "\n\n".join([*said, *([f"Its last tool calls: {made}"] if made else [])])
+    if made:
+        said.append(f"Its last tool calls: {made}")
+    return "\n\n".join(said)
 
 
 def cost_of(agent: Agent) -> float | None:
@@ -38,14 +43,15 @@ def collect(parent: Agent, children: Sequence[Agent], limit: int | None) -> list
     """The results of ended children, each given once. Long answers share `limit` characters as previews."""
     fresh = [child for child in children if child.uncollected and child.ending]
     lengths = [len(json.dumps(child.ending.answer, ensure_ascii=False)) for child in fresh if child.ending]
-    share = None if limit is None else _fair_share(lengths, limit - 220 * len(children))
+    share = None if limit is None else _fair_share(lengths, limit - _RESULT_OVERHEAD * len(children))
     return [_result(parent, child, share) for child in children]
 
 
 def _fair_share(lengths: list[int], room: int) -> int:
     """The longest that one answer may be, when the short ones leave their unused space to the long ones."""
     for done, length in enumerate(sorted(lengths)):
-        if length > (share := room // (len(lengths) - done)):
+        share = room // (len(lengths) - done)
+        if length > share:
             return max(SHORTEST_PREVIEW, int(share * 0.9))
         room -= length
     return max(lengths, default=0)
@@ -53,7 +59,8 @@ def _fair_share(lengths: list[int], room: int) -> int:
 
 def _result(parent: Agent, child: Agent, share: int | None) -> dict[str, Any]:
     assert child.ending
-    ending, result = child.ending, status_of(child, child.ending.state)
+    ending = child.ending
+    result = status_of(child, ending.state)
     result_id = parent.bench.results.keep(ending.answer, f"answer-{child.id}")
     if not child.uncollected:
         return result | {"note": "Its result was given to you earlier.", "resultId": result_id}
@@ -85,9 +92,11 @@ def as_lines(results: Sequence[dict[str, Any]]) -> str:
 
 
 def rendered(parent: Agent, results: Sequence[dict[str, Any]], limit: int) -> str:
-    """Results for a model. Very many can outgrow a small window even as previews."""
-    hint = "\nretrieve_tool_result reads a whole answer by its resultId." * any("resultId" in each for each in results)
-    return parent.bench.results.shorten(as_lines(results), limit * 3 // 2) + hint
+    """Results as text for a model. The whole is shortened too, since many previews can overflow a small window."""
+    text = parent.bench.results.shorten(as_lines(results), limit * 3 // 2)
+    if any("resultId" in each for each in results):
+        text += "\nretrieve_tool_result reads a whole answer by its resultId."
+    return text
 
 
 def delivery(parent: Agent, children: Sequence[Agent], limit: int) -> str:
@@ -99,4 +108,7 @@ def delivery(parent: Agent, children: Sequence[Agent], limit: int) -> str:
 def summary(children: Sequence[Agent]) -> str:
     """For people: who ended, and how."""
     named = [f"{child.name} {child.ending.state}" for child in children if child.ending]
-    return ", ".join(named[:5]) + (f" and {len(named) - 5} more" if len(named) > 5 else "")
+    text = ", ".join(named[:_MAX_NAMED])
+    if len(named) > _MAX_NAMED:
+        text += f" and {len(named) - _MAX_NAMED} more"
+    return text

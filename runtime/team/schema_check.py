@@ -7,7 +7,7 @@ from typing import Any
 
 
 def errors_in(value: Any, schema: dict[str, Any]) -> list[tuple[str, str]]:
-    """The place and the message of the first few."""
+    """The JSON path and the message of each of the first few errors."""
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
@@ -19,5 +19,5 @@ def errors_in(value: Any, schema: dict[str, Any]) -> list[tuple[str, str]]:
 if __name__ == "__main__":
     import signal
 
-    signal.alarm(60)  # In case Bandstand dies first.
+    signal.alarm(60)  # This ends a runaway check even if Bandstand has died and cannot kill it.
     json.dump(errors_in(*json.load(sys.stdin)), sys.stdout)

@@ -1,4 +1,4 @@
-"""A child's `resultSchema`."""
+"""Checking a child's `resultSchema`, and its answer against that schema."""
 
 import asyncio
 import json
@@ -42,14 +42,14 @@ def check_schema(schema: dict[str, Any]) -> None:
 async def mismatch(value: Any, schema: dict[str, Any]) -> str:
     """What is wrong with a value; empty if it fits."""
     if '"pattern' in json.dumps(schema):
-        errors = await _errors_found_apart(value, schema)
+        errors = await _errors_from_subprocess(value, schema)
     else:
         errors = await THREADS.run(schema_check.errors_in, value, schema)
     return "; ".join(f"at {place}, {one_line(message)}" for place, message in errors)
 
 
-async def _errors_found_apart(value: Any, schema: dict[str, Any]) -> Any:
-    """In another process: a pattern that backtracks would freeze this one."""
+async def _errors_from_subprocess(value: Any, schema: dict[str, Any]) -> Any:
+    """Check in another process, because a regular expression that backtracks would freeze this one."""
     command = sys.executable, "-P", schema_check.__file__
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
     try:
@@ -65,7 +65,11 @@ async def _errors_found_apart(value: Any, schema: dict[str, Any]) -> Any:
 
 
 def _references(value: object) -> Iterator[str]:
-    if isinstance(value, dict) and isinstance(value.get("$ref"), str):
-        yield value["$ref"]
-    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
-        yield from _references(part)
+    if isinstance(value, dict):
+        if isinstance(value.get("$ref"), str):
+            yield value["$ref"]
+        for part in value.values():
+            yield from _references(part)
+    elif isinstance(value, list):
+        for part in value:
+            yield from _references(part)

@@ -2,7 +2,10 @@
 
 
 class Slots:
-    """A child holds a slot only while it works: one that waits or is paused gives its slot up."""
+    """A fixed number of places to work, and the line of children that wait for one.
+
+    A child holds a slot only while it works: one that waits or is paused gives its slot up.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -10,7 +13,7 @@ class Slots:
         self.line: list[str] = []
 
     def request(self, agent: str, *, first: bool) -> None:
-        """`first` is for a child that has begun, so that begun work ends before more starts."""
+        """Join the line. A child that has begun goes `first`, so that begun work ends before more starts."""
         if agent not in self.holders and agent not in self.line:
             self.line.insert(0 if first else len(self.line), agent)
 
@@ -20,6 +23,7 @@ class Slots:
             self.line.remove(agent)
 
     def grant(self) -> list[str]:
+        """Give the free slots to the front of the line, and return the ids of those who got one."""
         granted = self.line[: max(0, self.size - len(self.holders))]
         del self.line[: len(granted)]
         self.holders.update(granted)

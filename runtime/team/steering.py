@@ -22,13 +22,15 @@ from bandstand.runtime.team.team import Team
 from bandstand.runtime.tools.context import result_limit
 
 MAX_SCHEMA_RETRIES = 3
+_DECLINED_CALLS_KEPT = 10
 
 
 class Steering(Hook):
-    """Comes first: waits out a pause, then adds the messages that arrived."""
+    """Holds an agent while it is paused, then adds the messages that arrived. It runs before the other hooks."""
 
     def __init__(self, team: Team, agent: Agent) -> None:
-        self._team, self._agent = team, agent
+        self._team = team
+        self._agent = agent
 
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
         team, agent = self._team, self._agent
@@ -43,7 +45,8 @@ class Steering(Hook):
             named = ", ".join(f"{child.name} ({child.id}): {team.state(child)}" for child in ended)
             text = f"[Bandstand] Subagents have ended: {named}. wait_subagents returns their results."
             messages.insert(0, user_message(text, "runtime", Display(summary=reports.summary(ended))))
-        if not messages and event.messages[-1]["role"] == "assistant":  # It went on for a message since taken back.
+        if not messages and event.messages[-1]["role"] == "assistant":
+            # The run went on to read a message that the user has since taken back, so the model has nothing to answer.
             messages.append(user_message("[Bandstand] Nothing new has arrived. Give your final answer.", "runtime"))
         return [fx.AddMessages(messages, persistent=True)] if messages else None
 
@@ -55,7 +58,7 @@ class Steering(Hook):
         await self._team.ready(self._agent)
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
-        return _overtaken(self._agent, event)
+        return _skip_if_guidance_waits(self._agent, event)
 
     async def on_tool_call_complete(self, event: ev.ToolCallComplete) -> None:
         agent = self._agent
@@ -63,27 +66,32 @@ class Steering(Hook):
             agent.update_state(Facts(untrusted=True))
         if event.result.shown.status == "denied" and agent.parent:
             call = f"{event.name} {call_subject(event.name, json.dumps(dict(event.arguments), default=repr))}"
-            agent.update_state(Facts(declined=[*agent.facts.declined, call.strip()][-10:]))
+            agent.update_state(Facts(declined=[*agent.facts.declined, call.strip()][-_DECLINED_CALLS_KEPT:]))
 
 
 class LastLook(Hook):
-    """Comes last: a pause or a message may have arrived during a wait for the budget or an approval."""
+    """Checks again, just before work is sent, for a pause or a message.
+
+    Either may have arrived while another hook waited for the budget or for an approval.
+    """
 
     sees_side_calls = False
     guards_work = True
 
     def __init__(self, team: Team, agent: Agent) -> None:
-        self._team, self._agent = team, agent
+        self._team = team
+        self._agent = agent
 
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
         return [fx.Abort(StaleQueryError())] if self._team.pause_reason(self._agent) or self._agent.inbox else None
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
         await self._team.ready(self._agent)
-        return _overtaken(self._agent, event)
+        return _skip_if_guidance_waits(self._agent, event)
 
 
-def _overtaken(agent: Agent, event: ev.ToolCallSend) -> Effects:
+def _skip_if_guidance_waits(agent: Agent, event: ev.ToolCallSend) -> Effects:
+    """Skip a child's tool call if guidance has arrived that it has not read. Calls made by code go ahead."""
     if not agent.parent or not agent.inbox or event.inside:
         return None
     text = "Not run: new guidance arrived first. Read it, then repeat this call only if it is still right."
@@ -96,23 +104,28 @@ class Finishing(Hook):
     sees_side_calls = False
 
     def __init__(self, team: Team, agent: Agent, limit: IterationLimit, *, outlived: bool) -> None:
-        self._team, self._agent, self._limit = team, agent, limit
-        # In the chat the lead's children may outlive its turn. Everyone else must see theirs to the end.
+        self._team = team
+        self._agent = agent
+        self._limit = limit
+        # In the chat the lead's children may outlive its turn. Every other agent must wait for its children.
         self._outlived = outlived
-        self._extra_steps = self._mismatches = 0
+        # An agent that answers before reading its children's results gets them, and one more chance to answer.
+        self._results_delivered = False
+        self._mismatches = 0
 
     async def on_invoke_complete(self, event: ev.InvokeComplete) -> Effects:
         if not isinstance(event.result, Return) or self._outlived:
             return None
         agent = self._agent
-        if self._team.pause_reason(agent) and agent.parent:  # Finishing would give its parent a turn, and so spend.
+        if self._team.pause_reason(agent) and agent.parent:
+            # A paused child may not finish, because its result would start a paid turn of its parent.
             await self._team.ready(agent)
             if agent.inbox:
                 return [fx.ModifyExecResult(Continue())]
         results = await self._settle_children(result_limit(event.config.llm))
         if results or self._has_working_children():
             self._limit.max_iterations = max(self._limit.max_iterations, event.run.iteration + 2)
-            return [fx.ModifyExecResult(Continue(results and f"{results}\nNow give your final answer."))]
+            return [fx.ModifyExecResult(Continue(f"{results}\nNow give your final answer." if results else ""))]
         if any(message.get("source") == "user" for message in agent.inbox):
             return [fx.ModifyExecResult(Continue())]
         if agent.spec and agent.spec.result_schema:
@@ -123,16 +136,19 @@ class Finishing(Hook):
         return any(child.live for child in self._agent.children)
 
     async def _settle_children(self, limit: int) -> str:
-        """Wait for the children, and return their results. A word from the user ends the wait, with none."""
+        """Wait for the children, and return their results. A message from the user ends the wait, with no results."""
         team, agent, working = self._team, self._agent, self._has_working_children
         for child in agent.children:
-            if child.live and (child.paused_by == agent.name or self._extra_steps):
+            if child.live and (child.paused_by == agent.name or self._results_delivered):
                 team.stop(child, agent.name)
         if working():
             await team.wait(agent, lambda: not working() or agent.queued_texts())
-        if working() or self._extra_steps or not (ended := team.uncollected(agent)):
+        if working() or self._results_delivered:
             return ""
-        self._extra_steps += 1
+        ended = team.uncollected(agent)
+        if not ended:
+            return ""
+        self._results_delivered = True
         return reports.delivery(agent, ended, limit)
 
     async def _checked(self, answer: str, schema: dict[str, Any]) -> Continue | Return | Raise:

@@ -40,7 +40,8 @@ class Team:
         self.on_ended: Callable[[Agent], None] = lambda agent: None
         # Everyone is held, as at the spending cap.
         self.frozen = False
-        self._requests, self._publish = requests, bench.publish
+        self._requests = requests
+        self._publish = bench.publish
         # A run must not inherit the context of the tool call that happened to start it.
         self._context = contextvars.copy_context()
         requests.on_change = lambda agent: self.show(self.agents[agent])
@@ -48,7 +49,8 @@ class Team:
     def add(self, spec: AgentAdded) -> Agent:
         parent = self.agents.get(spec.parent, self.lead)
         bench = replace(parent.bench, agent=spec.agent, folder=Path(spec.folder or parent.bench.folder))
-        child = self.agents[spec.agent] = Agent(spec.agent, spec.name, bench, parent, spec, turn=spec.turn)
+        child = Agent(id=spec.agent, name=spec.name, bench=bench, parent=parent, spec=spec, turn=spec.turn)
+        self.agents[spec.agent] = child
         parent.children.append(child)
         return child
 
@@ -59,7 +61,8 @@ class Team:
         raise BandstandError(f'There is no agent "{key}" in this conversation.')
 
     def next_id(self) -> str:
-        return f"a{max((int(key[1:]) for key in self.agents if key[1:].isdigit()), default=0) + 1}"
+        numbers = [int(key[1:]) for key in self.agents if key[1:].isdigit()]
+        return f"a{max(numbers, default=0) + 1}"
 
     def live_children(self) -> list[Agent]:
         return [agent for agent in self.agents.values() if agent.live and agent.parent]
@@ -67,7 +70,8 @@ class Team:
     def start(self, agent: Agent, work: Work | None = None) -> None:
         if agent.parent and agent.uncollected and agent.ending and agent.ending.state is State.DONE:
             agent.update_state(Facts(earlier=[*agent.facts.earlier, agent.ending.answer]))
-        if agent.uncollected and agent.ending:  # Its parent will not now hear that this guidance went unread.
+        if agent.uncollected and agent.ending:
+            # Restarting discards the ending that would have reported unread guidance, so that guidance is queued again.
             agent.set_inbox([*agent.inbox, *(user_message(text, "parent") for text in agent.ending.undelivered)])
         agent.reset_for_new_run()
         if agent.parent:
@@ -134,7 +138,9 @@ class Team:
         if self.frozen:
             return "at the spending cap"
         paused = next((each for each in agent.lineage() if each.paused_by), None)
-        return "" if not paused else f"by {paused.paused_by}" if paused is agent else f"with {paused.name}"
+        if not paused:
+            return ""
+        return f"by {paused.paused_by}" if paused is agent else f"with {paused.name}"
 
     async def ready(self, agent: Agent) -> None:
         """The checkpoint before each model call and tool call: wait until not paused, and in possession of a slot."""
@@ -162,7 +168,7 @@ class Team:
             self.show(agent)
 
     def rest(self, agent: Agent) -> None:
-        """Code may call a tool while it also waits for children. Afterwards it gives its slot back."""
+        """Give back the slot that an agent took for a tool call, if its code is still waiting for children."""
         if agent.waiting:
             self._reconsider(agent)
 
@@ -186,11 +192,14 @@ class Team:
             return State.PAUSED if agent.parked or agent.waiting or slotless else State.PAUSING
         if agent.rate_limited:
             return State.RATE_LIMITED
-        return State.WAITING if agent.waiting else State.QUEUED if agent.id in self.slots.line else State.RUNNING
+        if agent.waiting:
+            return State.WAITING
+        return State.QUEUED if agent.id in self.slots.line else State.RUNNING
 
     def show(self, agent: Agent, activity: str | None = None) -> None:
         """Publish an agent's state, if it has changed."""
-        agent.activity = agent.activity if activity is None else activity
+        if activity is not None:
+            agent.activity = activity
         if not agent.live:
             return
         state, words = self.state(agent), agent.activity
@@ -200,13 +209,14 @@ class Team:
             words = self.pause_reason(agent)
         elif state is State.QUEUED and agent.spec:
             words = one_line(agent.spec.task)
-        now, last = StateChanged(agent.id, state, words, agent.run.iteration + 1 if agent.run else 0), agent.shown
+        now = StateChanged(agent.id, state, activity=words, iteration=agent.run.iteration + 1 if agent.run else 0)
+        last = agent.shown
         if not last or (last.state, last.activity, last.iteration) != (now.state, now.activity, now.iteration):
-            self._clock(agent, now.at)
+            self._add_working_time(agent, now.at)
             agent.shown = now
             self._publish(now)
 
-    def _clock(self, agent: Agent, now: float) -> None:
+    def _add_working_time(self, agent: Agent, now: float) -> None:
         if agent.shown and agent.shown.state not in (State.QUEUED, State.PAUSED):
             agent.seconds += now - agent.shown.at
 
@@ -214,7 +224,7 @@ class Team:
         return not self.pause_reason(agent) and (not agent.parent or agent.id in self.slots.holders)
 
     def _reconsider(self, *agents: Agent) -> None:
-        """Bring slots and shown states into line after a change."""
+        """After a change, release and grant slots, publish the new states, and wake whatever waits on them."""
         for agent in agents:
             held = agent.live and self.pause_reason(agent)
             if held and agent.run:
@@ -230,19 +240,29 @@ class Team:
 
     def _end(self, agent: Agent, task: "asyncio.Task[str]") -> None:
         state, answer, reason = _outcome(agent, task)
-        if state is State.DONE:  # A stop that landed just after the answer came too late.
+        if state is State.DONE:  # A stop that arrived after the answer had no effect.
             agent.stopped_by = ""
         for child in agent.children if agent.parent else []:
             if child.live:
                 self.stop(child, agent.stopped_by or agent.name)
-            elif child.ending and child.ending.state is not State.DONE:  # An answer passes on to an ancestor.
+            elif child.ending and child.ending.state is not State.DONE:
+                # Only a finished answer is passed on to an ancestor, so this child's result is dropped.
                 child.update_state(Facts(collected=True))
         if state is not State.DONE and agent.parent:
             agent.bench.processes.stop_all(agent.id)
-        self._clock(agent, time.time())
+        self._add_working_time(agent, time.time())
         unread = [message["content"] for message in agent.inbox if message.get("source") == "parent"]
         iterations = agent.run.iteration if agent.run else 0
-        ending = RunEnded(agent.id, state, answer, reason, iterations, agent.seconds, unread, agent.stopped_by == USER)
+        ending = RunEnded(
+            agent.id,
+            state,
+            answer=answer,
+            reason=reason,
+            iterations=iterations,
+            seconds=agent.seconds,
+            undelivered=unread,
+            by_user=agent.stopped_by == USER,
+        )
         agent.end_run(ending)
         self._publish(ending)
         # A descendant stopped along with its parent is part of that parent's report.
@@ -254,9 +274,14 @@ class Team:
 
 
 def _outcome(agent: Agent, task: "asyncio.Task[str]") -> tuple[State, str, str]:
+    """The state, the answer and the reason with which an agent's task ended."""
     if task.cancelled():
-        by = agent.stopped_by
-        reason = "Interrupted." if not agent.parent else f"Stopped by {by}." if by else "Stopped."
+        if not agent.parent:
+            reason = "Interrupted."
+        elif agent.stopped_by:
+            reason = f"Stopped by {agent.stopped_by}."
+        else:
+            reason = "Stopped."
         return State.STOPPED, work_so_far(agent), reason
     if not (error := task.exception()):
         return State.DONE, task.result(), ""
@@ -264,4 +289,5 @@ def _outcome(agent: Agent, task: "asyncio.Task[str]") -> tuple[State, str, str]:
     if not all(isinstance(each, BandstandError) for each in errors):
         log.error("A run failed unexpectedly", exc_info=error)
     limited = all(isinstance(each, BudgetExhaustedError) for each in errors)
-    return State.CUT_OFF if limited else State.FAILED, work_so_far(agent), describe_error(error)
+    state = State.CUT_OFF if limited else State.FAILED
+    return state, work_so_far(agent), describe_error(error)

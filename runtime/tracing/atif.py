@@ -18,27 +18,33 @@ from bandstand.runtime.tracing.trajectory import Trajectory, Unseen, earlier_tur
 
 INPUT_CHARACTERS = 2000
 RESULT_CHARACTERS = 50_000
-# Saving during a run guards against a kill. It takes at most this share of the time.
+# Saving during a run leaves a trace even if the process is killed. It takes at most this share of the time.
 _SAVING_SHARE = 0.05
 
 
 @dataclass(eq=False)
 class _Agent:
+    """What the trace keeps of one agent, across all of its runs."""
+
     trajectory: Trajectory
     parent: "_Agent | None"
     unseen: Unseen = field(default_factory=Unseen)
+    # It has sent its first prompt.
     asked: bool = False
     # Its code has run, and the next prompt will hold the output as the model sees it.
     ran_code: bool = False
 
 
 def agent_key(run: ev.RunHandle) -> object:
-    """What the runs of one agent have in common: its history."""
+    """An object that identifies an agent across its runs: the history that they share."""
     return getattr(run, "history", run)
 
 
 class ATIFTrace(Observer):
-    """The file is rewritten whole as the work goes on, and when it ends, however it ends."""
+    """Records the runs that it covers in one ATIF file.
+
+    The file is rewritten whole as the work goes on, and when it ends, however it ends.
+    """
 
     def __init__(self, output_path: str | Path, *, session_id: str | None = None) -> None:
         super().__init__()
@@ -50,7 +56,9 @@ class ATIFTrace(Observer):
         self._running: set[_Agent] = set()
         self._next_save = 0.0
         # Snapshots are numbered, so that a slow write cannot replace a later one.
-        self._writing, self._taken, self._written = threading.Lock(), 0, 0
+        self._snapshots_taken = 0
+        self._snapshot_written = 0
+        self._writing = threading.Lock()
 
     def open(self) -> None:
         ready_to_write(self.output_path)
@@ -77,14 +85,16 @@ class ATIFTrace(Observer):
 
     def _save(self, exc: BaseException | None = None) -> None:
         with self._lock:
-            data = self._whole(exc).as_bytes(self.session_id)
-            number = self._taken = self._taken + 1
+            data = self._root_trajectory(exc).as_bytes(self.session_id)
+            self._snapshots_taken += 1
+            number = self._snapshots_taken
         with self._writing:
-            if number > self._written:
+            if number > self._snapshot_written:
                 write_whole(self.output_path, data)
-                self._written, self.error = number, None
+                self._snapshot_written = number
+                self.error = None
 
-    def _whole(self, exc: BaseException | None) -> Trajectory:
+    def _root_trajectory(self, exc: BaseException | None) -> Trajectory:
         if len(self._roots) == 1:
             return self._roots[0][0]
         # A file has one root, so separate runs become the children of an empty one.
@@ -105,11 +115,11 @@ class ATIFTrace(Observer):
             case ev.InvokeSend():
                 trajectory.extra.setdefault("inputs", previews(event.inputs, INPUT_CHARACTERS))
             case ev.LLMQuerySend():
-                self._prompt(agent, event)
+                self._record_prompt(agent, event)
             case ev.LLMQueryRetry(partial=LLMResponse() as lost):
                 trajectory.spend(event.model, lost.usage, lost.cost, on_reply=False)
             case ev.LLMQueryExit():
-                self._reply(trajectory, event)
+                self._record_reply(trajectory, event)
             case ev.REPLExecExit() if not event.run.writes_code:
                 pass  # It ran inside a tool call, whose result says what came of it.
             case ev.REPLExecExit(outcome=ev.Completed(result=result)):
@@ -118,23 +128,25 @@ class ATIFTrace(Observer):
             case ev.REPLExecExit(outcome=ev.Aborted(exception=error) | ev.Failed(exception=error)):
                 trajectory.observe(error_text(error), status="interrupted")
             case ev.ToolCallExit():
-                self._result(trajectory, event)
+                self._record_tool_result(trajectory, event)
             case ev.InvokeExit():
                 self._running.discard(agent)
                 trajectory.extra |= _ending(event.outcome)
 
     def _enter(self, event: ev.InvokeEnter) -> None:
-        run, key = event.run, agent_key(event.run)
+        run = event.run
+        key = agent_key(run)
         if not (agent := self._by_key.get(key)):
             trajectory = Trajectory(run.invoke_id, run.name, event.config.llm.model)
-            agent = self._by_key[key] = _Agent(trajectory, self._by_run.get(event.parent_invoke_id or ""))
+            agent = _Agent(trajectory, parent=self._by_run.get(event.parent_invoke_id or ""))
+            self._by_key[key] = agent
             if run.purpose:
                 trajectory.extra["purpose"] = run.purpose
             if agent.parent:
                 agent.parent.trajectory.adopt(trajectory, event.timestamp)
             else:
                 self._roots.append((trajectory, event.timestamp))
-            # A replay may tell runs apart by their order only if they did not race.
+            # Siblings that overlap are marked, because a replay cannot rely on the order in which they start.
             for sibling in self._running:
                 if sibling.parent is agent.parent:
                     sibling.trajectory.extra["parallel"] = trajectory.extra["parallel"] = True
@@ -144,8 +156,9 @@ class ATIFTrace(Observer):
         self._by_run[run.invoke_id] = agent
         self._running.add(agent)
 
-    def _prompt(self, agent: _Agent, event: ev.LLMQuerySend) -> None:
-        trajectory, new = agent.trajectory, agent.unseen.take(event.messages)
+    def _record_prompt(self, agent: _Agent, event: ev.LLMQuerySend) -> None:
+        trajectory = agent.trajectory
+        new = agent.unseen.take(event.messages)
         trajectory.tools = event.run.tool_schemas or trajectory.tools
         copied = 0 if agent.asked else earlier_turns(new)
         for at, message in enumerate(new):
@@ -156,28 +169,33 @@ class ATIFTrace(Observer):
                 agent.ran_code = False
             else:
                 trajectory.add(message, event.timestamp, copied=at < copied and message["role"] != "system")
-        agent.asked, agent.ran_code = True, False
+        agent.asked = True
+        agent.ran_code = False
 
-    def _reply(self, trajectory: Trajectory, event: ev.LLMQueryExit) -> None:
-        billed, shown = event.billed, True
+    def _record_reply(self, trajectory: Trajectory, event: ev.LLMQueryExit) -> None:
+        billed = event.billed
+        has_step = True
         if isinstance(event.outcome, ev.Completed):
             response = event.outcome.result
             facts: dict[str, Any] = {"finish_reason": response.finish_reason, "rationed": response.rationed}
             if billed and replace(billed, rationed=response.rationed) != response:
                 facts["before_hooks"] = billed.content
             trajectory.add(response.as_message(), event.timestamp, **facts)
-        elif shown := bool(billed and billed.content.strip()):
-            assert billed
+        elif billed and billed.content.strip():
             trajectory.add({"role": "assistant", "content": billed.content}, event.timestamp, interrupted=True)
+        else:
+            has_step = False
         if billed:
-            trajectory.spend(event.model, billed.usage, billed.cost, on_reply=shown, **billed.tokens)
+            trajectory.spend(event.model, billed.usage, billed.cost, on_reply=has_step, **billed.tokens)
 
-    def _result(self, trajectory: Trajectory, event: ev.ToolCallExit) -> None:
+    def _record_tool_result(self, trajectory: Trajectory, event: ev.ToolCallExit) -> None:
         if isinstance(event.outcome, ev.Completed):
             result = event.outcome.result
-            text, status = result.text, result.shown.status or ("error" if result.is_error else "ok")
+            text = result.text
+            status = result.shown.status or ("error" if result.is_error else "ok")
         else:
-            text, status = error_text(event.outcome.exception), "interrupted"
+            text = error_text(event.outcome.exception)
+            status = "interrupted"
         if event.inside:
             trajectory.inner_call(event.name, preview(dict(event.arguments), INPUT_CHARACTERS), status)
         else:

@@ -17,8 +17,8 @@ from bandstand.runtime.hooks.results import ExecResult, ToolResult
 from bandstand.runtime.llm.responses import LLMResponse
 from bandstand.runtime.tracing.observer import Observer, error_text, exec_text
 
-# The events that tell the story, and what is shown of each. The rest, and their other fields, are for DEBUG.
-_STORY: dict[type[ev.Event], tuple[str, ...]] = {
+# The events that are logged at INFO, and the fields shown of each. DEBUG shows every event and field.
+_INFO_FIELDS: dict[type[ev.Event], tuple[str, ...]] = {
     ev.InvokeEnter: ("parent_invoke_id", "inputs"),
     ev.InvokeExit: ("outcome",),
     ev.LLMQueryExit: ("model", "iteration", "outcome"),
@@ -31,6 +31,8 @@ _STORY: dict[type[ev.Event], tuple[str, ...]] = {
 
 
 class _Logger(Observer):
+    """Formats each event as one line. A subclass says where the line goes."""
+
     def __init__(self, *, level: int | str = logging.INFO, max_field_length: int | None = 500) -> None:
         super().__init__()
         number = logging.getLevelNamesMapping().get(level.upper()) if isinstance(level, str) else level
@@ -38,16 +40,18 @@ class _Logger(Observer):
             raise ValueError(f'There is no level {level!r}: use "DEBUG", "INFO", "WARNING" or "ERROR".')
         if max_field_length is not None and max_field_length < 1:
             raise ValueError("max_field_length must be 1 or more, or None for no limit.")
-        self.level, self.max_field_length = number, max_field_length
+        self.level = number
+        self.max_field_length = max_field_length
 
     def write(self, line: str) -> None:
         raise NotImplementedError
 
     def observe(self, event: ev.Event) -> None:
-        if (level := _level_of(event)) < self.level:
+        level = _level_of(event)
+        if level < self.level:
             return
         everything = [each.name for each in fields(event) if each.name not in ("run", "timestamp", "billed")]
-        names = everything if self.level <= logging.DEBUG else _STORY.get(type(event), ())
+        names = everything if self.level <= logging.DEBUG else _INFO_FIELDS.get(type(event), ())
         facts = {name: value for name in names if (value := getattr(event, name)) is not None}
         shown = [f"{key}={self._text(part)}" for name, value in facts.items() for key, part in _parts(name, value)]
         moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.timestamp))
@@ -65,7 +69,7 @@ class PrintLogger(_Logger):
     """Prints events to standard output."""
 
     def write(self, line: str) -> None:
-        # A nested run starts inside its parent's code, whose printing is captured for the model by context.
+        # An empty context keeps a nested run's lines from being captured as the output of its parent's code.
         contextvars.Context().run(_print, line)
 
 
@@ -111,10 +115,11 @@ def _level_of(event: ev.Event) -> int:
         return logging.ERROR
     if isinstance(outcome, ev.Aborted) or isinstance(event, ev.LLMQueryRetry):
         return logging.WARNING
-    return logging.INFO if type(event) in _STORY else logging.DEBUG
+    return logging.INFO if type(event) in _INFO_FIELDS else logging.DEBUG
 
 
 def _parts(name: str, value: Any) -> list[tuple[str, object]]:
+    """The keys and values with which one field of an event is shown."""
     match value:
         case ev.Completed():
             return _parts("result", value.result)

@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class Observer(Hook):
-    """One may be in use from several threads at once: `open` comes before its first use and `close` after its last."""
+    """The base of hooks that only watch. Their own failures are kept in `error`, and never end a run.
+
+    One may be in use from several threads at once: `open` comes before its first use and `close` after its last.
+    """
 
     def __init__(self) -> None:
         # The latest failure of the hook itself.
@@ -27,7 +30,7 @@ class Observer(Hook):
         self._users = 0
 
     def open(self) -> None:
-        """May raise, since nothing has been spent yet."""
+        """Acquire what the hook writes to. Unlike the other methods it may raise, since nothing has been spent yet."""
 
     def observe(self, event: ev.Event) -> None:
         raise NotImplementedError

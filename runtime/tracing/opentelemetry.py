@@ -23,14 +23,23 @@ if TYPE_CHECKING:
 FIELD_CHARACTERS = 16_000
 # A span holds the latest messages that fit, since collectors refuse large batches.
 PROMPT_CHARACTERS = 100_000
-# A child can start after its parent's turn has ended.
+# The spans of ended runs are remembered, because a child can start after its parent's turn has ended.
 _ENDED_RUNS_KEPT = 1000
-_PROVIDER_NAMES = {"gemini": "gcp.gemini", "vertex_ai": "gcp.vertex_ai", "mistral": "mistral_ai", "xai": "x_ai"}
-_PROVIDER_NAMES |= {"bedrock": "aws.bedrock", "azure": "azure.ai.openai"}
+_PROVIDER_NAMES = {
+    "gemini": "gcp.gemini",
+    "vertex_ai": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+    "bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+}
 
 
 class OpenTelemetryTracing(Observer):
-    """Without an endpoint, the OTEL_EXPORTER_OTLP_* variables decide. The global tracer provider is left alone."""
+    """Exports runs, model calls and tool calls as spans to an OTLP collector.
+
+    Without an endpoint, the OTEL_EXPORTER_OTLP_* variables decide. The global tracer provider is left alone.
+    """
 
     def __init__(
         self,
@@ -50,7 +59,9 @@ class OpenTelemetryTracing(Observer):
                 f'{type(self).__name__} needs OpenTelemetry: in Bandstand\'s folder, run pip install ".[tracing]".'
             ) from error
         self.endpoint = endpoint and _traces_address(endpoint)
-        self.service_name, self.capture_content, self.timeout = service_name, capture_content, timeout
+        self.service_name = service_name
+        self.capture_content = capture_content
+        self.timeout = timeout
         self._headers = dict(headers or {})
         # Open spans, by run and then by "run", "query", "code" or a call's id.
         self._spans: dict[tuple[str, str], Span] = {}
@@ -69,7 +80,8 @@ class OpenTelemetryTracing(Observer):
 
     def close(self, exc: BaseException | None) -> None:
         while self._spans:
-            self._spans.popitem()[1].end()
+            _, span = self._spans.popitem()
+            span.end()
         self._provider.shutdown()
 
     def observe(self, event: ev.Event) -> None:
@@ -77,10 +89,10 @@ class OpenTelemetryTracing(Observer):
             case ev.InvokeEnter():
                 self._start_run(event)
             case ev.InvokeSend():
-                self._content(event, "run", {"input.value": json.dumps(previews(event.inputs, FIELD_CHARACTERS))})
+                self._set_content(event, "run", {"input.value": json.dumps(previews(event.inputs, FIELD_CHARACTERS))})
             case ev.InvokeExit():
                 if isinstance(event.outcome, ev.Completed):
-                    self._content(event, "run", {"output.value": preview(event.outcome.result, FIELD_CHARACTERS)})
+                    self._set_content(event, "run", {"output.value": preview(event.outcome.result, FIELD_CHARACTERS)})
                 self._end(event, "run", event.outcome)
             case ev.LLMQuerySend():
                 self._start_query(event)
@@ -92,25 +104,29 @@ class OpenTelemetryTracing(Observer):
             case ev.LLMQueryExit():
                 self._end_query(event)
             case ev.REPLExecEnter() if event.run.writes_code:  # Otherwise a tool call has the span.
-                self._start_tool(event, "code", "python", "run")
-                self._content(event, "code", {"gen_ai.tool.call.arguments": clipped(event.code, FIELD_CHARACTERS)})
+                self._start_tool(event, "code", name="python", inside="run")
+                self._set_content(event, "code", {"gen_ai.tool.call.arguments": clipped(event.code, FIELD_CHARACTERS)})
             case ev.REPLExecExit():
                 self._end_code(event)
             case ev.ToolCallEnter():
-                self._start_tool(event, event.call_id, event.name, event.inside or "run")
+                self._start_tool(event, event.call_id, name=event.name, inside=event.inside or "run")
                 arguments = clipped(json.dumps(dict(event.arguments), default=repr), FIELD_CHARACTERS)
-                self._content(event, event.call_id, {"gen_ai.tool.call.arguments": arguments})
+                self._set_content(event, event.call_id, {"gen_ai.tool.call.arguments": arguments})
             case ev.ToolCallExit():
                 self._end_tool(event)
 
     def _start_run(self, event: ev.InvokeEnter) -> None:
-        run, above = event.run, event.parent_invoke_id or ""
-        parent = self._spans.get((above, "code")) or self._spans.get((above, "run")) or self._ended.get(above)
+        run = event.run
+        parent_id = event.parent_invoke_id or ""
+        parent = (
+            self._spans.get((parent_id, "code")) or self._spans.get((parent_id, "run")) or self._ended.get(parent_id)
+        )
         facts = {"gen_ai.agent.name": run.name, "gen_ai.agent.id": run.invoke_id, "bandstand.depth": run.depth}
         self._start(event, "run", "invoke_agent", run.purpose or run.name, parent, facts | _model(event))
 
     def _start_query(self, event: ev.LLMQuerySend) -> None:
-        facts, parent = _model(event), self._spans.get((event.invoke_id, "run"))
+        facts = _model(event)
+        parent = self._spans.get((event.invoke_id, "run"))
         defaults = event.config.llm.request_defaults
         facts |= {
             f"gen_ai.request.{key}": value
@@ -120,7 +136,7 @@ class OpenTelemetryTracing(Observer):
         facts["bandstand.iteration"] = event.iteration
         self._start(event, "query", "chat", facts["gen_ai.request.model"], parent, facts)
         if self.capture_content:
-            self._content(event, "query", {"gen_ai.input.messages": _latest(event.messages)})
+            self._set_content(event, "query", {"gen_ai.input.messages": _latest(event.messages)})
 
     def _end_query(self, event: ev.LLMQueryExit) -> None:
         if not (span := self._spans.get((event.invoke_id, "query"))):
@@ -131,19 +147,20 @@ class OpenTelemetryTracing(Observer):
             response = event.outcome.result
             span.set_attribute("gen_ai.response.finish_reasons", [response.finish_reason])
             said = _message(response.as_message()) | {"finish_reason": response.finish_reason}
-            self._content(event, "query", {"gen_ai.output.messages": json.dumps([said])})
+            self._set_content(event, "query", {"gen_ai.output.messages": json.dumps([said])})
         self._end(event, "query", event.outcome)
 
     def _start_tool(self, event: ev.Event, key: str, name: str, inside: str) -> None:
         facts = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
-        facts |= {} if key == "code" else {"gen_ai.tool.call.id": key}
+        if key != "code":
+            facts["gen_ai.tool.call.id"] = key
         parent = self._spans.get((event.invoke_id, inside)) or self._spans.get((event.invoke_id, "run"))
         self._start(event, key, "execute_tool", name, parent, facts)
 
     def _end_code(self, event: ev.REPLExecExit) -> None:
         outcome = event.outcome
         if isinstance(outcome, ev.Completed):
-            self._content(event, "code", {"gen_ai.tool.call.result": exec_text(outcome.result, FIELD_CHARACTERS)})
+            self._set_content(event, "code", {"gen_ai.tool.call.result": exec_text(outcome.result, FIELD_CHARACTERS)})
             if error := getattr(outcome.result, "exception", None):
                 outcome = ev.Failed(error)
         self._end(event, "code", outcome)
@@ -151,7 +168,7 @@ class OpenTelemetryTracing(Observer):
     def _end_tool(self, event: ev.ToolCallExit) -> None:
         if isinstance(event.outcome, ev.Completed):
             result = event.outcome.result
-            self._content(event, event.call_id, {"gen_ai.tool.call.result": clipped(result.text, FIELD_CHARACTERS)})
+            self._set_content(event, event.call_id, {"gen_ai.tool.call.result": clipped(result.text, FIELD_CHARACTERS)})
             if result.is_error and (span := self._spans.get((event.invoke_id, event.call_id))):
                 self._mark_failed(span, result.shown.status or "tool_error", clipped(result.text, 300))
         self._end(event, event.call_id, event.outcome)
@@ -164,13 +181,13 @@ class OpenTelemetryTracing(Observer):
         self._spans[event.invoke_id, key] = self._tracer.start_span(
             f"{operation} {subject}".strip(),
             # Without a parent of ours it joins the caller's current span, if there is one.
-            set_span_in_context(parent) if parent else None,
-            SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
-            {"gen_ai.operation.name": operation, **facts},
+            context=set_span_in_context(parent) if parent else None,
+            kind=SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
+            attributes={"gen_ai.operation.name": operation, **facts},
             start_time=int(event.timestamp * 1e9),
         )
 
-    def _content(self, event: ev.Event, key: str, attributes: Mapping[str, str]) -> None:
+    def _set_content(self, event: ev.Event, key: str, attributes: Mapping[str, str]) -> None:
         if self.capture_content and (span := self._spans.get((event.invoke_id, key))):
             span.set_attributes(attributes)
 
@@ -195,6 +212,8 @@ class OpenTelemetryTracing(Observer):
 
 
 class JaegerTracing(OpenTelemetryTracing):
+    """Exports spans to Jaeger, by default at its usual local address."""
+
     def __init__(
         self, endpoint: str = "http://localhost:4318/v1/traces", service_name: str = "bandstand", **options: Any
     ) -> None:
@@ -202,7 +221,10 @@ class JaegerTracing(OpenTelemetryTracing):
 
 
 class LangfuseTracing(OpenTelemetryTracing):
-    """What is not given comes from LANGFUSE_PUBLIC_KEY, LANGFUSE_SECRET_KEY and LANGFUSE_BASE_URL or LANGFUSE_HOST."""
+    """Exports spans to Langfuse.
+
+    What is not given comes from LANGFUSE_PUBLIC_KEY, LANGFUSE_SECRET_KEY and LANGFUSE_BASE_URL or LANGFUSE_HOST.
+    """
 
     def __init__(
         self, public_key: str | None = None, secret_key: str | None = None, base_url: str | None = None, **options: Any
@@ -229,7 +251,8 @@ def _traces_address(endpoint: str) -> str:
 
 def _model(event: ev.Event) -> dict[str, Any]:
     llm = event.config.llm
-    provider, name = llm.provider, llm.model.partition("/")[2] or llm.model
+    provider = llm.provider
+    name = llm.model.partition("/")[2] or llm.model
     return {"gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider), "gen_ai.request.model": name}
 
 
@@ -247,10 +270,12 @@ def _usage(response: LLMResponse) -> dict[str, int | float]:
 def _latest(messages: Sequence[ChatMessage]) -> str:
     """The system prompt, and as many of the latest messages as fit."""
     head = [json.dumps(_message(each)) for each in messages[:1] if each["role"] == "system"]
-    kept, room = [], PROMPT_CHARACTERS
+    kept = []
+    room = PROMPT_CHARACTERS
     for message in reversed(messages[len(head) :]):
         kept.append(json.dumps(_message(message)))
-        if (room := room - len(kept[-1])) < 0:
+        room -= len(kept[-1])
+        if room < 0:
             break
     return f"[{', '.join(head + kept[::-1])}]"
 
@@ -263,6 +288,7 @@ def _message(message: ChatMessage) -> dict[str, Any]:
     said = {"reasoning": clipped(message.get("reasoning", ""), FIELD_CHARACTERS), "text": text}
     parts = [{"type": kind, "content": content} for kind, content in said.items() if content]
     for call in message.get("tool_calls", []):
-        name, arguments = call["function"]["name"], clipped(call["function"]["arguments"], FIELD_CHARACTERS)
+        name = call["function"]["name"]
+        arguments = clipped(call["function"]["arguments"], FIELD_CHARACTERS)
         parts.append({"type": "tool_call", "id": call["id"], "name": name, "arguments": arguments})
     return {"role": message["role"], "parts": parts}

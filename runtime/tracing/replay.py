@@ -37,6 +37,8 @@ class _Turn:
 
 @dataclass(eq=False)
 class _Saved:
+    """A run from the trace, arranged for matching and replaying."""
+
     run: "SavedRun"
     turns: list[_Turn]
     inputs: str | None
@@ -45,24 +47,32 @@ class _Saved:
 
 @dataclass(eq=False)
 class _Agent:
-    # The saved runs of which it may be one, and those that its children may be.
+    """A live agent, and how far it has come through the saved run that it was matched with."""
+
+    # The saved runs that it may be matched with. Siblings share this list, and each removes its match.
     candidates: list[_Saved]
+    # The saved runs that its children may be matched with.
     children: list[_Saved] = field(default_factory=list)
     inputs: str = ""
     matched: bool = False
     turns: list[_Turn] = field(default_factory=list)
     played: int = 0
     unseen: Unseen = field(default_factory=Unseen)
+    # The messages that are new since the last replayed reply.
     heard: list[ChatMessage] = field(default_factory=list)
 
 
 class ATIFReplay(Hook):
-    """Saved replies cost nothing. Code and tools do run again, through the same approvals."""
+    """Answers model calls from a saved trace, at no cost, until the trace runs out.
+
+    Code and tools do run again, through the same approvals.
+    """
 
     def __init__(self, path: str | Path, *, detect_divergence: bool = False) -> None:
         from bandstand.runtime.tracing.trace_file import read_trace
 
-        self.path, self.detect_divergence = Path(path).expanduser(), detect_divergence
+        self.path = Path(path).expanduser()
+        self.detect_divergence = detect_divergence
         # How many model calls the trace has answered.
         self.replayed = 0
         root = _saved(read_trace(self.path))
@@ -73,7 +83,8 @@ class ATIFReplay(Hook):
 
     async def on_invoke_send(self, event: ev.InvokeSend) -> None:
         with self._lock:
-            if not (agent := self._by_key.get(key := agent_key(event.run))):
+            key = agent_key(event.run)
+            if not (agent := self._by_key.get(key)):
                 parent = self._by_run.get(event.run.parent_invoke_id or "")
                 agent = self._by_key[key] = _Agent(parent.children if parent else self._roots)
                 agent.inputs = _comparable_inputs(previews(event.inputs, INPUT_CHARACTERS))
@@ -92,21 +103,31 @@ class ATIFReplay(Hook):
             agent.heard.clear()
             return None
         turn = agent.turns[agent.played]
-        if self.detect_divergence and (change := _change(turn, agent.heard, system_too=event.run.writes_code)):
+        if self.detect_divergence and (change := _difference(turn, agent.heard, system_too=event.run.writes_code)):
             raise self._diverged(event.run, f"before step {turn.step.step_id}, {change}")
         step, counts = turn.step, turn.step.metrics
         content = step.message if step.extra.before_hooks is None else step.extra.before_hooks
         calls = tuple(map(_call, step.tool_calls))
-        if step.extra.provider and not counts.extra.estimated:  # So that compaction falls where it fell before.
+        if step.extra.provider and not counts.extra.estimated:
+            # With the recorded counts, compaction happens at the same point as in the recording.
             event.run.calibrate(event.messages, counts.prompt_tokens)
-        return [fx.SupplyLLMResponse(content, counts.prompt_tokens, counts.completion_tokens, 0.0, calls)]
+        return [
+            fx.SupplyLLMResponse(
+                content,
+                prompt_tokens=counts.prompt_tokens,
+                completion_tokens=counts.completion_tokens,
+                cost_usd=0.0,
+                tool_calls=calls,
+            )
+        ]
 
     async def on_llm_query_complete(self, event: ev.LLMQueryComplete) -> Effects:
         agent = self._by_run.get(event.invoke_id)
         if not agent or agent.played >= len(agent.turns):
             return None
         step = agent.turns[agent.played].step
-        agent.played, agent.heard = agent.played + 1, []
+        agent.played += 1
+        agent.heard = []
         with self._lock:
             self.replayed += 1
         # Signed reasoning must be back in the history for the live calls that follow.
@@ -123,15 +144,21 @@ class ATIFReplay(Hook):
         return [fx.ModifyLLMResponse(whole)] if whole != response and extra.before_hooks is None else None
 
     def _match(self, agent: _Agent, run: ev.RunHandle) -> None:
-        """Parallel runs start in any order, so a run is known by what it was given, and only then by its place."""
+        """Choose the saved run that a live one replays.
+
+        Parallel runs start in any order, so the inputs and the first prompt decide. Position in the trace is the last
+        resort, and only for runs that were not parallel.
+        """
         agent.matched = True
-        open_to = [each for each in agent.candidates if each.run.extra.purpose == run.purpose]
-        alike = [each for each in open_to if each.inputs in (agent.inputs, None)]
+        same_purpose = [each for each in agent.candidates if each.run.extra.purpose == run.purpose]
+        alike = [each for each in same_purpose if each.inputs in (agent.inputs, None)]
         alike.sort(key=lambda each: each.run.agent.extra.name != run.name)
-        same = (each for each in alike if each.turns and not _change(each.turns[0], agent.heard, system_too=False))
+        same = (each for each in alike if each.turns and not _difference(each.turns[0], agent.heard, system_too=False))
         found = next(same, None) or next((each for each in alike if each.inputs is not None or not each.turns), None)
-        if not found and not (found := next((each for each in open_to if not each.run.extra.parallel), None)):
-            if self.detect_divergence and open_to:
+        if not found:
+            found = next((each for each in same_purpose if not each.run.extra.parallel), None)
+        if not found:
+            if self.detect_divergence and same_purpose:
                 raise self._diverged(run, "at its start, since no saved run had the same inputs")
             return
         if self.detect_divergence and found.inputs not in (agent.inputs, None):
@@ -148,29 +175,38 @@ class ATIFReplay(Hook):
 
 
 def _saved(run: "SavedRun") -> _Saved:
-    turns, told, system = [], list[str](), list[str]()
+    turns = []
+    told: list[str] = []
+    system: list[str] = []
     for step in run.steps:
         if step.is_copied_context or step.extra.interrupted or step.extra.undone or step.extra.author == "runtime":
             continue
-        if step.source != "agent":
-            (system if step.source == "system" else told).append(_comparable(step.message))
+        if step.source == "system":
+            system.append(_comparable(step.message))
+        elif step.source == "user":
+            told.append(_comparable(step.message))
         elif step.llm_call_count:
             turns.append(_Turn(step, told, system))
-            told, system = [_comparable(each.content) for each in step.observation.results if each.content], []
+            told = [_comparable(each.content) for each in step.observation.results if each.content]
+            system = []
     inputs = None if run.extra.inputs is None else _comparable_inputs(run.extra.inputs)
     return _Saved(run, turns, inputs, [_saved(child) for child in run.subagent_trajectories])
 
 
-def _change(turn: _Turn, heard: list[ChatMessage], *, system_too: bool) -> str:
-    """How a prompt's new messages differ from the saved ones. Bandstand's own notices depend on timing."""
+def _difference(turn: _Turn, heard: list[ChatMessage], *, system_too: bool) -> str:
+    """How a prompt's new messages differ from the saved ones; empty if they do not.
+
+    Extra notices from Bandstand itself are no difference, since they depend on timing.
+    """
     roles = ("user", "tool", "system") if system_too and turn.system else ("user", "tool")
     now = [(_comparable(text_of(each)), each.get("source")) for each in heard if each["role"] in roles]
     before = turn.told + (turn.system if system_too else [])
     missing = [text for text in before if all(text != other for other, _ in now)]
-    added = [(source == "runtime", text) for text, source in now if text not in before]
-    if not missing and all(ours for ours, _ in added):
+    added = [text for text, source in now if text not in before and source != "runtime"]
+    if not missing and not added:
         return ""
-    return _contrast(missing[0] if missing else "", min(added, key=lambda each: each[0])[1] if added else "")
+    notices = [text for text, source in now if text not in before and source == "runtime"]
+    return _contrast(missing[0] if missing else "", next(iter(added + notices), ""))
 
 
 def _contrast(before: str, now: str) -> str:

@@ -10,6 +10,8 @@ from bandstand.runtime.hooks.base import Hook
 
 @dataclass(frozen=True)
 class RolloutTurn:
+    """The tokens of one model call, as the server reported them."""
+
     prompt_token_ids: list[int]
     completion_token_ids: list[int]
     # One for each completion token.
@@ -19,7 +21,10 @@ class RolloutTurn:
 
 @dataclass(frozen=True)
 class FlatRollout:
-    """Three lists of one length. The mask is 1 where the model wrote the token; elsewhere the logprob is 0."""
+    """A run's turns as one sequence, in three lists of the same length.
+
+    The mask is 1 where the model wrote the token; elsewhere the logprob is 0.
+    """
 
     token_ids: list[int]
     loss_mask: list[int]
@@ -41,7 +46,7 @@ class Rollout:
     @property
     def flat(self) -> FlatRollout | None:
         """All turns as one sequence, if each prompt began with everything before it; else None."""
-        flat = FlatRollout([], [], [])
+        flat = FlatRollout(token_ids=[], loss_mask=[], logprobs=[])
         for turn in self.turns:
             known = len(flat.token_ids)
             if turn.prompt_token_ids[:known] != flat.token_ids:
@@ -54,6 +59,8 @@ class Rollout:
 
 
 class _WithOptions(Protocol):
+    """The part of a run that the recorder changes, and that `RunHandle` does not offer."""
+
     options: dict[str, Any]
 
 
@@ -70,16 +77,17 @@ class RolloutRecorder(Hook):
         return list(self._by_run.values())
 
     async def on_invoke_enter(self, event: ev.InvokeEnter) -> None:
-        llm, run = event.config.llm, cast(_WithOptions, event.run)
+        llm = event.config.llm
+        run = cast(_WithOptions, event.run)
         self._by_run[event.invoke_id] = Rollout(event.invoke_id, event.parent_invoke_id, event.depth, llm.model)
         body = {**llm.request_defaults, **run.options}.get("extra_body") or {}
         run.options = {**run.options, "logprobs": True, "extra_body": {**body, "return_token_ids": True}}
 
     async def on_llm_query_complete(self, event: ev.LLMQueryComplete) -> None:
         tokens = event.response.tokens
-        prompt, written, logprobs = (
-            tokens.get(key, []) for key in ("prompt_token_ids", "completion_token_ids", "logprobs")
-        )
+        prompt = tokens.get("prompt_token_ids", [])
+        written = tokens.get("completion_token_ids", [])
+        logprobs = tokens.get("logprobs", [])
         if not prompt or not written:
             raise RolloutError(
                 f"{event.model} reported no token ids for its {'reply' if not written else 'prompt'}: "

@@ -32,6 +32,8 @@ Text = Annotated[str, BeforeValidator(_joined)]
 
 
 class _Part(BaseModel):
+    """The base of the file's objects, in which a null counts as a missing key."""
+
     model_config = ConfigDict(defer_build=True)
 
     @model_validator(mode="before")
@@ -62,35 +64,47 @@ class Extra(_Part):
 
 
 class _WithExtra(_Part):
+    """An object that may carry Bandstand's additions under `extra`."""
+
     extra: Extra = Field(default_factory=Extra)
 
     @field_validator("extra", mode="before")
     @classmethod
     def _only_our_own(cls, extra: object, info: ValidationInfo) -> object:
-        """Another program may use the same keys for other things."""
+        """Ignore `extra` unless Bandstand wrote the file, since another program may use its keys for other things."""
         return extra if info.context else {}
 
 
 class SavedCall(_WithExtra):
+    """A tool call that the model made in a step."""
+
     tool_call_id: str
     function_name: str
     arguments: dict[str, Any]
 
 
 class _Result(_Part):
+    """What came of one tool call, or of a reply's code."""
+
     content: Text = ""
 
 
 class _Observation(_Part):
+    """The results that followed a step."""
+
     results: list[_Result] = Field(default_factory=list)
 
 
 class _Metrics(_WithExtra):
+    """The token counts of a step's model call."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
 
 class SavedStep(_WithExtra):
+    """One message of a trajectory. A reply also has its tool calls and their results."""
+
     step_id: int
     source: Literal["system", "user", "agent"]
     message: Text
@@ -103,6 +117,8 @@ class SavedStep(_WithExtra):
 
 
 class SavedRun(_WithExtra):
+    """One agent's trajectory, with those of the agents that it started."""
+
     schema_version: str = Field("ATIF-v1.7", pattern=r"^ATIF-v1\.")
     agent: _WithExtra
     steps: list[SavedStep]
@@ -114,7 +130,8 @@ def read_trace(path: Path) -> SavedRun:
     try:
         data = json.loads(decode_document(read_start(path, sys.maxsize)))
         writer = data.get("agent") if isinstance(data, dict) else None
-        saved = SavedRun.model_validate(data, context=isinstance(writer, dict) and writer.get("name") == AGENT_NAME)
+        is_ours = isinstance(writer, dict) and writer.get("name") == AGENT_NAME
+        saved = SavedRun.model_validate(data, context=is_ours)
     except OSError as error:
         raise TraceError(f"Cannot read the trace {name}: {error.strerror}.") from error
     except json.JSONDecodeError as error:

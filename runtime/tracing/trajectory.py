@@ -40,7 +40,8 @@ class Trajectory:
 
     def add(self, message: ChatMessage, at: float, *, copied: bool = False, **extra: Any) -> None:
         """A step for a message. A tool's result joins the step that called it."""
-        role, text = message["role"], text_of(message)
+        role = message["role"]
+        text = text_of(message)
         extra["images"] = len(message.get("images", []))
         if role == "tool":
             status = display_of(message).status
@@ -58,14 +59,15 @@ class Trajectory:
             self.reply = self.steps[-1]
 
     def observe(self, text: str, call_id: str | None = None, **extra: Any) -> None:
-        """What came of one of the latest reply's calls, or of its code. A second account replaces the first."""
+        """Record the result of one of the latest reply's calls, or of its code, replacing any earlier one."""
         step = self.reply
         if not step or (call_id and all(call["tool_call_id"] != call_id for call in step.get("tool_calls", []))):
             return
         results = _results(step)
         result = next((each for each in results if "content" in each and each.get("source_call_id") == call_id), None)
         if result is None:
-            results.append(result := _present(source_call_id=call_id))
+            result = _present(source_call_id=call_id)
+            results.append(result)
         result |= {"content": text, **_present(extra=result.get("extra", {}) | _present(**extra))}
 
     def inner_call(self, name: str, arguments: str, status: str) -> None:
@@ -94,12 +96,14 @@ class Trajectory:
     def adopt(self, child: "Trajectory", at: float) -> None:
         """Embed a child, and refer to it from the reply that started it."""
         self.children.append(child)
-        moment, purpose = _iso(at), child.extra.get("purpose")
+        moment = _iso(at)
+        purpose = child.extra.get("purpose")
         replies = (step for step in reversed(self.steps) if step["source"] == "agent" and step["timestamp"] <= moment)
-        if purpose or not (step := next(replies, None)):
+        step = None if purpose else next(replies, None)
+        if not step:
             text = f"Started {purpose or child.name}."
-            self.steps.append(step := {"timestamp": moment, "source": "system", "message": text})
-            step["extra"] = {"author": "runtime"}
+            step = {"timestamp": moment, "source": "system", "message": text, "extra": {"author": "runtime"}}
+            self.steps.append(step)
         _results(step).append({"subagent_trajectory_ref": [{"trajectory_id": child.id}]})
 
     def tree(self) -> Iterator["Trajectory"]:
@@ -108,7 +112,7 @@ class Trajectory:
             yield from child.tree()
 
     def as_json(self, session_id: str) -> dict[str, Any]:
-        # The format demands a step.
+        # The format requires at least one step.
         steps = self.steps or [{"source": "system", "message": "No model was called.", "extra": {"author": "runtime"}}]
         tree = list(self.tree())
         names = ("prompt_tokens", "completion_tokens", "cached_tokens")
@@ -176,6 +180,7 @@ def _results(step: Step) -> list[dict[str, Any]]:
 
 
 def _present(**values: Any) -> dict[str, Any]:
+    """The keyword arguments whose values are not empty."""
     return {key: value for key, value in values.items() if value}
 
 
