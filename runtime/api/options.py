@@ -9,6 +9,8 @@ Reasoning = Literal["low", "medium", "high", "disable"]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The choices for one conversation. None leaves a choice to the agent's file or the settings."""
+
     agent: str | None = None
     persona: str | None = None
     model: str | None = None

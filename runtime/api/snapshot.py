@@ -80,6 +80,9 @@ class Snapshot:
             agent.view.children = [view.agents[child] for child in agent.children]
         view.lead = view.agents[up.LEAD]
         view.requests = {request.id: request for request in self.requests}
-        view.status, view.spends, view.total, view.asked_at = self.status, self.spends, self.total, self.asked_at
+        view.status = self.status
+        view.spends = self.spends
+        view.total = self.total
+        view.asked_at = self.asked_at
         view.board = deque(self.board, maxlen=BOARD_SIZE)
         return view

@@ -29,7 +29,7 @@ class UndoRecord(TypedDict):
 
 
 class Facts(Record):
-    """What lasts of an agent from one sitting to the next. The fields' names are a stored format."""
+    """An agent's state that is kept when the conversation is closed. The fields' names are a stored format."""
 
     folder: str = ""
     todos: Sequence[Todo] = ()

@@ -13,6 +13,8 @@ USER = "you"
 
 
 class State(StrEnum):
+    """Where an agent stands. The values are both shown and stored."""
+
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -35,6 +37,8 @@ UPDATE_TYPES: dict[str, type["Update"]] = {}
 
 @dataclass(frozen=True)
 class Update:
+    """One thing that happened to an agent. A subclass names its `type` in JSON, and says whether it is saved."""
+
     type: ClassVar[str]
     # Whether the log keeps it. The rest only matter while they happen.
     saved: ClassVar[bool]
@@ -52,6 +56,8 @@ class Update:
 
 @dataclass(frozen=True)
 class AgentAdded(Update, type="agent_added", saved=True):
+    """A subagent has been created. This holds all that is needed to make it again from the log."""
+
     parent: str
     name: str
     task: str
@@ -69,6 +75,8 @@ class AgentAdded(Update, type="agent_added", saved=True):
 
 @dataclass(frozen=True)
 class StateChanged(Update, type="state"):
+    """An agent's state, or the few words on what it is doing, has changed."""
+
     state: State
     activity: str = ""
     iteration: int = 0
@@ -76,11 +84,15 @@ class StateChanged(Update, type="state"):
 
 @dataclass(frozen=True)
 class RunStarted(Update, type="run_started", saved=True):
+    """An agent has begun a run. One with no `RunEnded` after it in the log was cut short by a crash."""
+
     turn: int
 
 
 @dataclass(frozen=True)
 class RunEnded(Update, type="run_ended", saved=True):
+    """An agent's run is over, with its answer or the reason why it ended without one."""
+
     state: State
     # The answer, or the work so far when the run did not finish.
     answer: str = ""
@@ -93,6 +105,8 @@ class RunEnded(Update, type="run_ended", saved=True):
 
 @dataclass(frozen=True)
 class MessageAdded(Update, type="message", saved=True):
+    """A complete message has joined an agent's history."""
+
     message: ChatMessage
 
 
@@ -108,6 +122,8 @@ class HistoryReplaced(Update, type="history", saved=True):
 
 @dataclass(frozen=True)
 class Streamed(Update, type="stream"):
+    """A piece of the reply that a model is writing."""
+
     text: str
     reasoning: str
     # The estimated cost and tokens of the call so far.
@@ -158,6 +174,8 @@ class OwnCommand(Update, type="own_command"):
 
 @dataclass(frozen=True)
 class Spent(Update, type="spent", saved=True):
+    """The tokens and the cost of one model call. The cost is None if the model has no known price."""
+
     model: str
     cost: float | None
     prompt_tokens: int
@@ -174,15 +192,19 @@ class Spent(Update, type="spent", saved=True):
 
 @dataclass(frozen=True)
 class ContextUsed(Update, type="context"):
+    """How full an agent's window is, in tokens."""
+
     tokens: int
     window: int | None
 
 
 @dataclass(frozen=True)
 class Notice(Update, type="notice", saved=True):
+    """A line from Bandstand to the user, which no model sees."""
+
     text: str
     level: Literal["info", "warning", "error"] = "info"
-    # It concerns this sitting only, such as a warning about the settings, and is not saved.
+    # It matters only while the conversation is open, as a warning about the settings does, and is not saved.
     passing: bool = False
 
 
@@ -207,6 +229,8 @@ class Asked(Update, type="asked"):
 
 @dataclass(frozen=True)
 class Answered(Update, type="answered", saved=True):
+    """The `Asked` with this id no longer waits."""
+
     id: str
     # In words, for the transcript. Empty when the request was withdrawn.
     decision: str = ""
@@ -229,6 +253,8 @@ class DraftReturned(Update, type="draft"):
 
 @dataclass(frozen=True)
 class Posted(Update, type="posted", saved=True):
+    """A post has been added to the team's blackboard."""
+
     number: int
     author: str
     text: str

@@ -181,7 +181,8 @@ class AgentView:
             case up.MessageAdded():
                 self._add_message(update.message)
             case up.ToolProgress() if entry := self.open_calls.get(update.call_id):
-                entry.status, entry.text = "running", (entry.text + update.output)[-LIVE_OUTPUT_CHARACTERS:]
+                entry.status = "running"
+                entry.text = (entry.text + update.output)[-LIVE_OUTPUT_CHARACTERS:]
                 entry.version += 1
             case up.InnerCall():
                 self._add_inner_call(update)
@@ -222,7 +223,8 @@ class AgentView:
             if thinking := self.open_entries.get("reasoning"):
                 thinking.status = ""
                 thinking.version += 1
-            self.entries.append(entry := Entry(kind, self._opening(kind, text), status="open"))
+            entry = Entry(kind, self._opening(kind, text), status="open")
+            self.entries.append(entry)
             self.open_entries[kind] = entry
         entry.text += text
         entry.version += 1
@@ -233,10 +235,13 @@ class AgentView:
         self.open_entries.clear()
 
     def _add_message(self, message: ChatMessage) -> None:
-        display, message_id, content = display_of(message), message.get("id", ""), str(message["content"])
+        display = display_of(message)
+        message_id = message.get("id", "")
+        content = str(message["content"])
         if message["role"] == "tool":
             if entry := self.open_calls.pop(message.get("tool_call_id", ""), None):
-                entry.text, entry.display, entry.status = content, display, display.status or "ok"
+                entry.text, entry.display = content, display
+                entry.status = display.status or "ok"
                 entry.version += 1
         elif message["role"] == "assistant":
             self.retry = None
@@ -244,7 +249,9 @@ class AgentView:
             self._settle("reply", message.get("commentary", "") + content, message_id, display)
             for call in message.get("tool_calls", []):
                 name, arguments = call["function"]["name"], call["function"]["arguments"]
-                self.open_calls[call["id"]] = Entry("tool", "", call["id"], "pending", name, arguments)
+                self.open_calls[call["id"]] = Entry(
+                    "tool", id=call["id"], status="pending", name=name, arguments=arguments
+                )
                 self.entries.append(self.open_calls[call["id"]])
         elif display.command is not None:
             self._own_command(display.call_id, display.command, display.output, display)
@@ -260,12 +267,16 @@ class AgentView:
                 self.entries.remove(entry)
             return
         if not entry:
-            # Reasoning can turn out to be such only when the reply, which has been shown meanwhile, is complete.
+            # Some reasoning is recognised only once the reply is complete. It goes before the reply on screen.
             reply = self.open_entries.get("reply")
-            self.entries.insert(self.entries.index(reply) if reply else len(self.entries), entry := Entry(kind))
+            entry = Entry(kind)
+            self.entries.insert(self.entries.index(reply) if reply else len(self.entries), entry)
         if opening := self._opening(kind, text):
             text = f"{opening}{text.rstrip()}\n{_FENCE}"
-        entry.text, entry.id, entry.status, entry.display = text, message_id, "", display
+        entry.text = text
+        entry.id = message_id
+        entry.status = ""
+        entry.display = display
         entry.version += 1
 
     def _opening(self, kind: Kind, text: str) -> str:
@@ -275,11 +286,11 @@ class AgentView:
 
     def _own_command(self, call_id: str, command: str, output: str, display: Display) -> None:
         if not (entry := self.open_calls.get(call_id)):
-            entry = self.open_calls[call_id] = Entry(
-                "tool", "", call_id, "", OWN_COMMAND, json.dumps({"command": command})
-            )
+            entry = Entry("tool", id=call_id, name=OWN_COMMAND, arguments=json.dumps({"command": command}))
+            self.open_calls[call_id] = entry
             self.entries.append(entry)
-        entry.text, entry.display, entry.status = output, display, display.status or "running"
+        entry.text, entry.display = output, display
+        entry.status = display.status or "running"
         entry.version += 1
 
     def _add_inner_call(self, call: up.InnerCall) -> None:
@@ -322,7 +333,9 @@ class AgentView:
         self._drop_open()
         self._set_state(end.state, end.at)
         self.streaming = self.retry = None
-        self.iteration, self.seconds, self.ended_at = max(self.iteration, end.iterations), end.seconds, end.at
+        self.iteration = max(self.iteration, end.iterations)
+        self.seconds = end.seconds
+        self.ended_at = end.at
         self.activity = one_line(end.reason or end.answer.lstrip("#*> \n"))
         if end.reason:
             level = {State.FAILED: "error", State.CUT_OFF: "warning"}.get(end.state, "info")
@@ -355,8 +368,9 @@ class ConversationView:
         match update:
             case up.AgentAdded():
                 parent = self.agents.get(update.parent, self.lead)
-                self.agents[update.agent] = AgentView(update.agent, update.name, update, parent.depth + 1, State.QUEUED)
-                parent.children.append(self.agents[update.agent])
+                child = AgentView(update.agent, update.name, spec=update, depth=parent.depth + 1, state=State.QUEUED)
+                self.agents[update.agent] = child
+                parent.children.append(child)
             case up.Spent():
                 self.spends.append(update)
                 self.total.add(update)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from typing import Literal
 
 from bandstand.runtime.api.commands.approvals import Scope
 from bandstand.runtime.api.commands.turns import Answer
@@ -15,11 +16,13 @@ from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.effects import SupplyToolResult
-from bandstand.runtime.hooks.results import ToolResult
+from bandstand.runtime.hooks.results import Intent, ToolResult
 from bandstand.runtime.llm.messages import new_id
 
 
 class Gate(Hook):
+    """Holds one agent's tool call until the policy or the user allows it, and otherwise supplies a refusal."""
+
     guards_work = True
     sees_side_calls = False
 
@@ -45,8 +48,8 @@ class Gate(Hook):
         if not answer.yes:
             return [SupplyToolResult(ToolResult.refusal(self._refusal(answer, ask)))]
         # Approving one page approves its host for the rest of the conversation.
-        once_a_host: Scope | None = "conversation" if any(rule.kind == "host" for rule in ask.rules) else None
-        if scope := answer.always or once_a_host:
+        default_scope: Scope | None = "conversation" if any(rule.kind == "host" for rule in ask.rules) else None
+        if scope := answer.always or default_scope:
             try:
                 self._policy.rules.change(scope, add=ask.rules)
             except BandstandError as error:
@@ -59,14 +62,15 @@ class Gate(Hook):
         plain = not (intent.command or intent.diff or intent.reads or intent.url)
         arguments = json.dumps(dict(event.arguments), indent=2, ensure_ascii=False, default=repr) if plain else ""
         body = intent.command or intent.diff or intent.url or (arguments if event.arguments else "")
+        action = intent.action or f"use {event.name}"
         return Asked(
-            self._agent,
-            new_id(),
-            "approval",
-            f"wants to {intent.action or f'use {event.name}'}",
+            agent=self._agent,
+            id=new_id(),
+            kind="approval",
+            title=f"wants to {action}",
             subject=short_path(intent.folder) if intent.command and intent.folder else intent.subject,
             body=body,
-            body_kind="command" if intent.command else "diff" if intent.diff else "text",
+            body_kind=_body_kind(intent),
             why=ask.why,
             rules=[str(rule) for rule in ask.rules],
             key=hashlib.sha256(ascii((event.name, intent, body)).encode()).hexdigest()[:16],
@@ -75,14 +79,21 @@ class Gate(Hook):
 
     def _refusal(self, answer: Answer, ask: Ask) -> str:
         if answer.automatic:
+            why = f" ({ask.why})" if ask.why else ""
             return (
                 f"Declined: this call needs approval under the {self._policy.name} policy"
-                f"{f' ({ask.why})' if ask.why else ''}, and nobody is here to give it. Nothing ran. "
+                f"{why}, and nobody is here to give it. Nothing ran. "
                 "Do what you can without it, and report that it was declined."
             )
         if answer.text:
             return f"The user denied this call, and nothing ran. Their reason: {answer.text}"
         return "The user denied this call, and nothing ran. Do not try to reach the same end another way; ask them."
+
+
+def _body_kind(intent: Intent) -> Literal["text", "command", "diff"]:
+    if intent.command:
+        return "command"
+    return "diff" if intent.diff else "text"
 
 
 def _decision(answer: Answer, ask: Ask) -> str:

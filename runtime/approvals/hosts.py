@@ -27,7 +27,7 @@ def is_private(url: str, resolved: Iterable[str] = ()) -> bool:
 
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        # inet_aton reads the old spellings too: 127.1, 0x7f000001, 2130706433.
+        # inet_aton also reads the short and numeric spellings: 127.1, 0x7f000001, 2130706433.
         return ipaddress.ip_address(host.partition("%")[0] if ":" in host else socket.inet_aton(host))
     except (OSError, ValueError):
         return None
@@ -35,6 +35,7 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def _is_public(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
     if isinstance(address, ipaddress.IPv6Address):
+        # An IPv6 address that carries an IPv4 one is judged by the address that it carries.
         embedded = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
         address = address.ipv4_mapped or address.sixtofour or embedded or address
     return address.is_global and not address.is_multicast

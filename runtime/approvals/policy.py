@@ -15,19 +15,23 @@ from bandstand.runtime.workspace.sandbox import why_no_sandbox
 
 @dataclass(frozen=True)
 class Ask:
+    """The verdict that a call needs the user's approval."""
+
     why: str = ""
-    # What "always" would add.
+    # The rules that answering "always" would add.
     rules: tuple[Rule, ...] = ()
 
 
 @dataclass
 class Policy:
+    """Decides whether a call may run unasked, from its intent, the chosen policy and the user's rules."""
+
     name: PolicyName
     boundary: Boundary
     rules: RuleBook
 
     def judge(self, tool: str, intent: Intent) -> Ask | None:
-        """None lets the call run."""
+        """What the user must be asked, or None if the call may run."""
         if self.name == "high-risk":
             return None
         if ask := self._reading(intent.reads):
@@ -44,23 +48,25 @@ class Policy:
 
     def _reading(self, paths: tuple[Path, ...]) -> Ask | None:
         for path in paths:
-            why, special = self.boundary.why_not_read(path), self.boundary.is_sensitive(path)
+            why = self.boundary.why_not_read(path)
+            special = self.boundary.is_sensitive(path)
             if why and not any(rule.covers_path(path, special=special) for rule in self.rules.of("read")):
                 folder = path if path.is_dir() else path.parent
-                narrow = special or Path.home().is_relative_to(folder)
-                return Ask(why, (Rule("read", str(path) if narrow else f"{folder}/"),))
+                only_this_path = special or Path.home().is_relative_to(folder)
+                return Ask(why, (Rule("read", str(path) if only_this_path else f"{folder}/"),))
         return None
 
     def _writing(self, paths: tuple[Path, ...]) -> Ask | None:
         for path in paths:
             if self.boundary.is_protected(path):
                 return Ask(self.boundary.why_not_write(path))
-            why, special = self.boundary.why_not_write(path), self.boundary.is_sensitive(path)
+            why = self.boundary.why_not_write(path)
+            special = self.boundary.is_sensitive(path)
             if any(rule.covers_path(path, special=special) for rule in self.rules.of("edit")):
                 continue
             if why or self.name != "workspace":
-                narrow = why or path.parent == self.boundary.workspace
-                return Ask(why, (Rule("edit", str(path) if narrow else f"{path.parent}/"),))
+                only_this_path = why or path.parent == self.boundary.workspace
+                return Ask(why, (Rule("edit", str(path) if only_this_path else f"{path.parent}/"),))
         return None
 
     def _command(self, intent: Intent) -> Ask | None:

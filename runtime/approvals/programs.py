@@ -33,7 +33,7 @@ _RISKY_FLAGS = {
     "npm": ("", "script-shell node-options"),
     "git": ("", "output ext-diff textconv exec upload-pack receive-pack open-files-in-pager config-env no-index"),
 }
-# Whole options that are also the start of a risky one.
+# These are harmless options in their own right, although each is also the start of a risky one.
 _NOT_ABBREVIATIONS = {"--text", "--file", "--files"}
 _RISKY_WORDS = {
     "find": re.compile(r"-(delete|exec|execdir|ok|okdir|fprint0?|fprintf|fls|L|follow|files0-from)"),
@@ -56,6 +56,8 @@ _HAS_SUBCOMMANDS = frozenset(
     {"git", "npm", "pnpm", "yarn", "bun", "cargo", "go", "uv", "poetry", "pip", "pip3", "make", "just", "ruff"}
     | {"dotnet", "mvn", "gradle", "gradlew", "bundle", "rake", "mix", "swift", "brew", "apt", "apt-get", "conda"}
 )
+# A rule may cover `python -m` with one of these, although none may cover `python` itself.
+_CHECKERS = ("pytest", "unittest", "mypy", "ruff")
 _RUNS_NEXT_WORD = frozenset({"run", "exec", "x", "dlx"})
 _RISKY_SUBCOMMANDS = frozenset(
     {"push", "reset", "clean", "checkout", "restore", "switch", "rm", "mv", "rebase", "config", "stash", "branch"}
@@ -66,7 +68,7 @@ _RISKY_SUBCOMMANDS = frozenset(
 HARMLESS_VARIABLE = re.compile(
     r"LANG|LC_[A-Z]+|TZ|CI|TERM|COLUMNS|NO_COLOR|FORCE_COLOR|RUST_BACKTRACE|PYTHON(UNBUFFERED|DONTWRITEBYTECODE)"
 )
-# Each matches a wrapper with its own arguments, up to the command that it runs.
+# Matches a wrapper and its own arguments, up to the command that it runs, in words that are joined by NULs.
 _WRAPPER = re.compile(
     r"(time(\0-p)?|command|env|nice(\0-n\0\d+)?|timeout\0[\d.]+[smhd]?|stdbuf(\0-[ioe][0L])+)\0(?!-)",
 )
@@ -75,6 +77,7 @@ _WRAPPER = re.compile(
 def unwrap(words: Sequence[str | None]) -> tuple[int, list[str]]:
     """How many leading words only wrap the real command, and the variables that they set."""
     start, assigned = 0, []
+    # A computed word is written as "-", which the pattern never takes for a wrapper or for the command after one.
     while match := _WRAPPER.match("\0".join(word or "-" for word in words[start:])):
         start += match[0].count("\0")
         while match[1] == "env" and start < len(words) - 1 and "=" in (word := words[start] or ""):
@@ -99,13 +102,25 @@ def risky_argument(program: str, arguments: Sequence[str]) -> str:
                 return argument
         elif argument.startswith("-") and set(argument[1:]) & set(short):
             return argument
-    if program == "uniq":  # Its second file is overwritten, and BSD's takes everything after the first for files.
-        first = next((at for at, each in enumerate(arguments) if each in ("-", "--") or each[:1] != "-"), None)
-        return arguments[first + 1] if first is not None and first + 1 < len(arguments) else ""
-    if program == "sed":  # Its scripts can write and run; only printing a range of lines is known to be safe.
-        printing = len(arguments) > 1 and arguments[0] == "-n" and re.fullmatch(r"\d+(,(\d+|\$))?p", arguments[1])
-        return next((each for each in arguments[2:] if each.startswith("-")), "") if printing else "its script"
+    if program == "uniq":
+        return _risky_for_uniq(arguments)
+    if program == "sed":
+        return _risky_for_sed(arguments)
     return ""
+
+
+def _risky_for_uniq(arguments: Sequence[str]) -> str:
+    """uniq overwrites its second file, and BSD's uniq takes any word after the first file for a file."""
+    first = next((at for at, each in enumerate(arguments) if each in ("-", "--") or not each.startswith("-")), None)
+    return arguments[first + 1] if first is not None and first + 1 < len(arguments) else ""
+
+
+def _risky_for_sed(arguments: Sequence[str]) -> str:
+    """A sed script can write files and run programs. Only printing a range of lines is known to be safe."""
+    prints_lines = len(arguments) > 1 and arguments[0] == "-n" and re.fullmatch(r"\d+(,(\d+|\$))?p", arguments[1])
+    if not prints_lines:
+        return "its script"
+    return next((each for each in arguments[2:] if each.startswith("-")), "")
 
 
 def searches_folders(program: str, arguments: Sequence[str]) -> bool:
@@ -123,7 +138,7 @@ def skips_hidden_files(program: str, arguments: Sequence[str]) -> bool:
 def broad_prefix(words: Sequence[str]) -> list[str] | None:
     """The narrowest useful start of a command for an "always" rule, or None if any such rule is too wide."""
     program, rest = words[0].rpartition("/")[2], words[1:]
-    if re.fullmatch(r"python[\d.]*", program) and rest[:1] == ["-m"] and rest[1:2] and rest[1] in _CHECKERS:
+    if re.fullmatch(r"python[\d.]*", program) and len(rest) > 1 and rest[0] == "-m" and rest[1] in _CHECKERS:
         return list(words[:3])
     if _NEVER_BROAD.fullmatch(program):
         return None
@@ -133,8 +148,7 @@ def broad_prefix(words: Sequence[str]) -> list[str] | None:
         return None
     if rest[0] not in _RUNS_NEXT_WORD:
         return list(words[:2])
-    inner = broad_prefix(rest[1:]) if rest[1:] and not rest[1].startswith("-") else None
+    if len(rest) < 2 or rest[1].startswith("-"):
+        return None
+    inner = broad_prefix(rest[1:])
     return [*words[:2], *inner] if inner else None
-
-
-_CHECKERS = ("pytest", "unittest", "mypy", "ruff")

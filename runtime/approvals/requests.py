@@ -11,12 +11,17 @@ from bandstand.runtime.base.waiting import resolve
 
 @dataclass
 class _Waiting:
+    """A request that has been put to the user, and the future that their answer resolves."""
+
     request: Asked
     answer: "asyncio.Future[Answer]"
+    # Tells whether a rule or a policy has come to cover the request while it waited.
     now_allowed: Callable[[], Awaitable[bool]] | None
 
 
 class Requests:
+    """Puts requests to the user, and holds each caller until its answer comes."""
+
     def __init__(self, publish: Callable[[Update], None], *, can_answer: bool) -> None:
         self.can_answer = can_answer
         self.on_change: Callable[[str], None] = lambda agent: None
@@ -36,10 +41,11 @@ class Requests:
         describe: Callable[[Answer], str] = lambda answer: "",
         now_allowed: Callable[[], Awaitable[bool]] | None = None,
     ) -> Answer:
-        """Wait for the answer. Cancelling withdraws the request. With nobody to answer, it is no."""
+        """Wait for the answer. Cancelling withdraws the request. With nobody to ask, the answer is no."""
         if not self.can_answer:
             return Answer(False, automatic=True)
-        waiting = self._waiting[request.id] = _Waiting(request, asyncio.get_running_loop().create_future(), now_allowed)
+        waiting = _Waiting(request, asyncio.get_running_loop().create_future(), now_allowed)
+        self._waiting[request.id] = waiting
         decision = ""
         try:
             self._publish(request)
@@ -56,9 +62,8 @@ class Requests:
         if not (waiting := self._waiting.get(request_id)):
             return
         for other in self._waiting.values():
-            if other is waiting or (
-                answer.all_alike and other.request.key and other.request.key == waiting.request.key
-            ):
+            is_alike = other.request.key and other.request.key == waiting.request.key
+            if other is waiting or (answer.all_alike and is_alike):
                 resolve(other.answer, answer)
 
     async def release_allowed(self) -> None:

@@ -13,6 +13,8 @@ from bandstand.runtime.exceptions import ConfigError
 
 @dataclass(frozen=True)
 class Rule:
+    """One thing that may be done without asking: a command, a path, a host or a tool."""
+
     kind: RuleKind
     value: str
     # An exact command is allowed only in the folder where it was approved.
@@ -25,7 +27,8 @@ class Rule:
             case "exact":
                 return f"run exactly this, in {short_path(Path(self.folder))}: {self.value}"
             case "read" | "edit":
-                return f"{self.kind} {short_path(Path(self.value))}{'/…' if self.value.endswith('/') else ''}"
+                contents = "/…" if self.value.endswith("/") else ""
+                return f"{self.kind} {short_path(Path(self.value))}{contents}"
             case "host":
                 return f"fetch from {self.value}"
             case "tool":
@@ -48,7 +51,8 @@ class ProjectFile:
     """What the user decided about one workspace."""
 
     def __init__(self, home: Home, workspace: Path) -> None:
-        self.path, self._workspace = home.settings / "projects" / f"{folder_key(workspace)}.json", workspace
+        self.path = home.settings / "projects" / f"{folder_key(workspace)}.json"
+        self._workspace = workspace
 
     def read(self) -> dict[str, Any]:
         data = read_json_object(self.path)
@@ -61,6 +65,8 @@ class ProjectFile:
 
 
 class RuleBook:
+    """The rules in force, by where each is kept: the conversation, the project or the settings."""
+
     def __init__(self, project: ProjectFile, save_for_conversation: Callable[[list[dict[str, str]]], None]) -> None:
         self._project, self._save_for_conversation = project, save_for_conversation
         self.by_scope: dict[Scope, list[Rule]] = {"conversation": [], "project": [], "settings": []}

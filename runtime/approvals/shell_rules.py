@@ -16,11 +16,15 @@ from bandstand.runtime.workspace.boundary import Boundary, looks_secret, real_pa
 
 MAX_GLOB_MATCHES = 2000
 MAX_FOLDERS = 16
+# How far into an argument such as `-abcFILE` a value is looked for.
+MAX_JOINED_FLAGS = 40
 _READERS = [prefix.split() for prefix in programs.READ_ONLY]
 
 
 @dataclass
 class Coverage:
+    """How far the rules cover one command line."""
+
     # Why no rule for a command's start can cover this line.
     objection: str = ""
     # The commands that lack a rule, and for each the start that a rule could name (None where that is too wide).
@@ -32,7 +36,7 @@ class Coverage:
 
 
 class _ObjectionError(Exception):
-    pass
+    """Ends the judging with the reason why no rule for a command's start can cover the line."""
 
 
 def coverage(
@@ -41,19 +45,20 @@ def coverage(
     script = parse(command)
     if script.problem or not script.commands:
         return Coverage(script.problem or "it holds no command")
-    judge = _Judge(folder, boundary, [*_READERS, *filter(None, map(_split, prefixes))], leaves_sandbox)
+    allowed = [*_READERS, *filter(None, map(_split, prefixes))]
+    judge = _Judge(folder, boundary, allowed, leaves_sandbox)
     try:
         if script.writes:
             raise _ObjectionError(f"it writes to {script.writes[0].text or 'a computed path'}")
         if why := boundary.why_not_read(folder):
             raise _ObjectionError(f"it runs in {short_path(folder)}, and {why}")
         for simple in script.commands:
-            judge.command(simple)
+            judge.check_command(simple)
         for word in script.reads:
             for text in judge.expanded([word], "a redirect"):
                 if text.startswith("/dev/"):  # Bash opens a connection for /dev/tcp.
                     raise _ObjectionError(f"it reads from {text}")
-                judge.path(text)
+                judge.check_path(text)
     except _ObjectionError as objection:
         return Coverage(str(objection))
     except (OSError, ValueError, RuntimeError):
@@ -85,13 +90,15 @@ def _matches(words: Sequence[str | None], prefixes: Sequence[list[str]]) -> bool
 
 
 class _Judge:
+    """Checks a line's commands in order. It raises at the first objection, and notes the commands that lack a rule."""
+
     def __init__(self, folder: Path, boundary: Boundary, prefixes: list[list[str]], leaves_sandbox: bool) -> None:
         # Every folder that the shell may be in, since a `cd` may fail or be skipped.
         self.folders = [folder]
         self.boundary, self.prefixes, self.leaves_sandbox = boundary, prefixes, leaves_sandbox
         self.uncovered: dict[str, str | None] = {}
 
-    def command(self, simple: Simple) -> None:
+    def check_command(self, simple: Simple) -> None:
         start, assigned = programs.unwrap([None if word.pattern else word.text for word in simple.words])
         for name in (*simple.assigned, *assigned):
             if not programs.HARMLESS_VARIABLE.fullmatch(name):
@@ -107,51 +114,56 @@ class _Judge:
             prefix = programs.broad_prefix([word or "" for word in words])
             self.uncovered[shlex.join(prefix or [first.text])] = shlex.join(prefix) if prefix else None
         if first.text not in programs.INERT:
-            self.arguments(program, rest, reader=_matches(words, _READERS))
+            self.check_arguments(program, rest, reader=_matches(words, _READERS))
 
-    def arguments(self, program: str, words: list[Word], *, reader: bool) -> None:
+    def check_arguments(self, program: str, words: list[Word], *, reader: bool) -> None:
         arguments = self.expanded(words, program)
         if risky := programs.risky_argument(program, arguments):
             raise _ObjectionError(f"{program} can write, run or follow things with {risky}")
         for argument in arguments:
-            self.path(argument, writing=not reader and not argument.startswith("-"))
+            self.check_path(argument, writing=not reader and not argument.startswith("-"))
             for text in _flag_values(argument):
-                self.path(text, writing=not reader and argument.endswith((f"={text}", argument[:2] + text)))
+                # Only a value in the usual place, as in `--out=FILE` or `-oFILE`, is judged as a file to be written.
+                in_usual_place = argument.endswith((f"={text}", argument[:2] + text))
+                self.check_path(text, writing=not reader and in_usual_place)
         if program == "cd":
-            self.enter(arguments)
+            self.follow_cd(arguments)
         elif program == "git":
             # Even `git status` runs what a repository's settings name, and a sandboxed command can make a repository.
             if reader and self.leaves_sandbox:
                 raise _ObjectionError("git obeys settings that a sandboxed command can write")
-            self.git(arguments)
+            self.check_git(arguments)
         elif programs.searches_folders(program, arguments):
-            self.search(program, arguments)
+            self.check_search(program, arguments)
 
-    def expanded(self, words: list[Word], user: str) -> list[str]:
+    def expanded(self, words: list[Word], owner: str) -> list[str]:
+        """The words, and every file that their patterns match. `owner` names whose words they are in an objection."""
         found: list[str] = []
         for word in words:
             if word.text is None:
-                raise _ObjectionError(f"an argument of {user} is known only when it runs")
+                raise _ObjectionError(f"an argument of {owner} is known only when it runs")
             # Before bash 5.2, a pattern that starts with a dot also matches `..`.
             if re.search(r"(^|/)\.\.?[*?\[]", word.pattern):
                 raise _ObjectionError(f"{word.text} can match the parent folder")
-            for folder in self.folders if word.pattern else []:
-                found += islice(glob.iglob(word.pattern, root_dir=folder), MAX_GLOB_MATCHES + 1)
+            if word.pattern:
+                for folder in self.folders:
+                    found += islice(glob.iglob(word.pattern, root_dir=folder), MAX_GLOB_MATCHES + 1)
             if len(found) > MAX_GLOB_MATCHES:
                 raise _ObjectionError(f"{word.text} matches too many files to judge")
             found.append(word.text)
         return found
 
-    def path(self, text: str, *, writing: bool = False) -> None:
+    def check_path(self, text: str, *, writing: bool = False) -> None:
         for folder in self.folders:
             # A reader's argument that names no file is a pattern or a number. Other programs may create it.
             if not writing and not os.path.lexists(folder / text):
                 continue
             for path in real_paths(folder / text):
-                if why := (self.boundary.why_not_write if writing else self.boundary.why_not_read)(path):
+                why = self.boundary.why_not_write(path) if writing else self.boundary.why_not_read(path)
+                if why:
                     raise _ObjectionError(f"it names {text}, and {why}")
 
-    def enter(self, arguments: list[str]) -> None:
+    def follow_cd(self, arguments: list[str]) -> None:
         if len(arguments) != 1 or arguments[0].startswith("-") or len(self.folders) > MAX_FOLDERS:
             raise _ObjectionError("where its cd leads is not plain")
         # The shell folds `..` before following links, and the system after; both readings must be safe.
@@ -162,7 +174,7 @@ class _Judge:
             self.folders += [target, (folder / arguments[0]).resolve()]
         self.folders = list(dict.fromkeys(self.folders))
 
-    def git(self, arguments: list[str]) -> None:
+    def check_git(self, arguments: list[str]) -> None:
         if secret := next((each for each in arguments if looks_secret(each.rpartition(":")[2])), None):
             raise _ObjectionError(f"it names {secret}, and it may hold secrets")
         # Git runs programs named in the settings of the repository that it finds, which a clone can smuggle in.
@@ -171,21 +183,23 @@ class _Judge:
                 if not each.is_relative_to(self.boundary.workspace):
                     break
                 nested = each != self.boundary.workspace and os.path.lexists(each / ".git")
-                if nested or ((each / "HEAD").exists() and not os.path.lexists(each / ".git")):
+                if nested or _looks_like_bare_repository(each):
                     raise _ObjectionError(f"{short_path(each)} is another repository, with its own git settings")
 
-    def search(self, program: str, arguments: list[str]) -> None:
+    def check_search(self, program: str, arguments: list[str]) -> None:
         hidden_skipped = programs.skips_hidden_files(program, arguments)
         for folder in self.folders:
             named = [folder / each for each in arguments if each and os.path.exists(folder / each)]
-            # The first word is the pattern, even if a file has that name; a flag's value could be one too.
+            # With no path named, the whole folder is searched. The pattern or a flag's value may happen to be a
+            # file's name, so a path counts as named only if it follows another operand and no flag can claim it.
             operands = [each for each in arguments if not each.startswith("-")]
             surely_named = len(operands) > 1 and arguments[-2:] == operands[-2:] and (folder / operands[-1]) in named
             surely_named &= not any(each.startswith("-") and not _is_switch(each) for each in arguments)
-            for root in named if surely_named or program == "diff" else [folder, *named]:
-                self.no_secrets(program, root, hidden_skipped=hidden_skipped)
+            roots = named if surely_named or program == "diff" else [folder, *named]
+            for root in roots:
+                self.check_for_secrets(program, root, hidden_skipped=hidden_skipped)
 
-    def no_secrets(self, program: str, root: Path, *, hidden_skipped: bool) -> None:
+    def check_for_secrets(self, program: str, root: Path, *, hidden_skipped: bool) -> None:
         if not root.is_dir():
             return
         if program == "diff":
@@ -194,8 +208,12 @@ class _Judge:
             raise _ObjectionError(f"{program} would search more files than can be checked for secrets")
         found += [own for own in self.boundary.own_folders if own.is_relative_to(root.resolve())]
         for path in found:
-            if not (hidden_skipped and "/." in "/" + os.path.relpath(path, root)):
+            if not (hidden_skipped and _is_hidden(path, root)):
                 raise _ObjectionError(f"{program} would read {short_path(path, root)}, which may hold secrets")
+
+
+def _looks_like_bare_repository(folder: Path) -> bool:
+    return (folder / "HEAD").exists() and not os.path.lexists(folder / ".git")
 
 
 def _is_switch(flag: str) -> bool:
@@ -203,9 +221,13 @@ def _is_switch(flag: str) -> bool:
     return "=" in flag or set(flag[1:]) <= set("rnilwvcoFHhISsxP")
 
 
+def _is_hidden(path: Path, root: Path) -> bool:
+    return any(part.startswith(".") for part in os.path.relpath(path, root).split("/"))
+
+
 def _flag_values(argument: str) -> Iterator[str]:
     """Any part of an argument that a flag could take as its value."""
     if "=" in argument:
         yield argument.partition("=")[2]
     if argument.startswith("-") and not argument.startswith("--"):
-        yield from (argument[at:] for at in range(2, min(len(argument), 40)))
+        yield from (argument[at:] for at in range(2, min(len(argument), MAX_JOINED_FLAGS)))

@@ -16,16 +16,23 @@ MAX_JUDGED_CHARACTERS = 20_000
 
 _GROUPS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "redirected_statement"}
 _PUNCTUATION = {";", "&", "&&", "||", "|", "|&", "(", ")", "{", "}", "!", "$(", "<("}
-_READS, _WRITES = {"<"}, {">", ">>", ">|", "&>", "&>>"}
+_READS = {"<"}
+_WRITES = {">", ">>", ">|", "&>", "&>>"}
 _BETWEEN_WORDS = re.compile(rb"[ \t]+(\\\n[ \t]*)*")
 _BETWEEN_COMMANDS = re.compile(rb"([ \t\n]|(?<=[ \t])\\\n)*")
 _PLAIN_WORD = re.compile(r"""(\\[^\n]|[^\s\\$`"'<>|&;()])+""")
 _PLAIN_IN_QUOTES = re.compile(r'(\\[^\n]|[^\\$`"]|\$(?=[\s|)]|$))*')
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*|\?)|\$\{[A-Za-z_]\w*\}")
+# The shell expands `{a,b}`, `{1..3}`, `x=~` and `~user` in ways that are not worked out here.
+_BRACES_OR_ODD_TILDE = re.compile(r"\{.*(,|\.\.).*\}|[=:]~|^~[^/]")
+# Python's glob reads `[^a]` and `[[:alpha:]]` differently from the shell.
+_BRACKETS_UNLIKE_GLOB = re.compile(r"\[[\^\[]")
 
 
 @dataclass(frozen=True)
 class Word:
+    """One word of a command, with its quotes and escapes removed."""
+
     # None when it is known only once the command runs.
     text: str | None
     # The word as a glob pattern, when the shell would expand it.
@@ -34,12 +41,16 @@ class Word:
 
 @dataclass
 class Simple:
+    """One program with its arguments, and the names of the variables that are set for it."""
+
     words: list[Word] = field(default_factory=list)
     assigned: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Script:
+    """All that a command line would run and redirect. If `problem` is set, the lists are incomplete."""
+
     commands: list[Simple] = field(default_factory=list)
     reads: list[Word] = field(default_factory=list)
     writes: list[Word] = field(default_factory=list)
@@ -47,7 +58,7 @@ class Script:
 
 
 class _NotUnderstoodError(Exception):
-    pass
+    """Ends the reading at syntax that cannot be judged. Its message completes "it uses …"."""
 
 
 @functools.cache
@@ -73,17 +84,23 @@ def parse(command: str) -> Script:
         reader.check_gap(0, root.start_byte, _BETWEEN_COMMANDS)
         reader.check_gap(root.end_byte, len(reader.source), _BETWEEN_COMMANDS)
         reader.statement(root)
-    except (_NotUnderstoodError, RecursionError) as error:
-        reader.script.problem = f"it uses {error if isinstance(error, _NotUnderstoodError) else 'deep nesting'}"
+    except _NotUnderstoodError as error:
+        reader.script.problem = f"it uses {error}"
+    except RecursionError:
+        reader.script.problem = "it uses deep nesting"
     return reader.script
 
 
 class _Reader:
-    """The grammar and bash disagree in corners (a backslash after a newline, backticks in a here-document),
-    so the text of every leaf, and of every gap between nodes, is checked as well as the tree."""
+    """Walks tree-sitter's tree of a command line, and fills in a `Script`.
+
+    The grammar and bash disagree in corners (a backslash after a newline, backticks in a here-document),
+    so the text of every leaf, and of every gap between nodes, is checked as well as the tree.
+    """
 
     def __init__(self, source: bytes) -> None:
-        self.source, self.script = source, Script()
+        self.source = source
+        self.script = Script()
 
     def text(self, node: "Node") -> str:
         return self.source[node.start_byte : node.end_byte].decode("utf-8", "replace")
@@ -112,8 +129,13 @@ class _Reader:
         elif node.type == "herestring_redirect":
             for child in self.children(node, _BETWEEN_WORDS)[1:]:
                 self.word(child)
-        elif node.type != "comment" or self.source[node.start_byte - 1 : node.start_byte] not in b" \t\n":
+        elif not self.is_comment(node):
             raise _NotUnderstoodError(_name_of(node))
+
+    def is_comment(self, node: "Node") -> bool:
+        """To bash, a `#` starts a comment only at the start of a word."""
+        before = self.source[node.start_byte - 1 : node.start_byte]
+        return node.type == "comment" and before in (b"", b" ", b"\t", b"\n")
 
     def command(self, node: "Node") -> None:
         simple = Simple()
@@ -133,15 +155,19 @@ class _Reader:
 
     def redirect(self, node: "Node") -> None:
         parts = [child for child in self.children(node, _BETWEEN_WORDS) if child.type != "file_descriptor"]
-        if len(parts) != 2:  # The grammar takes arguments after a redirect for more targets.
+        if len(parts) != 2:  # The grammar mistakes arguments after a redirect for further targets.
             raise _NotUnderstoodError("arguments after a redirect")
         operator, target = parts[0].type, self.word(parts[1])
         if operator == ">&" and target.text in ("1", "2"):
             return
         if operator not in _READS | _WRITES:
             raise _NotUnderstoodError(f"the redirect {operator}")
-        if target.text != "/dev/null":
-            (self.script.reads if operator in _READS else self.script.writes).append(target)
+        if target.text == "/dev/null":
+            return
+        if operator in _READS:
+            self.script.reads.append(target)
+        else:
+            self.script.writes.append(target)
 
     def word(self, node: "Node") -> Word:
         nodes = node.children if node.type == "concatenation" else [node]
@@ -149,15 +175,18 @@ class _Reader:
             raise _NotUnderstoodError("unusual spacing or escapes")
         pieces = [self.piece(each) for each in nodes]
         characters = [character for piece in pieces for character in piece or []]
+        # Quoted characters are masked, so that the patterns below see only what the shell would act on.
         bare = "".join(character if not quoted else "_" for character, quoted in characters)
-        if None in pieces or re.search(r"\{.*(,|\.\.).*\}|[=:]~|^~[^/]", bare) or re.search(r"\[[\^\[]", bare):
+        if None in pieces or _BRACES_OR_ODD_TILDE.search(bare) or _BRACKETS_UNLIKE_GLOB.search(bare):
             return Word(None)
         if bare.startswith("~"):
             characters = [(character, True) for character in os.path.expanduser("~")] + characters[1:]
         text = "".join(character for character, _ in characters)
         if not re.search(r"[*?\[]", bare):
             return Word(text)
-        return Word(text, "".join(f"[{each}]" if quoted and each in "*?[" else each for each, quoted in characters))
+        # Brackets make a quoted wildcard match only itself.
+        pattern = "".join(f"[{each}]" if quoted and each in "*?[" else each for each, quoted in characters)
+        return Word(text, pattern)
 
     def piece(self, node: "Node") -> list[tuple[str, bool]] | None:
         """Each character of part of a word, and whether it is quoted. None if the part is computed."""
@@ -179,6 +208,7 @@ class _Reader:
 
     def quoted(self, node: "Node") -> list[tuple[str, bool]] | None:
         computed = [child for child in node.named_children if child.type != "string_content"]
+        # In pairs, these are the start and end of each stretch of plain text between the quotes and the expansions.
         edges = [node.start_byte + 1, *(at for child in computed for at in child.byte_range), node.end_byte - 1]
         literals = [self.source[start:end].decode() for start, end in zip(edges[::2], edges[1::2], strict=True)]
         if not all(_PLAIN_IN_QUOTES.fullmatch(literal) for literal in literals):

@@ -5,6 +5,7 @@ import json
 
 # Names an error handler that reads bytes which are not UTF-8 as older Windows editors meant them.
 _AS_WINDOWS = "bandstand-cp1252"
+_SNIFFED_BYTES = 8192
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
@@ -15,7 +16,7 @@ def to_text(data: bytes, errors: str = _AS_WINDOWS) -> str:
 
 def is_binary(data: bytes) -> bool:
     """As git judges it, by a zero byte near the start, except that UTF-16 and UTF-32 with a mark are text."""
-    return b"\0" in data[:8192] and not data.startswith(_WIDE_MARKS)
+    return b"\0" in data[:_SNIFFED_BYTES] and not data.startswith(_WIDE_MARKS)
 
 
 def _read_as_windows(error: UnicodeError) -> tuple[str, int]:

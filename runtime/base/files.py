@@ -30,6 +30,7 @@ def read_start(path: Path, limit: int) -> bytes:
         if not stat.S_ISREG(mode):
             raise OSError(0, "Is a folder" if stat.S_ISDIR(mode) else "Not a regular file", str(path))
         with open(descriptor, "rb", closefd=False) as file:
+            # `read` allocates all that it is asked for, so a large limit is lowered to near the file's size.
             return file.read(min(limit, max(os.fstat(descriptor).st_size + 1, 1 << 20)))
     finally:
         os.close(descriptor)
@@ -69,7 +70,7 @@ def _parse_json(text: str) -> Any:
 
 
 def _without_repeats(pairs: Any) -> dict[str, Any]:
-    # The later value would win silently, and the earlier one may be a list of denials.
+    # Of two equal keys the later would win silently, which could drop a list of things that the user has denied.
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -102,7 +103,7 @@ def write_whole(path: Path, data: bytes, *, mode: int | None = None) -> None:
         file.write(data)
 
     try:
-        if not _appear_whole(draft, mode or 0o666, fill):
+        if not _create_when_whole(draft, mode or 0o666, fill):
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666), "wb") as file:
                 fill(file)
         draft.replace(path)
@@ -110,7 +111,7 @@ def write_whole(path: Path, data: bytes, *, mode: int | None = None) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _appear_whole(path: Path, mode: int, fill: Callable[[BinaryIO], None]) -> bool:
+def _create_when_whole(path: Path, mode: int, fill: Callable[[BinaryIO], None]) -> bool:
     """Where the system allows, a new file gets its name only once it is whole, so a kill leaves no part of it."""
     if sys.platform == "linux":
         with suppress(OSError), open(os.open(path.parent, os.O_WRONLY | os.O_TMPFILE, mode), "wb") as file:

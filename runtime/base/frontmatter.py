@@ -19,8 +19,15 @@ def read_with_frontmatter(path: Path) -> tuple[dict[str, Any], str]:
             raise ConfigError(f"{short_path(path)}, line 1: the block that opens with --- has no closing ---.")
         return {}, text.strip()
     # People write `description: Use for: C# notes`, which strict YAML refuses or cuts short.
-    source = _LOOSE_VALUE.sub(lambda line: f"{line[1]}: '{line[2].strip().replace(chr(39), chr(39) * 2)}'", block[2])
-    return parse_yaml(source, path, first_line=2 + block[1].count("\n")), text[block.end() :].strip()
+    source = _LOOSE_VALUE.sub(_with_quoted_value, block[2])
+    first_line = 2 + block[1].count("\n")  # The YAML starts after any blank lines and the opening ---.
+    return parse_yaml(source, path, first_line), text[block.end() :].strip()
+
+
+def _with_quoted_value(line: re.Match[str]) -> str:
+    key, value = line.groups()
+    escaped = value.strip().replace("'", "''")
+    return f"{key}: '{escaped}'"
 
 
 def parse_yaml(source: str, path: Path, first_line: int = 1) -> dict[str, Any]:

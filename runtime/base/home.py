@@ -8,6 +8,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Home:
+    """The user's two folders: one for what they configure, and one for what Bandstand records."""
+
     settings: Path
     data: Path
 

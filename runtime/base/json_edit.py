@@ -3,20 +3,32 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[{}\[\]:,]|[^\s{}\[\]:,/"']+""", re.DOTALL
 )
 
 
+class _Member(NamedTuple):
+    """Where one key and its value stand in the text of an object."""
+
+    name: str
+    start: int
+    value_start: int
+    value_end: int
+    # After the comma, if there is one.
+    end: int
+
+
 def with_key(text: str, key: str, value: object) -> str:
     """`text`, which must be a valid object, with a top-level key set or, for None, removed."""
     written = json.dumps(value, ensure_ascii=False)
-    for name, start, value_start, value_end, end in _members(text):
-        if name == key and value is None:
-            return re.sub(r"\n[ \t]*\Z", "", text[:start]) + text[end:]
-        if name == key:
-            return text[:value_start] + written + text[value_end:]
+    for member in _members(text):
+        if member.name == key and value is None:
+            return re.sub(r"\n[ \t]*\Z", "", text[: member.start]) + text[member.end :]
+        if member.name == key:
+            return text[: member.value_start] + written + text[member.value_end :]
     if value is None:
         return text
     at = next(token.end() for token in _TOKEN.finditer(text) if token[0] == "{")
@@ -24,8 +36,9 @@ def with_key(text: str, key: str, value: object) -> str:
 
 
 def with_inner_key(text: str, outer: str, key: str, value: object) -> str:
-    """The same, for a key of the object that the top-level key `outer` holds."""
-    start, end = next((start, end) for name, _, start, end, _ in _members(text) if name == outer)
+    """Like `with_key`, for a key of the object that the top-level key `outer` holds."""
+    member = next(each for each in _members(text) if each.name == outer)
+    start, end = member.value_start, member.value_end
     inner = text[start:end] if text[start] == "{" else "{}"
     return text[:start] + with_key(inner, key, value) + text[end:]
 
@@ -34,16 +47,26 @@ def has_comments(text: str) -> bool:
     return any(token[0].startswith("/") for token in _TOKEN.finditer(text))
 
 
-def _members(text: str) -> Iterator[tuple[str, int, int, int, int]]:
-    """Each key, where it starts, where its value starts and ends, and where its comma ends."""
-    depth, member = 0, list[re.Match[str]]()
+def _members(text: str) -> Iterator[_Member]:
+    depth = 0
+    # The tokens of the member that is being read: its key, a colon, and then its value.
+    tokens: list[re.Match[str]] = []
     for token in _TOKEN.finditer(text):
         if token[0].startswith("/"):
             continue
-        if depth == 1 and token[0] in (",", "}") and member:
-            end = token.end() if token[0] == "," else member[-1].end()
-            yield member[0][0].strip("\"'"), member[0].start(), member[2].start(), member[-1].end(), end
-            member = []
+        if depth == 1 and token[0] in (",", "}") and tokens:
+            key, _colon, *value = tokens
+            yield _Member(
+                name=key[0].strip("\"'"),
+                start=key.start(),
+                value_start=value[0].start(),
+                value_end=value[-1].end(),
+                end=token.end() if token[0] == "," else value[-1].end(),
+            )
+            tokens = []
         elif depth:
-            member.append(token)
-        depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+            tokens.append(token)
+        if token[0] in ("{", "["):
+            depth += 1
+        elif token[0] in ("}", "]"):
+            depth -= 1

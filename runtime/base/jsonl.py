@@ -44,6 +44,8 @@ def append(path: Path, lines: bytes, kind: str, header: Mapping[str, Any] | None
 
 @dataclass
 class Contents:
+    """What could be read of one file, and how many of its lines were damaged."""
+
     header: dict[str, Any] = field(default_factory=dict)
     records: list[dict[str, Any]] = field(default_factory=list)
     damaged: int = 0
@@ -54,7 +56,7 @@ def read(path: Path) -> Contents:
     try:
         with path.open("rb") as file:
             for line in file:
-                _take(contents, line)
+                _add_line(contents, line)
     except OSError as error:
         raise StoreError(f"Cannot read {short_path(path)}: {error.strerror}.") from error
     version = contents.header.get("version", VERSION)
@@ -63,7 +65,7 @@ def read(path: Path) -> Contents:
     return contents
 
 
-def _take(contents: Contents, line: bytes) -> None:
+def _add_line(contents: Contents, line: bytes) -> None:
     # A crash can leave a run of NULs, with whole records on either side of it.
     pieces = [piece for piece in line.split(b"\0") if piece.strip()]
     damaged = b"\0" in line
@@ -78,4 +80,5 @@ def _take(contents: Contents, line: bytes) -> None:
             contents.header = contents.header or record
         else:
             contents.records.append(record)
-    contents.damaged += damaged
+    if damaged:
+        contents.damaged += 1

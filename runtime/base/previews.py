@@ -8,13 +8,16 @@ from typing import Any
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import head_and_tail, well_formed
 
+_MOST_VALUES = 200
+
 
 class _Preview(reprlib.Repr):
-    """Keys are hidden before a text is cut, since half a key would no longer be recognised."""
+    """A bounded `repr` that hides keys before it cuts a text, since half a key would no longer be recognised."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()
-        self.maxlevel, self.maxstring = 4, limit
+        self.maxlevel = 4
+        self.maxstring = limit
         self.maxlist = self.maxtuple = self.maxdict = self.maxset = self.maxfrozenset = self.maxdeque = 30
 
     def repr_str(self, x: str, level: int) -> str:
@@ -37,4 +40,4 @@ def preview(value: object, limit: int) -> str:
 
 
 def previews(values: Mapping[str, Any], limit: int) -> dict[str, str]:
-    return {str(name): preview(value, limit) for name, value in islice(values.items(), 200)}
+    return {str(name): preview(value, limit) for name, value in islice(values.items(), _MOST_VALUES)}

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, Union, dataclass_transform, get_args, get
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Record(Mapping[str, Any]):
-    """A subclass declares fields as a dataclass does, each with a default.
+    """Typed state that is also a mapping. A subclass declares fields as a dataclass does, each with a default.
 
     As a mapping it holds only the fields that were given, so one record can stand for a whole state or for a change
     to it, and `dict(record)` is its stored form.
@@ -19,7 +19,7 @@ class Record(Mapping[str, Any]):
 
     @classmethod
     def read(cls, stored: Mapping[str, Any] | None) -> Self:
-        """The fields of this kind in a stored object. One that is null, or damaged into another type, is left out."""
+        """This record's fields from a stored object. A field that is null, or has the wrong type, is left out."""
         kinds = _kinds_of(cls)
         return cls(**{name: value for name, value in (stored or {}).items() if isinstance(value, kinds.get(name, ()))})
 

@@ -41,12 +41,16 @@ def well_formed(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 200) -> str:
+    # A huge text is cut before it is split, with room to spare for the white space that will collapse.
     line = " ".join(text[: limit * 4].split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def head_and_tail(text: str, limit: int, note: str = "") -> str:
-    """The start and end of a long text, cut at line ends where one is near."""
+    """The start and end of a long text, cut at line ends where one is near.
+
+    `{offset}` in `note` becomes the position of the first character that is left out.
+    """
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -60,7 +64,9 @@ def head_and_tail(text: str, limit: int, note: str = "") -> str:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def money(dollars: float | None) -> str:
@@ -85,8 +91,10 @@ def parse_dollars(text: str) -> float | None:
 
 def short_number(number: int) -> str:
     for size, suffix in ((1_000_000, "M"), (1_000, "k")):
+        # The thresholds allow for rounding: 999,500 is "1M" and not "1000k", and 9,950 is "10k".
         if number >= size * 0.9995:
-            return f"{number / size:.{0 if number >= 9.95 * size else 1}f}".removesuffix(".0") + suffix
+            decimals = 0 if number >= 9.95 * size else 1
+            return f"{number / size:.{decimals}f}".removesuffix(".0") + suffix
     return str(number)
 
 
@@ -99,7 +107,7 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """One line for any error: ours speak for themselves, others are named."""
+    """One line for any error. Bandstand's own are shown as they are, and others with the name of their class."""
     from bandstand.runtime.exceptions import BandstandError
 
     if isinstance(error, BaseExceptionGroup):

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from bandstand.runtime.base.files import decode_document, read_start
 from bandstand.runtime.base.home import repository_root
@@ -15,12 +15,27 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 MAX_FILES = 500_000
+_MAX_GITIGNORE_BYTES = 1 << 20
+# `git ls-files -t` tags a file that is deleted with R, and one that a sparse checkout leaves out with S.
+_ABSENT_TAGS = ("R", "S")
+_UNTRACKED_TAG = "?"
+_SUBMODULE_MODE = "160000"
+
+
+class _IgnoreFile(NamedTuple):
+    """The patterns of one `.gitignore`, and how to make a walked path relative to its folder."""
+
+    spec: "GitIgnoreSpec"
+    # For a file above the walk's top: the way down from its folder to the top.
+    add_prefix: str = ""
+    # For a file below the top: the way down from the top to its folder.
+    remove_prefix: str = ""
 
 
 def list_files(folder: Path, limit: int = MAX_FILES) -> list[str]:
     """Relative paths of the files that `.gitignore` leaves in. Links to folders are listed, not followed."""
     listed = _from_git(folder, limit) if repository_root(folder) else None
-    return list(islice(_walk(folder), limit)) if not listed else listed[:limit]
+    return listed[:limit] if listed else list(islice(_walk(folder), limit))
 
 
 def _from_git(folder: Path, limit: int) -> list[str] | None:
@@ -39,16 +54,19 @@ def _from_git(folder: Path, limit: int) -> list[str] | None:
 
     # The index may name a file in a folder that has since become a link, and so leads anywhere.
     @functools.cache
-    def plain(inner: str) -> bool:
+    def has_no_links(inner: str) -> bool:
         above, _, name = inner.rpartition("/")
-        return not inner or (name != ".." and plain(above) and not os.path.islink(f"{folder}/{inner}"))
+        return not inner or (name != ".." and has_no_links(above) and not os.path.islink(f"{folder}/{inner}"))
 
     for entry in entries:
-        tag, path = entry[0], entry[2:] if entry[0] == "?" else entry.partition("\t")[2]
-        if tag in "RS" or not plain(path.rpartition("/")[0]):
+        # An entry is "? PATH" for an untracked file, and "TAG MODE HASH STAGE<tab>PATH" for any other.
+        tag, _, rest = entry.partition(" ")
+        is_tracked = tag != _UNTRACKED_TAG
+        path = rest.partition("\t")[2] if is_tracked else rest
+        if tag in _ABSENT_TAGS or not has_no_links(path.rpartition("/")[0]):
             files.pop(path, None)
-        elif path.endswith("/") or (tag != "?" and entry.startswith("160000", 2)):
-            if plain(path.rstrip("/")) and (inner := folder / path).resolve() != folder.resolve():
+        elif path.endswith("/") or (is_tracked and rest.startswith(_SUBMODULE_MODE)):
+            if has_no_links(path.rstrip("/")) and (inner := folder / path).resolve() != folder.resolve():
                 files.update((f"{path.rstrip('/')}/{each}", None) for each in _inner_files(inner, limit))
         else:
             files[path] = None
@@ -62,12 +80,15 @@ def _inner_files(folder: Path, limit: int) -> list[str]:
 def _walk(top: Path) -> Iterator[str]:
     root = repository_root(top) or top
     above = [each for each in reversed(top.parents) if each.is_relative_to(root)]
-    inherited = [(f"{top.relative_to(each)}/", 0, spec) for each in above if (spec := _ignore_rules(each))]
+    inherited = [
+        _IgnoreFile(spec, add_prefix=f"{top.relative_to(each)}/") for each in above if (spec := _ignore_rules(each))
+    ]
+    # A folder that is itself ignored was asked for by name, so the patterns above it are set aside.
     pending = [("", [] if _ignored("", inherited) else inherited)]
     while pending:
         prefix, rules = pending.pop()
         if spec := _ignore_rules(top / prefix):
-            rules = [*rules, ("", len(prefix), spec)]
+            rules = [*rules, _IgnoreFile(spec, remove_prefix=prefix)]
         try:
             entries = sorted(os.scandir(top / prefix), key=lambda entry: entry.name)
         except OSError:
@@ -82,9 +103,10 @@ def _walk(top: Path) -> Iterator[str]:
                 yield path
 
 
-def _ignored(path: str, rules: "list[tuple[str, int, GitIgnoreSpec]]") -> bool:
-    for lead, skip, spec in reversed(rules):
-        if (verdict := spec.check_file(lead + path[skip:]).include) is not None:
+def _ignored(path: str, rules: list[_IgnoreFile]) -> bool:
+    for file in reversed(rules):
+        relative = file.add_prefix + path.removeprefix(file.remove_prefix)
+        if (verdict := file.spec.check_file(relative).include) is not None:
             return verdict
     return False
 
@@ -93,6 +115,7 @@ def _ignore_rules(folder: Path) -> "GitIgnoreSpec | None":
     from pathspec import GitIgnoreSpec
 
     try:
-        return GitIgnoreSpec.from_lines(decode_document(read_start(folder / ".gitignore", 1 << 20)).splitlines())
+        text = decode_document(read_start(folder / ".gitignore", _MAX_GITIGNORE_BYTES))
+        return GitIgnoreSpec.from_lines(text.splitlines())
     except (OSError, ValueError):
         return None

@@ -21,7 +21,7 @@ WAITING_FOR_ROOM = "waiting for room under the cap"
 
 
 class TreeBudget(BudgetPool):
-    """At the cap it holds everyone and asks the user once, where there is a user to ask."""
+    """The budget that a whole team shares. At the cap it pauses everyone and asks the user once, if there is one."""
 
     # Told of a cap that the user has given in answer. The configuration sets it.
     on_new_cap: Callable[[float], None]
@@ -33,7 +33,7 @@ class TreeBudget(BudgetPool):
         self._spent_out: BudgetPoolExhaustedError | None = None
 
     def sharers(self) -> int:
-        """The team knows who is at work, a parent that has not begun to wait for its children included."""
+        """Unlike the pool's own count, this includes a parent that has not yet begun to wait for its children."""
         at_work = sum(agent.live and not agent.waiting for agent in self._team.agents.values())
         return max(super().sharers(), min(at_work, self._team.slots.size + 1) - self.calls_in_flight)
 
@@ -77,7 +77,7 @@ class TreeBudget(BudgetPool):
             await super().unpriced(event)
 
     async def _ask_once(self, ask: Callable[[], Coroutine[Any, Any, bool]]) -> bool:
-        """All who reach the cap share one question. A withdrawn question counts as yes: look again."""
+        """All who reach the cap share one question. A withdrawn one counts as yes, so that they check the cap again."""
         if not self._question or self._question.done():
             self._question = asyncio.create_task(ask())
         question = self._question
@@ -87,10 +87,10 @@ class TreeBudget(BudgetPool):
     async def _offer_to_raise(self) -> bool:
         base = max(self.cost_budget or 0.0, self.cost, 0.01)
         request = Asked(
-            LEAD,
-            new_id(),
-            "cap",
-            "The spending cap is reached",
+            agent=LEAD,
+            id=new_id(),
+            kind="cap",
+            title="The spending cap is reached",
             body=f"{money(self.cost)} of {money(self.cost_budget)} is spent, and the rest cannot pay for a call. "
             "Every agent is paused; no work is lost.",
             choices=[f"Raise it to {money(round(base * factor, 2))}" for factor in (2, 5)],

@@ -19,8 +19,10 @@ from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.team import Team
 
-# Some models get dearer at sizes too small to work in. Those are passed without compacting.
+# Compaction keeps a prompt below the size at which its model gets dearer, unless that size is smaller than this.
 SMALLEST_TIER = 100_000
+# The window that /compact assumes for a model whose own is unknown.
+ASSUMED_WINDOW = 100_000
 
 
 class AgentCompaction(Compaction):
@@ -38,9 +40,11 @@ class AgentCompaction(Compaction):
     def pinned(self) -> str:
         agent = self._agent
         children = [child for child in agent.children if child.live or child.uncollected]
-        guided = sum(message.get("source") in ("user", "parent") for message in agent.history.by_id.values()) > 1
+        told_more_than_once = (
+            sum(message.get("source") in ("user", "parent") for message in agent.history.by_id.values()) > 1
+        )
         parts = {
-            "Your task": head_and_tail(agent.spec.task, 8000) if agent.spec and guided else "",
+            "Your task": head_and_tail(agent.spec.task, 8000) if agent.spec and told_more_than_once else "",
             **{title: text for feature in self._features for title, text in feature.pinned(agent).items()},
             "Your subagents": "\n".join(f"- {each.id} {each.name}: {self._team.state(each)}" for each in children),
         }
@@ -82,7 +86,7 @@ class CompactNow(Hook):
         await llm.prepare()
         system: ChatMessage = {"role": "system", "content": run.system}
         messages = [system, *run.history.messages]
-        window = llm.info.window or 100_000
+        window = llm.info.window or ASSUMED_WINDOW
         edits = await self._compaction.compact(run, messages, window, must_fit=True, focus=self._focus)
         if not edits:
             self._agent.bench.publish(
@@ -91,6 +95,6 @@ class CompactNow(Hook):
             return [fx.SupplyInvokeResult("")]
         drops = [edit for edit in edits if isinstance(edit, fx.DropMessages)]
         _, kept = edited_messages(messages, drops, [edit for edit in edits if isinstance(edit, fx.AddMessages)])
-        run.history.replace(kept[1:])
+        run.history.replace(kept[1:])  # The first is the system prompt, which is no part of the history.
         self._agent.bench.publish(ContextUsed(self._agent.id, run.estimate_tokens(kept), llm.info.window))
         return [fx.SupplyInvokeResult("")]

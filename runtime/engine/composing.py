@@ -28,9 +28,14 @@ MAX_MENTIONS = 30
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]{1,1000})")?(\S*)')
 _LINES = re.compile(r":(\d{1,9})(?:-(\d{1,9}))?$")
 _LONGEST_MENTION = 1000
+# Looking for a similar name lists a folder, so it is done only for the first few mentions.
+_MENTIONS_WITH_HINTS = 10
+_MAX_LISTING_CHARACTERS = 8000
 
 
 class _Mention(NamedTuple):
+    """An `@path` in a message that names something real, with the range of lines if it gives one."""
+
     typed: str
     path: Path
     first: str | None
@@ -95,25 +100,28 @@ class Composing:
 
 
 def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
-    """Those that name something real, up to one past the limit; and a warning for each that nearly does."""
+    """The mentions that name something real, up to one past the limit; and a warning for each that nearly does."""
     found, misses = [], []
     for number, (quoted, word) in enumerate(dict.fromkeys(_MENTION.findall(text))):
-        if len(rest := word.rstrip(".,;:!?)")) > _LONGEST_MENTION or "\0" in quoted + rest:
+        rest = word.rstrip(".,;:!?)")
+        if len(rest) > _LONGEST_MENTION or "\0" in quoted + rest:
             continue
         lines = _LINES.search(rest)
         bare = rest[: lines.start()] if lines else rest
-        if bool(quoted) == bool(bare):
+        if bool(quoted) == bool(bare):  # A path is either quoted or bare, and this is both or neither.
             continue
-        if os.path.exists(path := bench.locate(quoted or bare)):
-            found.append(_Mention(f"@{quoted}{rest}", path, *(lines.groups() if lines else (None, None))))
-        elif number < 10 and (hint := _nearly(path)):
+        path = bench.locate(quoted or bare)
+        if os.path.exists(path):
+            first, last = lines.groups() if lines else (None, None)
+            found.append(_Mention(f"@{quoted}{rest}", path, first, last))
+        elif number < _MENTIONS_WITH_HINTS and (hint := _near_miss_hint(path)):
             misses.append(f"@{quoted}{rest} was not attached: there is no such file.{hint}")
         if len(found) > MAX_MENTIONS:
             break
     return found, misses
 
 
-def _nearly(path: Path) -> str:
+def _near_miss_hint(path: Path) -> str:
     """Only a close miss is worth a word: most other words after an @ are decorators and handles."""
     try:
         return suggestion(path.name, os.listdir(path.parent)[:2000], cutoff=0.85)
@@ -123,13 +131,16 @@ def _nearly(path: Path) -> str:
 
 def _file_text(bench: Workbench, path: Path, first: str | None, last: str | None) -> str:
     if path.is_dir():
-        names = sorted(entry.name + "/" * entry.is_dir() for entry in path.iterdir())
-        return f'<folder path="{bench.show(path)}">\n{head_and_tail(chr(10).join(names), 8000)}\n</folder>'
-    text, lines = read_text(path)[0].replace("\r\n", "\n"), ""
+        names = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in path.iterdir())
+        listing = head_and_tail("\n".join(names), _MAX_LISTING_CHARACTERS)
+        return f'<folder path="{bench.show(path)}">\n{listing}\n</folder>'
+    text = read_text(path)[0].replace("\r\n", "\n")
+    lines = ""
     if first:
         start, end = sorted((max(int(first), 1), max(int(last or first), 1)))
-        text, lines = "\n".join(text.split("\n")[start - 1 : end]), f' lines="{start}-{end}"'
+        text = "\n".join(text.split("\n")[start - 1 : end])
+        lines = f' lines="{start}-{end}"'
         if not text:
             raise ToolError("Those lines are empty, or past the end of the file.")
-    text = head_and_tail(text, MAX_MENTIONED_CHARACTERS, "; use read_file for them")
-    return f'<file path="{bench.show(path)}"{lines}>\n{text.rstrip(chr(10))}\n</file>'
+    text = head_and_tail(text, MAX_MENTIONED_CHARACTERS, "; use read_file for them").rstrip("\n")
+    return f'<file path="{bench.show(path)}"{lines}>\n{text}\n</file>'

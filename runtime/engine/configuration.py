@@ -89,7 +89,7 @@ class Configuration:
 
     def _apply_approval_settings(self) -> None:
         settings, policy = self._library.settings, self._policy
-        # Only an edit counts, so that a choice made in the chat lasts.
+        # The settings' policy applies only when it has been edited, so that a reload keeps one chosen in the chat.
         if settings.approval_policy != self._policy_in_settings and not self.choices.options.approval_policy:
             policy.name = settings.approval_policy
         self._policy_in_settings = settings.approval_policy
@@ -110,7 +110,8 @@ class Configuration:
                 self._notices.warn_once(f"The cap of {money(cap)} may be passed with {llm.model}: {why}.")
 
     def _show_status(self) -> None:
-        choices, model = self.choices, None
+        choices = self.choices
+        model = None
         with suppress(NoModelError):
             model = choices.model
         status = Status(

@@ -76,8 +76,11 @@ class Engine:
         presence: Presence,
         llm: BaseLLM | None,
     ) -> None:
-        self.home, self.presence, self.tasks = log.home, presence, Tasks()
-        root, facts = workspace_of(folder), _lead_facts(saved)
+        self.home = log.home
+        self.presence = presence
+        self.tasks = Tasks()
+        root = workspace_of(folder)
+        facts = _lead_facts(saved)
         self.library = Library(self.home, root)
         self.choices = Choices(self.library, resumed(facts.options, options), llm)
         self.library.persona(self.choices.persona)  # An unknown persona fails here, before anything starts.
@@ -103,7 +106,14 @@ class Engine:
         policy_name = options.approval_policy or self.library.settings.approval_policy
         self.policy = Policy(policy_name, self.workspace.boundary, rules)
         self.configuration = Configuration(
-            self.choices, team, self.budget, self.policy, self.requests, self.notices, self.tasks, log.id
+            choices=self.choices,
+            team=team,
+            budget=self.budget,
+            policy=self.policy,
+            requests=self.requests,
+            notices=self.notices,
+            tasks=self.tasks,
+            conversation_id=log.id,
         )
 
         services = Services(

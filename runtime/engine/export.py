@@ -64,7 +64,10 @@ def as_atif(conversation_id: str, saved: Iterable[up.Update]) -> bytes:
 
 
 def _trajectory(agent: str, updates: list[up.Update]) -> Trajectory:
-    trajectory, undone, unpaid = Trajectory(agent, agent), _undone(updates), False
+    trajectory = Trajectory(agent, agent)
+    undone = _undone(updates)
+    # The latest message is a reply whose cost has not been seen yet.
+    unpaid = False
     for update in updates:
         match update:
             case up.AgentAdded():
@@ -78,8 +81,13 @@ def _trajectory(agent: str, updates: list[up.Update]) -> Trajectory:
                     if message["role"] != "assistant":  # A reply is here only to be stored without its reasoning.
                         trajectory.add(message, update.at)
             case up.Spent():  # A reply's cost is recorded right after it.
-                tokens = update.prompt_tokens, update.completion_tokens, 0
-                usage = Usage(*tokens, update.cache_read_tokens, update.cache_write_tokens, update.estimated)
+                usage = Usage(
+                    prompt_tokens=update.prompt_tokens,
+                    completion_tokens=update.completion_tokens,
+                    cache_read_tokens=update.cache_read_tokens,
+                    cache_write_tokens=update.cache_write_tokens,
+                    estimated=update.estimated,
+                )
                 trajectory.spend(update.model, usage, update.cost, on_reply=unpaid and not update.purpose)
                 unpaid = False
             case up.InnerCall():

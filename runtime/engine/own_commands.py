@@ -14,18 +14,20 @@ MAX_OUTPUT_CHARACTERS = 20_000
 
 
 async def run_own_command(team: Team, command: str) -> None:
-    """It asks nothing, and the lead reads its output with the next message."""
-    lead, call_id, partial = team.lead, f"own_{new_id()}", list[str]()
+    """Run a command without approval. The lead reads its output with the next message."""
+    lead = team.lead
+    call_id = f"own_{new_id()}"
+    printed: list[str] = []
     lead.bench.publish(OwnCommand(LEAD, call_id, command))
     output, display = "", Display(status="interrupted")
     try:
         job = await start_command(lead.bench, command, lead.bench.folder)
-        result = await finish_command(lead.bench, job, call_id, None, partial.append)
+        result = await finish_command(lead.bench, job, call_id, None, printed.append)
         output, display = result.text, Display(status="error" if result.is_error else "ok").updated(result.display)
     except (OSError, ValueError) as error:
         output, display = f"The command could not start: {error}", Display(status="error")
     except asyncio.CancelledError:
-        output = "".join(partial) + "\n[interrupted]"
+        output = "".join(printed) + "\n[interrupted]"
         raise
     finally:
         output = redact(head_and_tail(output, MAX_OUTPUT_CHARACTERS))

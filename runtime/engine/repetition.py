@@ -17,7 +17,7 @@ PAUSE_AT = 6
 
 
 class RepetitionGuard(Hook):
-    """Tells the model first; if it goes on, waits for the user. Any new call that succeeds counts as progress."""
+    """Warns a model that repeats a failing call, and asks the user if it goes on. A new success resets the count."""
 
     sees_side_calls = False
 
@@ -42,7 +42,7 @@ class RepetitionGuard(Hook):
         (name, arguments), times = max(self._failures.items(), key=lambda item: item[1], default=(("", ""), 0))
         if times >= PAUSE_AT and self._told:
             title = f"has made the same failing call {times} times"
-            request = Asked(self._agent, new_id(), "confirm", title, name, f"{arguments}\nLet it go on?")
+            request = Asked(self._agent, new_id(), "confirm", title, subject=name, body=f"{arguments}\nLet it go on?")
             if not (await self._requests.put_to_user(request)).yes:
                 raise RepeatedFailureError(f"Stopped after the same {name} call failed {times} times.")
             self._failures.clear()

@@ -22,9 +22,14 @@ COMPACT_AT = 0.8
 
 
 class Reporter(Hook):
+    """Tells the front end what one agent is writing and doing, and how full its window is."""
+
     def __init__(self, team: Team, agent: Agent, journal: Journal) -> None:
         self._team, self._agent, self._journal = team, agent, journal
-        self._prompt_tokens, self._prompt_cost, self._token_cost = 0, 0.0, 0.0
+        # These estimates are made once for each call, so that a chunk's cost is quick to work out.
+        self._prompt_tokens = 0
+        self._prompt_cost = 0.0
+        self._token_cost = 0.0
 
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> None:
         info = event.config.llm.info
@@ -36,15 +41,19 @@ class Reporter(Hook):
         self._token_cost = price.output if price else 0.0
         self._team.show(self._agent, event.run.purpose or "thinking")
         if not event.run.purpose:
-            self._context(tokens, info.window)
+            self._report_context(tokens, info.window)
 
     def on_llm_query_chunk(self, event: ev.LLMQueryChunk) -> None:
-        agent, written, side = self._agent, event.characters * 2 // 7, event.run.purpose
-        cost, tokens = self._prompt_cost + written * self._token_cost, self._prompt_tokens + written
-        self._journal.tell(
-            up.Streamed(agent.id, "" if side else event.text, "" if side else event.reasoning, cost, tokens)
-        )
-        activity = side or (f"preparing {event.calling}" if event.calling else "writing" if event.text else "thinking")
+        agent = self._agent
+        written = event.characters * 2 // 7  # A token is about three and a half characters.
+        cost = self._prompt_cost + written * self._token_cost
+        tokens = self._prompt_tokens + written
+        if purpose := event.run.purpose:  # A side call, such as a summary, shows its cost but not its text.
+            self._journal.tell(up.Streamed(agent.id, "", "", cost, tokens))
+            activity = purpose
+        else:
+            self._journal.tell(up.Streamed(agent.id, event.text, event.reasoning, cost, tokens))
+            activity = _activity_in(event)
         if activity != agent.activity:
             self._team.show(agent, activity)
 
@@ -64,13 +73,13 @@ class Reporter(Hook):
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:
         self._agent.rate_limited = False
         if isinstance(event.outcome, ev.Completed) and not event.run.purpose:
-            self._context(event.outcome.result.usage.total_tokens, event.config.llm.info.window)
+            self._report_context(event.outcome.result.usage.total_tokens, event.config.llm.info.window)
 
     async def on_tool_call_enter(self, event: ev.ToolCallEnter) -> None:
         subject = call_subject(event.name, json.dumps(dict(event.arguments), default=repr))
         self._team.show(self._agent, f"{'$' if event.name == 'execute_command' else event.name} {subject}".strip())
 
-    def _context(self, tokens: int, window: int | None) -> None:
+    def _report_context(self, tokens: int, window: int | None) -> None:
         agent = self._agent
         self._journal.publish(up.ContextUsed(agent.id, tokens, window))
         near = bool(window and tokens >= WARN_AT * window)
@@ -78,6 +87,12 @@ class Reporter(Hook):
             text = f"The context is {tokens / window:.0%} full. Older turns are summarised at {COMPACT_AT:.0%}."
             self._journal.publish(up.Notice(agent.id, text, "warning"))
         agent.update_state(Facts(context_warned=near))
+
+
+def _activity_in(chunk: ev.LLMQueryChunk) -> str:
+    if chunk.calling:
+        return f"preparing {chunk.calling}"
+    return "writing" if chunk.text else "thinking"
 
 
 class AgentAccounting(Accounting):

@@ -47,7 +47,8 @@ def _apply(agent: Agent, update: up.Update, unfinished: set[str]) -> None:
     history = agent.history
     match update:
         case up.MessageAdded():
-            history.messages.append(message := identified(update.message))
+            message = identified(update.message)
+            history.messages.append(message)
             history.by_id[message["id"]] = message
         case up.HistoryReplaced():
             history.by_id.update((message["id"], message) for message in map(identified, update.new))
@@ -70,5 +71,7 @@ def _close(agent: Agent, *, unfinished: bool) -> None:
         agent.history.append(stand_in_result(call))
     if unfinished:
         reason = "Bandstand ended while this was running."
-        agent.ending = up.RunEnded(agent.id, up.State.STOPPED, work_so_far(agent), reason, seconds=agent.seconds)
+        agent.ending = up.RunEnded(
+            agent.id, up.State.STOPPED, answer=work_so_far(agent), reason=reason, seconds=agent.seconds
+        )
         agent.bench.publish(agent.ending)

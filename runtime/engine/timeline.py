@@ -21,7 +21,7 @@ class Turn:
     todos: Sequence[Todo]
     # How many changes to files had been recorded.
     earlier_changes: int
-    # The model had seen the first so many ids of this list. The list only grows, so all turns can share it.
+    # The model had seen the first `_seen` ids of this list. The list only grows, so all turns can share it.
     _order: list[str]
     _seen: int
 
@@ -31,7 +31,7 @@ class Turn:
 
 
 class Timeline:
-    """It is folded from the log, so it survives a restart."""
+    """The turns to which /undo can go back. It is folded from the log, so it survives a restart."""
 
     def __init__(self, changes: ChangeLog) -> None:
         self._changes = changes
@@ -67,7 +67,7 @@ class Timeline:
                 self.collected_at[update.agent] = update.at
 
     def turn(self, turn_id: str) -> Turn:
-        """The latest, if none is named."""
+        """The turn with this id, or the latest if the id is empty."""
         if not self.turns:
             raise BandstandError("There is nothing to undo yet.")
         if found := next((turn for turn in reversed(self.turns) if turn_id in ("", turn.id)), None):

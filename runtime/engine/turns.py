@@ -19,6 +19,7 @@ from bandstand.runtime.tools.context import result_limit
 
 # Children that end within this time of each other give the lead one turn.
 GATHER_SECONDS = 0.25
+TITLE_CHARACTERS = 72
 
 
 class Turns:
@@ -51,14 +52,17 @@ class Turns:
             raise BandstandError("The agent is working. Wait for it, or interrupt it with Esc.")
         self._reload()
         self._aside = work is not None
-        self._quiet &= self._aside
+        if not self._aside:
+            self._quiet = False
         lead.turn += 1
-        if ended := [] if work else self._team.uncollected(lead):
+        if not work and (ended := self._team.uncollected(lead)):
             text = reports.delivery(lead, ended, self._result_limit())
             messages = [user_message(text, "runtime", Display(summary=reports.summary(ended))), *messages]
         for message in messages:
             if message.get("source") == "user":
-                lead.update_state(Facts(title=lead.facts.title or one_line(typed_text(message), 72), undone=[]))
+                lead.update_state(
+                    Facts(title=lead.facts.title or one_line(typed_text(message), TITLE_CHARACTERS), undone=[])
+                )
             lead.history.append(message)
         self._team.start(lead, work)
 
@@ -77,9 +81,9 @@ class Turns:
 
     def take_back(self, agent: Agent) -> None:
         waiting = [each for each in agent.inbox if each.get("source") == "user" and each["id"] not in agent.claimed]
-        self._return(agent, waiting[-1:])
+        self._return_as_draft(agent, waiting[-1:])
 
-    def _return(self, agent: Agent, messages: list[ChatMessage]) -> None:
+    def _return_as_draft(self, agent: Agent, messages: list[ChatMessage]) -> None:
         if messages:
             agent.set_inbox([message for message in agent.inbox if message not in messages])
             self._publish(DraftReturned(LEAD, "\n\n".join(map(typed_text, messages))))
@@ -88,12 +92,12 @@ class Turns:
         assert agent.ending
         done = agent.ending.state is State.DONE
         typed = [message for message in agent.inbox if message.get("source") == "user"]
-        if not agent.parent and not self._aside:
-            self._quiet |= not done
+        if not agent.parent and not self._aside and not done:
+            self._quiet = True
         if self.closing:
             return
         if not done:
-            self._return(agent, typed)
+            self._return_as_draft(agent, typed)
         elif typed:  # They came too late for the run that just ended.
             if agent.parent:
                 self._team.start(agent)
@@ -108,7 +112,10 @@ class Turns:
             self._wake = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._wake_up)
 
     def _has_news(self) -> bool:
-        """What the user stopped, and whatever was left over inside it, waits for their next message."""
+        """Whether an unread result is worth a turn of the lead.
+
+        The result of a stopped child is not, nor are those that it left unread. They wait for the user's next message.
+        """
         for child in self._team.uncollected(self._lead):
             assert child.ending and child.parent
             above = child.parent.ending if child.parent.parent else None

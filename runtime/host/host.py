@@ -92,7 +92,9 @@ class Host:
 
         opened.subscribe(keep_drafts)
         await opened.__aenter__()
-        before, self._conversation, self._in_tour = self._conversation, opened, target.is_tour
+        before = self._conversation
+        self._conversation = opened
+        self._in_tour = target.is_tour
         if before:
             await asyncio.wrap_future(before.leave(self._tell))
         await asyncio.wrap_future(opened.leave(keep_drafts))

@@ -77,7 +77,8 @@ class LocalClient(Client):
     def _pass_on(self) -> None:
         if self._batch_due:
             self._batch_due.cancel()
-        batch, self._batch, self._batch_due = self._batch, [], None
+        self._batch_due = None
+        batch, self._batch = self._batch, []
         if batch:
             self._passed_on_at = self._loop.time()
             self._listener(batch)

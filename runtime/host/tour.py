@@ -47,6 +47,8 @@ class Totals(unittest.TestCase):
 
 @dataclass
 class Step:
+    """One reply of the script: its reasoning, its text and its tool calls."""
+
     text: str = ""
     calls: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     thought: str = ""
@@ -182,6 +184,8 @@ def next_step(messages: list[dict[str, Any]]) -> Step:
 
 
 class ScriptedLLM(BaseLLM):
+    """Streams the script's next step word by word, with made-up usage so that the cost meter moves."""
+
     speed = 1.0
 
     async def stream(self, model: str, messages: list[dict[str, Any]], **kwargs: Any) -> AsyncGenerator[Chunk]:
@@ -212,7 +216,8 @@ def prepare_tour() -> Tour:
     scratch = Path(tempfile.mkdtemp(prefix="bandstand-tour-")).resolve()
     _scratch_folders.append(scratch)
     for name, text in FILES.items():
-        (path := scratch / "shop" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = scratch / "shop" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     (scratch / "shop" / ".gitignore").write_text("__pycache__/\n")
     return Tour(Target(Home.at(scratch / "home"), scratch / "shop", Options(max_cost=1.0), is_tour=True), PROMPT)

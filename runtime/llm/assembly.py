@@ -16,6 +16,7 @@ Chunk = Mapping[str, Any]
 MAX_REPLY_CHARACTERS = 8_000_000
 # litellm carries Gemini's signature inside the id, in base64, so that form is left alone.
 _LEGAL_ID = re.compile(r"[\w-]{1,64}|[\w-]+__thought__\S+", re.ASCII)
+_LONGEST_NAME = 64
 _ILLEGAL_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 # What litellm must be given back: Gemini's signatures, and the order of the items in a Responses API reply.
 _REPLAYED_KEYS = ("thought_signatures", "openai_responses_replay", "phase")
@@ -24,7 +25,7 @@ _CUT_OFF = ("model_length", "max_tokens")
 _THINK, _END_THINK = "<think>", "</think>"
 # A tag in backticks, or in the middle of a line, is being written about.
 _LONE_END_OF_THOUGHT = re.compile(r"(?<!`)</think>[ \t]*\n\s*|^[ \t]*</think>\s*", re.MULTILINE)
-# xAI states a call's cost in these.
+# xAI states a call's cost in "ticks".
 _TICKS_A_DOLLAR = 10**10
 _CALL_KEYS = {"index", "id", "type", "function"}
 
@@ -51,6 +52,8 @@ def _dollars(value: object) -> float | None:
 
 @dataclass
 class _Call:
+    """A tool call as far as its fragments have arrived."""
+
     index: object
     id: str
     name: str = ""
@@ -76,10 +79,13 @@ class _ThinkTags:
 
     def feed(self, text: str) -> tuple[str, str]:
         """The answer and the reasoning that this text adds."""
-        text, self.held, reasoning = self.held + text, "", ""
+        text = self.held + text
+        self.held = ""
+        reasoning = ""
         if self._state == "before":
             if text.lstrip().startswith(_THINK):
-                text, self._state = text.lstrip().removeprefix(_THINK).lstrip(), "inside"
+                text = text.lstrip().removeprefix(_THINK).lstrip()
+                self._state = "inside"
             elif _THINK.startswith(text.lstrip()):
                 self.held = text
                 return "", ""
@@ -87,8 +93,11 @@ class _ThinkTags:
             reasoning, end, text = text.partition(_END_THINK)
             if end:
                 self._state = "after"
-            elif "<" in reasoning and _END_THINK.startswith(tail := reasoning[reasoning.rindex("<") :]):
-                reasoning, self.held = reasoning.removesuffix(tail), tail
+            elif "<" in reasoning:
+                tail = reasoning[reasoning.rindex("<") :]
+                if _END_THINK.startswith(tail):
+                    reasoning = reasoning.removesuffix(tail)
+                    self.held = tail
         if self._state == "after":
             text = text.lstrip()
         self.done = bool(text)
@@ -96,7 +105,7 @@ class _ThinkTags:
 
     @property
     def unsaid(self) -> str:
-        """The end of an answer that was held back in vain."""
+        """Text that was held back as the possible start of a tag, and is the answer if nothing follows."""
         return self.held if self._state == "before" else ""
 
 
@@ -143,8 +152,9 @@ class Assembler:
         delta = _mapping(choice.get("delta"))
         if isinstance(delta.get("content"), list):
             delta = _flattened(delta)
-        text, reasoning = _text(delta.get("content")) or _text(delta.get("refusal")), ""
-        if len(delta) > 1 or not text:
+        text = _text(delta.get("content")) or _text(delta.get("refusal"))
+        reasoning = ""
+        if len(delta) > 1 or not text:  # Most chunks hold only text, and skip this.
             reasoning = self._take_rest(delta)
         if text and not self._tags.done:
             text, tagged = self._tags.feed(text)
@@ -188,7 +198,8 @@ class Assembler:
         index, call_id, name = fragment.get("index"), _text(fragment.get("id")), _text(function.get("name"))
         call = self._continued_call(index, call_id, name)
         if not call:
-            self._calls.append(call := _Call(index, call_id))
+            call = _Call(index, call_id)
+            self._calls.append(call)
         call.id = call.id or call_id
         if name != call.name:
             call.name += name
@@ -208,8 +219,8 @@ class Assembler:
         if not candidates:
             return None
         call = candidates[-1]
-        another = name and call.name and (call.is_whole() or (name != call.name and call.arguments == [""]))
-        return None if another else call
+        starts_another = name and call.name and (call.is_whole() or (name != call.name and call.arguments == [""]))
+        return None if starts_another else call
 
     def _take_tokens(self, chunk: Chunk, choice: Mapping[str, Any]) -> None:
         entries = _mappings(_mapping(choice.get("logprobs")).get("content"))
@@ -290,7 +301,8 @@ def _flattened(delta: Mapping[str, Any]) -> Mapping[str, Any]:
     """Mistral's reasoning models send content as a list of parts."""
     parts = _mappings(delta["content"])
     thoughts = [each for part in parts for each in _mappings(part.get("thinking"))]
-    text, thinking = ("".join(_text(part.get("text")) for part in each) for each in (parts, thoughts))
+    text = "".join(_text(part.get("text")) for part in parts)
+    thinking = "".join(_text(thought.get("text")) for thought in thoughts)
     return {**delta, "content": text, _IN_CONTENT: thinking}
 
 
@@ -310,7 +322,7 @@ def _finish_call(call: _Call, taken: set[str]) -> ToolCall:
     call_id = call.id if _LEGAL_ID.fullmatch(call.id) and call.id not in taken else f"call_{new_id()}"
     taken.add(call_id)
     arguments = "".join(call.arguments).strip() or "{}"
-    name = _ILLEGAL_IN_NAME.sub("_", call.name)[:64] or "unnamed"
+    name = _ILLEGAL_IN_NAME.sub("_", call.name)[:_LONGEST_NAME] or "unnamed"
     finished: ToolCall = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
     if call.provider_fields:
         finished["provider_fields"] = call.provider_fields

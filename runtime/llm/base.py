@@ -14,7 +14,7 @@ from bandstand.runtime.llm.catalog import ModelInfo, model_info
 from bandstand.runtime.llm.dialects import is_grok
 from bandstand.runtime.llm.errors import LONGEST_RETRY_WAIT, LLMError
 from bandstand.runtime.llm.http import shared_connections
-from bandstand.runtime.llm.messages import ChatMessage, text_tokens
+from bandstand.runtime.llm.messages import ChatMessage, ToolCall, text_tokens
 from bandstand.runtime.llm.providers import provider_of
 from bandstand.runtime.llm.rate_limits import Limiter, limiter_for
 from bandstand.runtime.llm.responses import CompletionResponse, LLMResponse
@@ -86,7 +86,7 @@ class BaseLLM:
 
     @property
     def limit_covers_reasoning(self) -> bool:
-        """xAI applies the output limit to the answer alone."""
+        """Whether reasoning counts towards the output limit. xAI applies the limit to the answer alone."""
         return not is_grok(self.model) or self.info.reasoning is False
 
     @property
@@ -98,17 +98,18 @@ class BaseLLM:
         """Learn what can be learned of the model before the first call."""
         if not self._prepared:
             # Concurrent runs await one request for the model's details.
-            look = self._preparing  # A run on another thread may replace it at any moment.
-            if not look or look.get_loop() is not asyncio.get_running_loop():
-                look = self._preparing = asyncio.ensure_future(self._learn())
-                look.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.shield(look)
+            learning = self._preparing  # A run on another thread may replace it at any moment.
+            if not learning or learning.get_loop() is not asyncio.get_running_loop():
+                learning = self._preparing = asyncio.ensure_future(self._learn())
+                learning.add_done_callback(_mark_error_as_seen)
+            await asyncio.shield(learning)
 
     async def _learn(self) -> None:
         try:
             info = await self.discover(await THREADS.run(lambda: self.info))
             windows = [window for window in (info.window, self.max_context_tokens) if window]
-            self.info, self._prepared = replace(info, window=min(windows, default=None)), True
+            self.info = replace(info, window=min(windows, default=None))
+            self._prepared = True
         finally:
             self._preparing = None
 
@@ -148,15 +149,16 @@ class BaseLLM:
         """Normalise and price a reply."""
         if not response.choices:
             raise LLMError(f"{model} returned no choices.")
-        choice, assembler = response.choices[0], Assembler()
+        choice = response.choices[0]
+        assembler = Assembler()
         calls = [{**call, "index": index} for index, call in enumerate(choice.message.tool_calls or [])]
         delta = {"content": choice.message.content, "tool_calls": calls}
         assembler.feed({"choices": [{"delta": delta, "finish_reason": choice.finish_reason or "stop"}]})
-        reply = assembler.response(0)
+        reply = assembler.response(prompt_estimate=0)
         return self.priced(replace(reply, usage=response.usage or reply.usage), model)
 
     def priced(self, response: LLMResponse, model: str = "") -> LLMResponse:
-        """A price in the settings holds; else the cost that the server reported; else the catalog's."""
+        """The reply with its cost: by a price in the settings, else as the server reported it, else by the catalog."""
         model = model or self.model
         info = self.info if model == self.model else model_info(model, self.api_base)
         reported = response.cost is not None and "inputCostPerMillion" not in self.model_settings
@@ -179,6 +181,19 @@ class BaseLLM:
         return min(self.retry_wait_max, self.retry_wait_min * 2.0 ** (attempt - 1)) * random.uniform(0.75, 1.0)
 
 
+def _mark_error_as_seen(done: "asyncio.Future[None]") -> None:
+    """asyncio logs an error that nobody retrieves, as happens when every waiter has been cancelled."""
+    if not done.cancelled():
+        done.exception()
+
+
+def _call_fragment(index: int, call: ToolCall) -> dict[str, Any]:
+    fragment = {"index": index, "id": call["id"], "function": call["function"], **call.get("provider_fields", {})}
+    if "problem" in call:  # Its arguments were replaced by `{}`, with which the assembler would let it run.
+        fragment["function"] = {**call["function"], "arguments": "null"}
+    return fragment
+
+
 def as_chunk(response: LLMResponse) -> Chunk:
     usage = response.usage
     details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
@@ -186,11 +201,7 @@ def as_chunk(response: LLMResponse) -> Chunk:
         "content": response.commentary + response.content,
         "answer_starts_at": len(response.commentary),
         "reasoning_content": response.reasoning,
-        "tool_calls": [
-            {"index": index, "id": call["id"], "function": call["function"], **call.get("provider_fields", {})}
-            | ({"function": {**call["function"], "arguments": "null"}} if "problem" in call else {})
-            for index, call in enumerate(response.tool_calls)
-        ],
+        "tool_calls": [_call_fragment(index, call) for index, call in enumerate(response.tool_calls)],
         **response.provider_fields,
     }
     return {

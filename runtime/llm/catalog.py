@@ -18,6 +18,13 @@ _PRICE_KEYS = (
     "cache_read_input_token_cost",
     "cache_creation_input_token_cost",
 )
+_UNIT_PRICE_KEYS = (
+    "output_cost_per_image",
+    "input_cost_per_image",
+    "input_cost_per_character",
+    "output_cost_per_video_per_second",
+    "output_cost_per_second",
+)
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
@@ -37,7 +44,7 @@ FREE = Price(0.0, 0.0, 0.0, 0.0)
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
-    """None means unknown."""
+    """A model's prices, limits and abilities. None means unknown."""
 
     price: Price | None = None
     # Dearer prices, each for prompts above a number of tokens, in rising order.
@@ -83,7 +90,7 @@ class ModelInfo:
 
 
 def model_info(model: str, api_base: str | None = None, stated: Mapping[str, Any] | None = None) -> ModelInfo:
-    """What the settings state, over the table's entry, over zero cost for a local server."""
+    """The table's entry, overridden by what the settings state. A local model without a price is free."""
     provider, stated = provider_of(model), stated or {}
     info = _listed(model) or ModelInfo()
     if is_cloud_model(model):  # The table calls these free.
@@ -137,8 +144,9 @@ def _find(source: str, key: str) -> ModelInfo | None:
     """One model's entry. Parsing all the others would hold the first call up by a tenth of a second."""
     provider, _, bare = key.partition("/")
     for name in (key, bare) if "/" not in bare else (key,):
-        if (at := source.find(label := f"{json.dumps(name)}: {{")) >= 0:
-            entry, _ = json.JSONDecoder(object_hook=_entry).raw_decode(source, at + len(label) - 1)
+        label = f"{json.dumps(name)}: "
+        if (at := source.find(label + "{")) >= 0:
+            entry, _ = json.JSONDecoder(object_hook=_entry).raw_decode(source, at + len(label))
             if isinstance(entry, tuple) and (name == key or entry[0] == provider):
                 info: ModelInfo = entry[1]
                 return info
@@ -155,6 +163,7 @@ def _table() -> dict[str, ModelInfo]:
 
 
 def _entry(entry: dict[str, Any]) -> Any:
+    """A JSON object hook. A model's entry becomes its provider and `ModelInfo`; other objects stay as they are."""
     provider = entry.get("litellm_provider")
     if not isinstance(provider, str):
         return entry
@@ -174,9 +183,8 @@ def _entry(entry: dict[str, Any]) -> Any:
     ]
     efforts = entry.get("reasoning_effort_levels") or []
     if not efforts and entry.get("supports_none_reasoning_effort") is False:
-        efforts = EFFORTS[2 if entry.get("supports_minimal_reasoning_effort") is False else 1 :]
-    units = ("output_cost_per_image", "input_cost_per_image", "input_cost_per_character")
-    units += ("output_cost_per_video_per_second", "output_cost_per_second")  # type: ignore[assignment]
+        lowest = "low" if entry.get("supports_minimal_reasoning_effort") is False else "minimal"
+        efforts = EFFORTS[EFFORTS.index(lowest) :]
     return provider, ModelInfo(
         price=_price([entry.get(key) for key in _PRICE_KEYS]) or next((price for _, price in ranges), None),
         tiers=tuple(sorted(tiers or ranges[1:], key=lambda tier: tier[0])),
@@ -193,7 +201,7 @@ def _entry(entry: dict[str, Any]) -> Any:
         sampling=entry.get("supports_sampling_params", True),
         forced_tools=entry.get("supports_forced_tool_use", True),
         mode=entry.get("mode", "chat"),
-        unit_price=next((entry[key] for key in units if entry.get(key)), None),
+        unit_price=next((entry[key] for key in _UNIT_PRICE_KEYS if entry.get(key)), None),
     )
 
 

@@ -34,10 +34,12 @@ def traits(model: str, info: ModelInfo) -> ModelInfo:
 
 def with_thinking(model: str, info: ModelInfo, options: Json, refused: Collection[str]) -> Json:
     """The options with an output limit, and with `reasoning_effort` and `thinking` as this model takes them."""
-    info, options = traits(model, info), dict(options)
+    info = traits(model, info)
+    options = dict(options)
     limit = options.pop("max_completion_tokens", None) or options.get("max_tokens")
     options["max_tokens"] = limit or info.max_output or FALLBACK_OUTPUT_TOKENS
-    effort, given = options.pop("reasoning_effort", None), options.pop("thinking", None) or {}
+    effort = options.pop("reasoning_effort", None)
+    given = options.pop("thinking", None) or {}
     if isinstance(effort, dict):
         effort = effort.get("effort")
     if info.reasoning is False:
@@ -53,7 +55,7 @@ def with_thinking(model: str, info: ModelInfo, options: Json, refused: Collectio
         budget = _fitting_budget(given.get("budget_tokens") or _BUDGETS[effort or "medium"], options["max_tokens"])
         return options | {"thinking": {**given, "type": "enabled", "budget_tokens": budget}} if budget else options
     if budget := given.get("budget_tokens"):
-        effort = "high" if budget >= _BUDGETS["high"] else "medium" if budget >= _BUDGETS["medium"] else "low"
+        effort = _effort_for(budget)
     if effort:
         options["output_config"] = {
             "effort": "low" if effort == "minimal" else effort,
@@ -67,6 +69,12 @@ def with_thinking(model: str, info: ModelInfo, options: Json, refused: Collectio
         thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
     thinking |= {key: value for key, value in given.items() if key != "budget_tokens"}
     return options | {"thinking": {**thinking, "type": "adaptive"}}
+
+
+def _effort_for(budget: int) -> str:
+    if budget >= _BUDGETS["high"]:
+        return "high"
+    return "medium" if budget >= _BUDGETS["medium"] else "low"
 
 
 def _fitting_budget(wanted: int, max_tokens: int) -> int | None:
@@ -104,7 +112,7 @@ def reply_blocks(message: Json) -> list[Json]:
     if said.strip() != text.strip() or sum(block["type"] == "tool_use" for block in blocks) != len(calls):
         # The reply came from another provider, was saved without its order, or was changed by a hook.
         thoughts = [block for block in blocks or message.get("thinking_blocks", []) if block["type"] in THINKING_BLOCKS]
-        blocks = [*thoughts, {"type": "text", "text": text}, *[{"type": "tool_use"}] * len(calls)]
+        blocks = [*thoughts, {"type": "text", "text": text}, *({"type": "tool_use"} for _ in calls)]
     remaining = iter(calls)
     ordered = [next(remaining) if block["type"] == "tool_use" else block for block in blocks if _is_acceptable(block)]
     while ordered and ordered[-1]["type"] in THINKING_BLOCKS:  # The API refuses a reply that ends in thought.
@@ -128,7 +136,8 @@ def with_cache_breakpoints(model: str, messages: Wire, *, on_tool_results: bool 
     if not is_claude(model) or not messages:
         return messages
     last_reply = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=1)
-    marked, mark = list(messages), {"cache_control": {"type": "ephemeral"}}
+    marked = list(messages)
+    mark = {"cache_control": {"type": "ephemeral"}}
     for at in {0, last_reply - 1, len(messages) - 1}:
         content = marked[at].get("content") if at >= 0 else None
         if content and on_tool_results and marked[at]["role"] == "tool":

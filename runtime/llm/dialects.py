@@ -13,6 +13,7 @@ from bandstand.runtime.llm.providers import name_at_provider, provider_of
 
 _MISTRAL = re.compile(r"mi[sx]tral|(dev|magi|code|mini)stral|pixtral", re.IGNORECASE)
 _USUAL_EFFORTS = ("low", "medium", "high")
+_EFFORTS_FROM_LOW = EFFORTS[EFFORTS.index("low") :]
 
 
 def in_dialect(model: str, messages: Wire) -> Wire:
@@ -30,7 +31,7 @@ def in_dialect(model: str, messages: Wire) -> Wire:
 
 
 def _for_mistral(messages: Wire) -> Wire:
-    """An id is nine letters or digits, and the user may not speak straight after a tool."""
+    """Mistral wants call ids of nine letters or digits, and no user message straight after a tool's result."""
     ids = (call["id"] for message in messages for call in message.get("tool_calls") or [])
     odd = (each for each in ids if not re.fullmatch("[a-zA-Z0-9]{9}", each))
     ordered: Wire = []
@@ -86,7 +87,7 @@ def nearest_effort(wanted: Any, model: str, info: ModelInfo, refused: Collection
         offered = tuple(effort for effort in offered if effort != "none") or offered
     elif NO_REASONING in refused:
         offered = tuple(effort for effort in offered if effort not in ("none", "minimal")) or offered
-    # Of two efforts that are equally near, the higher wins.
+    # The 0.1 breaks a tie between two efforts that are equally near in favour of the higher.
     return min(offered, key=lambda effort: abs(EFFORTS.index(effort) - EFFORTS.index(wanted) - 0.1))
 
 
@@ -96,7 +97,7 @@ def _unlisted_efforts(model: str) -> tuple[str, ...]:
         return (*_USUAL_EFFORTS, "xhigh") if is_grok(model) else _USUAL_EFFORTS
     if provider_of(model) == "openrouter":
         at_maker = model_info(name_at_provider(model))
-        return at_maker.efforts or (EFFORTS if at_maker.thinking_off == "disabled" else EFFORTS[2:])
+        return at_maker.efforts or (EFFORTS if at_maker.thinking_off == "disabled" else _EFFORTS_FROM_LOW)
     return EFFORTS
 
 

@@ -45,8 +45,10 @@ class DirectLLM(RemoteLLM):
             raise ConfigError(f'There is no wire format "{api}": use {", ".join(FORMATS)}.')
         if is_claude(model):
             messages = await with_small_pictures(messages)
-        request, reader = self._request(api, address, model, messages, kwargs), FORMATS[api].reader(model)
-        client, watch = await session(), current_watch()
+        request = self._request(api, address, model, messages, kwargs)
+        reader = FORMATS[api].reader(model)
+        client = await session()
+        watch = current_watch()
         import aiohttp
 
         try:
@@ -58,7 +60,8 @@ class DirectLLM(RemoteLLM):
                     for chunk in chunks_in(reader.whole, await _whole_reply(reply, model)):
                         yield chunk
                     return
-                events, ended = EventReader(), False
+                events = EventReader()
+                ended = False
                 while not ended:
                     received = await reply.content.readany()
                     watch.heard()
@@ -92,7 +95,16 @@ class DirectLLM(RemoteLLM):
 
     def _request(self, api: str, address: str, model: str, messages: list[Json], options: Json) -> Request:
         own = {name: value for name, value in options.items() if name not in (*_TRANSPORT_OPTIONS, *_IGNORED_OPTIONS)}
-        request = FORMATS[api].request(Call(model, self.info, address, self.api_key, messages, own, self.refused))
+        call = Call(
+            model=model,
+            info=self.info,
+            address=address,
+            api_key=self.api_key,
+            messages=messages,
+            options=own,
+            refused=self.refused,
+        )
+        request = FORMATS[api].request(call)
         extra = {**(options.get("headers") or {}), **(options.get("extra_headers") or {})}
         replaced = {name.lower(): name for name in extra}
         headers = {name: value for name, value in request.headers.items() if name.lower() not in replaced} | extra

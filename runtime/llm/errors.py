@@ -14,11 +14,15 @@ from bandstand.runtime.llm.providers import key_variable, provider_of
 
 # A server that asks for a longer pause than this, in seconds, is not waited for.
 LONGEST_RETRY_WAIT = 3600.0
-# Features that Bandstand asks for unbidden, and can do without.
-BLOCK_BINDING, REASONING_SUMMARY, NO_REASONING = "block binding", "reasoning summary", "no reasoning"
+# Features that Bandstand adds to a request on its own, and leaves out once a server has refused them.
+BLOCK_BINDING = "block binding"
+REASONING_SUMMARY = "reasoning summary"
+NO_REASONING = "no reasoning"
 
 
 class LLMError(BandstandError):
+    """A model call failed. `retry_after` is the pause that the server asked for, in seconds."""
+
     retryable: ClassVar[bool] = False
 
     def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
@@ -92,7 +96,7 @@ class APITimeoutError(APIError):
     """The server fell silent."""
 
 
-# Finish reasons that stand for a failure, which another attempt may not meet.
+# Finish reasons that mean that the reply failed, and that another attempt may succeed.
 BROKEN_ENDINGS = frozenset(
     {"error", "ERROR", "abort", "network_error", "insufficient_system_resource"}
     | {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"}
@@ -150,7 +154,8 @@ _STATUS_OF_KIND = {
 
 def error_for_status(status: int, detail: str, model: str, retry_after: str | None = None) -> LLMError:
     """The one place where an HTTP failure becomes a sentence with a remedy."""
-    provider, said = provider_of(model), one_line(detail, 300).rstrip(".") or "no reason given"
+    provider = provider_of(model)
+    said = one_line(detail, 300).rstrip(".") or "no reason given"
     wait = _seconds(retry_after)
     if (hint := _WAIT.search(detail)) and wait is None:
         hours, minutes, number, unit = hint.groups()
@@ -169,17 +174,19 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
         return mendable
     if _BAD_TOOL_CALL.search(detail):  # Groq checks the model's calls itself. Another attempt may do better.
         return APIError(f"The model wrote a tool call that {provider} rejected ({said}).")
-    # Gemini words a passing rate limit as OpenAI words an empty account, but adds when to come back.
+    # Gemini's words for a rate limit are OpenAI's for an empty account. Only Gemini says when to try again.
     if status in (402, 403) or (_NO_CREDIT.search(detail) and not hint):
         return PermissionDeniedError(f"{provider} denied the request ({said}): check the account's access and credit.")
     if status == 404 or (status < 500 and _NO_SUCH_MODEL.search(detail)):
         near = suggestion(model, (name for name in models_of(provider) if name != model))
         return NotFoundError(f"The server does not know {model} ({said}): name another with --model or /model.{near}")
     if status == 429:
-        message, named = f"{provider} is rate limiting ({said}).", _INPUT_LIMIT.search(detail)
+        message = f"{provider} is rate limiting ({said})."
         if wait and wait > LONGEST_RETRY_WAIT:
             message += f" It asks for a wait of {wait / 3600:.1f} hours: go on then, or choose another model."
-        return RateLimitError(message, retry_after=wait, tokens_a_minute=int(named[1].replace(",", "")) if named else 0)
+        named_limit = _INPUT_LIMIT.search(detail)
+        tokens_a_minute = int(named_limit[1].replace(",", "")) if named_limit else 0
+        return RateLimitError(message, retry_after=wait, tokens_a_minute=tokens_a_minute)
     if status == 413 or _OVERFLOW.search(detail):
         return ContextWindowExceededError(
             f"The conversation is too long for {model} ({said}): use /compact, /new or a larger model."
@@ -195,6 +202,7 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
 
 
 def _mendable(detail: str, message: str) -> LLMError | None:
+    """The error for a refusal that a changed request can avoid, or None."""
     # Stale reasoning comes first, because its refusal recommends block binding by name.
     if _STALE_REASONING.search(detail):
         return StaleReasoningError(message)

@@ -31,6 +31,7 @@ _PREFIXES = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception)(: | - | ))+")
 _MESSAGE = re.compile(r"""["'](?:message|error)["']: ?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)')""")
 # The providers to which litellm speaks Claude's own format. At the others, Claude stands behind chat completions.
 _CLAUDES_HOSTS = ("anthropic", "bedrock", "vertex_ai", "azure_ai")
+_ONE_DAY = 86_400
 _COPILOT_SIGN_IN = "from litellm.llms.github_copilot.authenticator import Authenticator as A; A().get_access_token()"
 _NOT_LISTENING = re.compile(r"Cannot connect to host|Connection refused|Connect call failed|connection attempts failed")
 
@@ -40,7 +41,7 @@ class LiteLLM(RemoteLLM):
     """Takes a litellm route such as `openai/gpt-5-mini`, and any of litellm's request parameters."""
 
     async def discover(self, listed: ModelInfo) -> ModelInfo:
-        # These are checked before seconds of importing.
+        # Importing litellm takes seconds, so a missing key or library is reported first.
         self.require_key()
         if self.provider == "vertex_ai" and not (find_spec("google") and find_spec("google.auth")):
             raise errors.AuthenticationError(
@@ -55,7 +56,8 @@ class LiteLLM(RemoteLLM):
         litellm = await loaded_litellm()
         if claude.is_claude(model):
             messages = await with_small_pictures(messages)
-        request, order = self._request(model, messages, kwargs), ReplyOrder(is_claude=self._speaks_claude(model))
+        request = self._request(model, messages, kwargs)
+        order = ReplyOrder(is_claude=self._speaks_claude(model))
         try:
             reply = await litellm.acompletion(**request)
             if not request["stream"]:
@@ -63,16 +65,16 @@ class LiteLLM(RemoteLLM):
                 yield order.noted(_chunk(reply, choice.message, choice.finish_reason))
                 return
             # litellm keeps each chunk and rebuilds the reply at the end, on threads that hold the screen up. Only its
-            # callbacks and its cache read that copy's text.
+            # callbacks and its cache read that copy's text, so without those the chunks of plain text are dropped.
             observed = litellm.callbacks or litellm.success_callback or litellm._async_success_callback or litellm.cache
             try:
                 async for chunk in reply:
                     choice = chunk.choices[0] if chunk.choices else None
-                    finish = choice and choice.finish_reason
+                    finish = choice.finish_reason if choice else None
                     # For some providers litellm makes up a finish reason when the stream just ends.
                     if finish and not (reply.received_finish_reason or reply.intermittent_finish_reason):
                         raise errors.ended_early()
-                    ours = _chunk(chunk, choice and choice.delta, finish)
+                    ours = _chunk(chunk, choice.delta if choice else None, finish)
                     if not observed and _is_only_text(ours) and len(reply.chunks) > 2 and reply.chunks[-1] is chunk:
                         reply.chunks.pop()
                     yield order.noted(ours)
@@ -107,7 +109,7 @@ class LiteLLM(RemoteLLM):
             # Retries and timeouts are ours, so that they can be seen and interrupted.
             "num_retries": 0,
             "max_retries": 0,
-            "timeout": 86_400,
+            "timeout": _ONE_DAY,
             **self.connection(model),
             **options,
         }
@@ -132,9 +134,10 @@ class LiteLLM(RemoteLLM):
         """The arguments that tell litellm where to go, for any of its functions."""
         prefix = {"ollama": "ollama_chat", "llamacpp": "openai"}.get(provider_of(model))
         route = f"{prefix}/{name_at_provider(model)}" if prefix else model
-        # litellm wants a key even for a server that has none. Bedrock and Azure would prefer it to their own sign-in.
-        keyless = self.provider in {*PROVIDERS, *LOCAL_SERVERS} - {"ollama"}
-        key = self.api_key or ("none" if self.api_base and keyless else None)
+        # litellm wants a key even for a server that has none, so it is given a placeholder. Bedrock and Azure get
+        # none, because they would use it in place of their own sign-in.
+        needs_placeholder = self.provider in {*PROVIDERS, *LOCAL_SERVERS} - {"ollama"}
+        key = self.api_key or ("none" if self.api_base and needs_placeholder else None)
         return {"model": route, "api_base": self.api_base, "api_key": key}
 
     def translate(self, error: Exception, model: str) -> errors.LLMError:

@@ -31,10 +31,9 @@ def import_litellm() -> Any:
 
 def _import() -> Any:
     # Without these the import fetches a price list, and loads a .env file from the current folder.
-    quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
-    quiet |= {"LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
-    for name, value in quiet.items():
-        os.environ.setdefault(name, value)
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     # Full collections during the import hold every other thread up for a quarter of a second.
     collecting = gc.isenabled()
     gc.disable()
@@ -49,7 +48,7 @@ def _import() -> Any:
     litellm.suppress_debug_info = True
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # Honest output repeats itself, as in a table of zeros.
     litellm.disable_token_counter = True  # Its guess would pass for the server's count; ours is labelled.
-    # It would turn these into "stop", and half an answer would pass for a whole one. On "error" it raises.
+    # litellm would turn these endings into "stop", and pass half an answer as whole. On "error" it raises.
     endings = getattr(sys.modules.get("litellm.litellm_core_utils.core_helpers"), "_FINISH_REASON_MAP", None)
     if isinstance(endings, dict):
         endings |= dict.fromkeys(("error", "network_error", "insufficient_system_resource"), "error")

@@ -1,6 +1,7 @@
 """Messages, in the chat completions shape, and the rules that keep a history acceptable to providers."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Required
@@ -17,19 +18,25 @@ Source = Literal["user", "parent", "runtime"]
 UNKNOWN_EFFECT = "Interrupted: no result was recorded, so the call's effect is unknown. Check before repeating it."
 TOKENS_PER_IMAGE = 1500
 MOST_TOKENS_PER_IMAGE = 5000
+_BYTES_PER_TOKEN = 3.5
 
 # Messages as a backend receives them.
 Wire = list[dict[str, Any]]
 # The provider fields that hold a reply as its provider sent it, in order. Only that provider's own format reads them.
-CLAUDE_BLOCKS, OPENAI_ITEMS = "anthropic_content", "openai_output"
+CLAUDE_BLOCKS = "anthropic_content"
+OPENAI_ITEMS = "openai_output"
 
 
 class FunctionCall(TypedDict):
+    """The name of the tool to call, and its arguments as JSON text."""
+
     name: str
     arguments: str
 
 
 class ToolCall(TypedDict, total=False):
+    """A model's request to run one tool. The result refers to it by its id."""
+
     id: Required[str]
     type: Required[Literal["function"]]
     function: Required[FunctionCall]
@@ -39,6 +46,8 @@ class ToolCall(TypedDict, total=False):
 
 
 class ChatMessage(TypedDict, total=False):
+    """One message of a history: the fields of chat completions, and what Bandstand keeps beside them."""
+
     role: Required[Role]
     content: Required[str]
     tool_calls: list[ToolCall]
@@ -117,7 +126,8 @@ def for_wire(messages: Iterable[ChatMessage], provider: str, *, vision: bool = T
         sent = _wire_message(message, own=message.get("provider") == provider, vision=vision)
         last = wire[-1] if wire else {}
         # Some chat templates insist that roles alternate.
-        if sent["role"] == last.get("role") == "user" and {type(last["content"]), type(sent["content"])} == {str}:
+        both_from_user = sent["role"] == last.get("role") == "user"
+        if both_from_user and isinstance(last["content"], str) and isinstance(sent["content"], str):
             last["content"] += "\n\n" + sent["content"]
         else:
             wire.append(sent)
@@ -159,8 +169,9 @@ def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str,
     if "commentary" in message and isinstance(content, str):
         content = well_formed(message["commentary"]) + content
     sent = {"role": message["role"], "content": content}
-    for key, value in message.get("provider_fields", {}).items() if own else ():
-        sent[key] = well_formed(value) if isinstance(value, str) else value
+    if own:
+        for key, value in message.get("provider_fields", {}).items():
+            sent[key] = well_formed(value) if isinstance(value, str) else value
     if calls := message.get("tool_calls"):
         sent["tool_calls"] = [
             {
@@ -176,7 +187,7 @@ def _wire_message(message: ChatMessage, *, own: bool, vision: bool) -> dict[str,
 
 def text_tokens(text: str) -> int:
     """A rough count without a tokenizer. Counting bytes keeps it fair to scripts other than Latin."""
-    return -(-_size(text) * 2 // 7)
+    return math.ceil(_size(text) / _BYTES_PER_TOKEN)
 
 
 def _size(text: str) -> int:
@@ -184,6 +195,7 @@ def _size(text: str) -> int:
 
 
 def message_tokens(message: ChatMessage) -> int:
+    """An estimate. The fixed amounts stand for the markup around a message and around each call."""
     calls = (call["function"] for call in message.get("tool_calls", []))
     return (
         4
@@ -195,7 +207,7 @@ def message_tokens(message: ChatMessage) -> int:
 
 
 def most_tokens(message: ChatMessage) -> int:
-    """What no tokenizer exceeds: a token for each byte. Digits, base64 and rare characters come close to it."""
+    """An upper bound of a token for each byte. Digits, base64 and rare characters come close to it."""
     calls = (call["function"] for call in message.get("tool_calls", []))
     return (
         8

@@ -50,8 +50,10 @@ def _shrunk(url: str) -> str | None:
         return None
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     if not is_photo:
-        picture.save(png := io.BytesIO(), "PNG")
+        png = io.BytesIO()
+        picture.save(png, "PNG")
         if png.tell() <= MAX_SHOWN_BYTES:
             return MediaFile("image/png", png.getvalue()).url
-    picture.convert("RGB").save(jpeg := io.BytesIO(), "JPEG", quality=85)
+    jpeg = io.BytesIO()
+    picture.convert("RGB").save(jpeg, "JPEG", quality=85)
     return MediaFile("image/jpeg", jpeg.getvalue()).url

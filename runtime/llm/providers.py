@@ -11,12 +11,16 @@ from bandstand.runtime.base.secrets import remember_secret
 
 @dataclass(frozen=True)
 class Provider:
+    """A hosted service that needs only a key."""
+
     title: str
     default_model: str
 
 
 @dataclass(frozen=True)
 class LocalServer:
+    """A program that serves models on the user's own computer, and where to look for it."""
+
     title: str
     address_variable: str
     default_address: str
@@ -73,7 +77,9 @@ def default_address(provider: str) -> str | None:
     if address := os.environ.get(server.address_variable):
         return address
     if provider == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
-        return host if "://" in host else f"http://{host if ':' in host else host + ':11434'}"
+        if "://" in host:
+            return host
+        return f"http://{host}" if ":" in host else f"http://{host}:11434"
     return server.default_address
 
 

@@ -19,10 +19,10 @@ from bandstand.runtime.llm.errors import RateLimitError
 
 # The longest pause between two tries at finding out whether more is allowed, in seconds.
 LONGEST_GAP = 10.0
-# Limits are counted by the minute. After a call has got through, refusals are put down to that for this many times
-# the shortest retry wait, which by default makes two minutes.
+# Limits are counted by the minute, so refusals soon after a call got through are no reason to give up. This is how
+# long that holds, in multiples of the shortest retry wait. By default it makes two minutes.
 PATIENCE = 120
-# The same measure for a little over a minute, in which any limit has refilled.
+# In the same unit, a little over a minute, which is long enough for any limit to refill.
 FULL_REFILL = 65
 
 _HEADERS = {
@@ -80,7 +80,7 @@ class Place:
     stands_aside: bool = False
 
     def needs(self, kind: str) -> int:
-        """Its size is an estimate, and waiting a little longer is better than being refused."""
+        """How much of an allowance the call takes. Its tokens are an estimate, so a margin is added."""
         return round(self.tokens * 1.05) if kind == "tokens" else 1
 
 
@@ -91,6 +91,7 @@ class _Pressure:
     # How many calls may be in flight. It is 0 when even a single call was refused.
     allowed: float = math.inf
     next_probe: float = 0.0
+    # The seconds between two probes.
     gap: float = 0.0
     # How far `allowed` rises when a probe gets through. It doubles while they keep doing so.
     step: int = 1
@@ -161,12 +162,15 @@ class Limiter:
     def got_through(self, place: Place) -> None:
         """The model has begun to answer. Its status alone proves nothing, since a stream may still hold a refusal."""
         with self._changing():
-            pressure, self._last_through = self._pressure, time.monotonic()
+            self._last_through = time.monotonic()
+            pressure = self._pressure
             pressure.strikes = 0
             if place.is_probe:
                 place.is_probe = False
                 pressure.allowed = max(pressure.allowed + pressure.step, len(self._in_flight))
-                pressure.step, pressure.gap, pressure.next_probe = pressure.step * 2, pressure.gap / 2, 0.0
+                pressure.step *= 2
+                pressure.gap /= 2
+                pressure.next_probe = 0.0
 
     def ended(self, place: Place) -> None:
         with self._changing():
@@ -175,10 +179,12 @@ class Limiter:
     def refused(self, place: Place, error: RateLimitError) -> float:
         """Put a refused call back in line, and return the least that it will wait."""
         with self._changing():
-            now, pressure, retries = time.monotonic(), self._pressure, place.retries
+            now = time.monotonic()
+            pressure, retries = self._pressure, place.retries
             self._in_flight.discard(place)
             alone = not self._in_flight
-            pressure.allowed, pressure.step = min(pressure.allowed, len(self._in_flight)), 1
+            pressure.allowed = min(pressure.allowed, len(self._in_flight))
+            pressure.step = 1
             gap = pressure.gap * 2 if place.is_probe else pressure.gap
             pressure.gap = max(retries.shortest_wait, min(gap, retries.longest_wait, LONGEST_GAP))
             # Jitter keeps several programs that share a key from coming back at the same instant.
@@ -191,7 +197,8 @@ class Limiter:
                     if not pressure.strikes:
                         wait = min(wait, error.retry_after)
             pressure.next_probe = now + wait
-            pressure.strikes += alone
+            if alone:
+                pressure.strikes += 1
             idle = now - self._last_through
             if alone and idle > FULL_REFILL * retries.shortest_wait and self._may_hold_up_others(place):
                 place.stands_aside = True

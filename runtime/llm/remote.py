@@ -51,11 +51,11 @@ class RemoteLLM(BaseLLM):
 
     @property
     def issuer(self) -> str:
-        # Any server may stand behind "openai/".
+        # Any server may stand behind "openai/", so each host counts as an issuer of its own.
         host = urlsplit(self.api_base or "").netloc.rpartition("@")[2]
-        return (
-            f"openai@{host}" if self.provider == "openai" and host and not is_openai(self.api_base) else self.provider
-        )
+        if self.provider == "openai" and host and not is_openai(self.api_base):
+            return f"openai@{host}"
+        return self.provider
 
     @property
     def is_local(self) -> bool:
@@ -81,9 +81,9 @@ class RemoteLLM(BaseLLM):
             return []
         route = "v1/models" if self.provider == "ollama" else "models"
         entries = (await fetch_json(f"{self.api_base}/{route}", key=self.api_key)).get("data")
-        return (
-            [each for each in entries if isinstance(each, dict) and "id" in each] if isinstance(entries, list) else []
-        )
+        if not isinstance(entries, list):
+            return []
+        return [each for each in entries if isinstance(each, dict) and "id" in each]
 
     async def discover(self, listed: ModelInfo) -> ModelInfo:
         if "contextWindow" in self.model_settings:
@@ -110,7 +110,7 @@ class RemoteLLM(BaseLLM):
         return listed
 
     async def _lm_studio_window(self, name: str) -> int | None:
-        """LM Studio tells it only on its own route. A model is often loaded with less than its full length."""
+        """Only LM Studio's own route gives the window. A model is often loaded with less than its full length."""
         root = (self.api_base or "").removesuffix("/v1")
         entries = (await fetch_json(f"{root}/api/v0/models", key=self.api_key)).get("data")
         for entry in entries if isinstance(entries, list) else []:

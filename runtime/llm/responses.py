@@ -24,6 +24,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class LLMResponse:
+    """One reply of a model, with its usage and its cost, in the same form from every backend."""
+
     content: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -70,6 +72,8 @@ class LLMResponse:
 
 @dataclass
 class Message:
+    """The text and the tool calls of one `Choice`."""
+
     role: str
     content: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
@@ -77,6 +81,8 @@ class Message:
 
 @dataclass
 class Choice:
+    """One candidate reply in a `CompletionResponse`. Only the first is used."""
+
     message: Message
     finish_reason: str | None = None
     index: int = 0

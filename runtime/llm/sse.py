@@ -20,8 +20,10 @@ class EventReader:
     def feed(self, received: bytes) -> list[bytes]:
         if not received:
             return []
-        skip, self._after_cr = self._after_cr and received.startswith(b"\n"), received.endswith(b"\r")
-        if skip:
+        # When a CRLF is cut between two reads, the CR has already ended the line.
+        completes_crlf = self._after_cr and received.startswith(b"\n")
+        self._after_cr = received.endswith(b"\r")
+        if completes_crlf:
             received = received[1:]
         if b"\r" in received:
             received = received.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -32,14 +34,16 @@ class EventReader:
         self._open_line += rest
         events = []
         if lines and self._first_line:
-            lines[0], self._first_line = lines[0].removeprefix(BOM_UTF8), False
+            lines[0] = lines[0].removeprefix(BOM_UTF8)
+            self._first_line = False
         for line in lines:
             if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
+                self._data.append(line.removeprefix(b"data:").removeprefix(b" "))
                 self._size += len(line)
             elif not line and self._data:
                 events.append(b"\n".join(self._data))
-                self._data, self._size = [], 0
+                self._data = []
+                self._size = 0
         if self._size + len(self._open_line) > MAX_EVENT_BYTES:
             raise APIError("The server sent an event larger than the limit of 32 MB.")
         return events

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 
 class CallWatch:
-    """The loop sets one for each attempt, and the built-in backends report to it."""
+    """Tells the loop how one attempt is going. The loop sets it, and the built-in backends report to it."""
 
     def __init__(self, on_headers: Callable[[Mapping[str, str]], None] = lambda headers: None) -> None:
         self.sent_at = self.heard_at = time.monotonic()

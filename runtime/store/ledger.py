@@ -19,7 +19,7 @@ from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.llm.responses import LLMResponse
 from bandstand.runtime.store.log import parse_update
 
-# How often the estimates for calls in flight are written, in seconds. Each looks this far ahead.
+# How often the estimates for calls in flight are written, in seconds. Each estimate covers the time until the next.
 HEARTBEAT = 1.0
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,9 @@ def read_spend(home: Home, since: float = 0.0) -> Iterator[Charge]:
     first_month = time.strftime("%Y-%m", time.gmtime(max(since, 0)))
     unsettled = {entry.spent.call: entry for path in in_flight_files(home).values() for entry in read_in_flight(path)}
     for path in sorted((home.data / "spend").glob("*.jsonl")):
-        for entry in _entries(path) if path.stem >= first_month else []:
+        if path.stem < first_month:
+            continue
+        for entry in _entries(path):
             unsettled.pop(entry.spent.call, None)
             if entry.spent.at >= since:
                 yield entry
@@ -61,7 +63,7 @@ def _entries(path: Path) -> Iterator[Charge]:
 
 
 def in_flight_files(home: Home) -> dict[str, Path]:
-    """By the name of the conversation's folder."""
+    """The files of estimates, by the name of the conversation's folder."""
     return {path.stem: path for path in (home.data / "spend" / "in-flight").glob("*.jsonl")}
 
 
@@ -82,12 +84,12 @@ class CallsInFlight:
 
     def add(self, call: str, estimate: Callable[[], Charge]) -> None:
         self._estimates[call] = estimate
-        # Calls that start together share one write.
+        # The write waits for the loop's next pass, so that calls which start together need only one.
         self._cancel_write()
         self._next_write = asyncio.get_running_loop().call_soon(self.write)
 
     def remove(self, call: str) -> None:
-        """A call that was billed may stay in the file until the next write, since readers know it by its name."""
+        """A call that was billed may stay in the file until the next write, since readers skip the settled calls."""
         if self._estimates.pop(call, None) and not self._estimates:
             self.write()
 
@@ -121,19 +123,19 @@ class Accounting(Hook):
     def entry(self, event: ev.LLMQueryEvent, response: LLMResponse, call: str) -> Charge:
         usage = response.usage
         spent = Spent(
-            LEAD,
-            event.model,
-            response.cost,
-            usage.prompt_tokens,
-            usage.completion_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
+            agent=LEAD,
+            model=event.model,
+            cost=response.cost,
+            prompt_tokens=usage.prompt_tokens,
+            completion_tokens=usage.completion_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
             cache_saving=event.config.llm.info.cache_saving(usage),
             estimated=usage.estimated,
             purpose=event.run.purpose,
             call=call,
         )
-        return Charge(spent, "", self._agent_name)
+        return Charge(spent, conversation="", agent_name=self._agent_name)
 
     def record(self, entry: Charge) -> None:
         if not entry.spent.call:  # A hook supplied the reply, as in a replay, so no provider was paid.

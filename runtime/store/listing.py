@@ -18,6 +18,10 @@ from bandstand.runtime.exceptions import BandstandError, StoreError
 from bandstand.runtime.store.ledger import in_flight_files, read_in_flight
 from bandstand.runtime.store.log import ConversationLog, parse_update
 
+# How much of the last prompt and the last reply a summary keeps.
+_PROMPT_CHARACTERS = 300
+_REPLY_CHARACTERS = 600
+
 
 def list_conversations(home: Home) -> list[Summary]:
     """Every conversation that can be read, the latest first."""
@@ -25,7 +29,8 @@ def list_conversations(home: Home) -> list[Summary]:
         folders = [entry.path for entry in os.scandir(home.conversations) if not entry.name.startswith(".")]
     except OSError:
         return []
-    in_flight, summaries = in_flight_files(home), []
+    in_flight = in_flight_files(home)
+    summaries = []
     for folder in folders:
         if summary := summary_of(folder):
             path = in_flight.get(os.path.basename(folder))
@@ -65,7 +70,10 @@ def summary_of(folder: str) -> Summary | None:
 
 
 def _saved_summary(folder: str) -> Summary | None:
-    """It holds while each agent's log has the size that it had then. A new agent shows in its parent's."""
+    """The saved summary, if every log still has the size that it had then.
+
+    A new agent's log need not be looked for, because starting an agent also makes its parent's log grow.
+    """
     with (
         suppress(OSError, ValueError, TypeError, KeyError, AttributeError),
         open(f"{folder}/summary.json", "rb") as file,
@@ -100,9 +108,9 @@ def _summarise(folder: Path) -> Summary:
                     summary.messages += 1
                     summary.updated = at
                     if message.get("source") == "user":
-                        summary.last_prompt = one_line(message["content"], 300)
+                        summary.last_prompt = one_line(message["content"], _PROMPT_CHARACTERS)
                     elif message["role"] == "assistant" and message["content"]:
-                        summary.last_reply = message["content"][:600]
+                        summary.last_reply = message["content"][:_REPLY_CHARACTERS]
         if isinstance(created := contents.header.get("created"), float):
             summary.updated = max(summary.updated, created)
     return summary

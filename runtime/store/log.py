@@ -23,6 +23,8 @@ from bandstand.runtime.llm.assembly import problem_with_arguments
 from bandstand.runtime.llm.messages import new_id
 
 MAX_ID_LENGTH = 1000
+# No real time, cost or count of tokens reaches this.
+_IMPLAUSIBLY_LARGE = 1e11
 
 
 def new_conversation_id() -> str:
@@ -30,14 +32,17 @@ def new_conversation_id() -> str:
 
 
 def folder_of(home: Home, conversation_id: str) -> Path:
-    """Any string is an id. One that is not a plain name gets a hash, which also parts `A` from `a` on macOS."""
+    """Any string is an id. One that is not a plain name gets a hash, so `A` and `a` differ even on macOS."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,79}", conversation_id):
         return home.conversations / conversation_id
     digest = hashlib.sha256(conversation_id.encode("utf-8", "surrogatepass")).hexdigest()[:16]
-    return home.conversations / f"{re.sub('[^a-z0-9]+', '-', conversation_id.lower())[:40].strip('-')}+{digest}"
+    readable = re.sub("[^a-z0-9]+", "-", conversation_id.lower())[:40].strip("-")
+    return home.conversations / f"{readable}+{digest}"
 
 
 class ConversationLog:
+    """Reads a conversation's saved updates, and appends new ones under a lock that keeps other processes out."""
+
     def __init__(self, home: Home, conversation_id: str, working_folder: Path) -> None:
         if not conversation_id or len(conversation_id) > MAX_ID_LENGTH:
             raise StoreError(f"A conversation id must have 1 to {MAX_ID_LENGTH} characters.")
@@ -114,6 +119,7 @@ class ConversationLog:
         self._lock.release()
 
     def _files(self) -> list[Path]:
+        """The lead's log, then the children's by number. Sorting by length first puts 9 before 10."""
         return sorted(self.folder.glob("*.jsonl"), key=lambda path: (path.stem != LEAD, len(path.stem), path.stem))
 
 
@@ -138,4 +144,4 @@ def _plausible(update: Update) -> bool:
             named = all(word and word.isascii() for word in (call["id"], call["function"]["name"]))
             if not named or problem_with_arguments(call["function"]["arguments"]):
                 return False
-    return all(0 <= number < 1e11 for number in numbers)
+    return all(0 <= number < _IMPLAUSIBLY_LARGE for number in numbers)

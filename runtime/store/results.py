@@ -13,9 +13,11 @@ MAX_KEPT_CHARACTERS = 10_000_000
 
 
 class ResultStore:
+    """Keeps the whole of a text that a model is shown only in part, so that it can read the rest by id."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        # Without a folder, or when the disk is full.
+        # Results stay here when there is no folder, or when it cannot be written to.
         self._in_memory: dict[str, str] = {}
 
     def keep(self, text: str, result_id: str = "") -> str:

@@ -30,13 +30,16 @@ def looks_secret(path: str | Path) -> bool:
 
 def secrets_under(folder: Path) -> list[Path] | None:
     """The likely secrets in a folder, or None if it is too large to search."""
-    found, pending, seen = [], [str(folder)], 0
+    found = []
+    pending = [str(folder)]
+    seen = 0
     while pending:
         try:
             entries = list(os.scandir(pending.pop()))
         except OSError:
             continue
-        if (seen := seen + len(entries)) > MAX_SEARCHED_FOR_SECRETS:
+        seen += len(entries)
+        if seen > MAX_SEARCHED_FOR_SECRETS:
             return None
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
@@ -58,6 +61,8 @@ def real_paths(path: Path) -> tuple[Path, ...]:
 
 @dataclass(frozen=True)
 class Boundary:
+    """Tells which paths lie outside a workspace, may hold secrets, or can change what runs later."""
+
     workspace: Path
     home: Home
 
@@ -72,7 +77,7 @@ class Boundary:
         return looks_secret(self._inside(path)) or self.is_own(path)
 
     def sensitive_among(self, paths: list[str]) -> list[str]:
-        """The same test for many paths, without making objects of them."""
+        """The paths that `is_sensitive` holds for. They stay strings, since making many `Path`s is slow."""
         own, inside = tuple(f"{folder}/" for folder in self.own_folders), f"{self.workspace}/"
         return [path for path in paths if path.startswith(own) or looks_secret(path.removeprefix(inside))]
 

@@ -36,7 +36,8 @@ class ChangeLog:
         for change in changes:
             for path in change.files:
                 by_path.setdefault(path, []).append(change)
-        found, current = [], self._store.keep_all(by_path)
+        found = []
+        current = self._store.keep_all(by_path)
         for path, own_changes in sorted(by_path.items()):
             steps = [change.files[path] for change in own_changes]
             first, last = steps[0][0], steps[-1][1]
@@ -44,7 +45,7 @@ class ChangeLog:
                 continue
             authors = list(dict.fromkeys(change.author for change in own_changes if change.author))
             edited = _has_gap(steps) or current[path] != last
-            found.append(ChangedFile(path, current[path], first, edited, authors))
+            found.append(ChangedFile(path, now=current[path], then=first, edited_since=edited, authors=authors))
         return found
 
     def diff(self, files: Iterable[ChangedFile], *, backwards: bool) -> str:
@@ -82,7 +83,7 @@ class ChangeLog:
 
 
 def _has_gap(steps: Sequence[list[str]]) -> bool:
-    """Whether a change began from a version that no recorded change had made, which someone else must have."""
+    """Whether a change began from a version that no recorded change made, so that someone else edited the file."""
     known = {steps[0][0]}
     for before, after in steps:
         if before not in known:

@@ -21,7 +21,12 @@ from bandstand.runtime.exceptions import StoreError
 MAX_FILES = 50_000
 MAX_TOTAL_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
-_LINK, _EXECUTABLE = "120000", "100755"
+# Git's modes for the three kinds of file.
+_LINK = "120000"
+_EXECUTABLE = "100755"
+_PLAIN = "100644"
+# Paths are passed to git in batches, because a command line has a limit on its length.
+_PATHS_A_COMMAND = 500
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class TooLargeError(StoreError):
 
 
 class CheckpointStore:
+    """Keeps versions of a workspace's files, each named by its `mode:hash`, and puts them back."""
+
     def __init__(self, home: Home, workspace: Path) -> None:
         self.workspace, self._home = workspace, home
         self._folder = home.data / "checkpoints" / folder_key(workspace)
@@ -69,10 +76,15 @@ class CheckpointStore:
             (self._folder / "index.lock").unlink(missing_ok=True)  # Left by a process that was killed.
             self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given="\0".join([*names, ""]))
             entries = os.fsdecode(self._git("ls-files", "--stage", "-z")).split("\0")[:-1]
-            # That clock moves in ticks of some milliseconds, and git has nearly always taken longer than one.
+            # Wait for the clock's next tick, so that `taken` is later than every earlier ctime. A tick lasts some
+            # milliseconds, and git has nearly always taken longer than that.
             while (taken := self._file_clock()) == began:
                 time.sleep(0.001)
-        stored = {entry[50:]: f"{entry[:6]}:{entry[7:47]}" for entry in entries}
+        stored = {}
+        for entry in entries:
+            details, _, name = entry.partition("\t")
+            mode, digest, _stage = details.split()
+            stored[name] = f"{mode}:{digest}"
         return Checkpoint({name: stored[name] for name in names if name in stored}, taken)
 
     def changes(self, before: Checkpoint) -> dict[str, list[str]]:
@@ -107,9 +119,9 @@ class CheckpointStore:
                 digest = self._git("hash-object", "-w", "--stdin", given=os.readlink(path))
                 versions[name] = f"{_LINK}:{digest.decode().strip()}"
             elif path.is_file():
-                plain[name] = _EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else "100644"
-        for start in range(0, len(plain), 500):
-            batch = list(plain)[start : start + 500]
+                plain[name] = _EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else _PLAIN
+        for start in range(0, len(plain), _PATHS_A_COMMAND):
+            batch = list(plain)[start : start + _PATHS_A_COMMAND]
             digests = self._git("hash-object", "-w", "--no-filters", "--", *batch).decode().split()
             versions |= {name: f"{plain[name]}:{digest}" for name, digest in zip(batch, digests, strict=True)}
         return versions
@@ -133,8 +145,11 @@ class CheckpointStore:
         else:
             write_whole(path, data)
             mode = stat.S_IMODE(path.stat().st_mode)
-            if bool(mode & stat.S_IXUSR) != version.startswith(_EXECUTABLE):
-                path.chmod(mode | (mode & 0o444) >> 2 if version.startswith(_EXECUTABLE) else mode & ~0o111)
+            is_executable = bool(mode & stat.S_IXUSR)
+            if version.startswith(_EXECUTABLE) and not is_executable:
+                path.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
+            elif is_executable and not version.startswith(_EXECUTABLE):
+                path.chmod(mode & ~0o111)
 
     def _create(self) -> None:
         attributes = self._folder / "info" / "attributes"

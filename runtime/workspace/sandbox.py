@@ -48,12 +48,15 @@ def _probe(program: str) -> str:
 
 
 class Sandbox:
+    """Builds the bubblewrap command line for a workspace, and clears away what its mounts leave behind."""
+
     def __init__(self, boundary: Boundary) -> None:
         self.boundary = boundary
         self.readable: Sequence[str] = ()
         self._temp: Path | None = None
         self._lock = threading.Lock()
         self._commands = 0
+        # Empty folders that were made only so that a read-only mount could stand on them.
         self._placeholders: list[Path] = []
         self._must_not_appear: list[Path] = []
 
@@ -71,7 +74,8 @@ class Sandbox:
             self._commands += 1
         visible = [Path(path) for path in dict.fromkeys(self._visible()) if os.path.exists(path)]
         words = ["bwrap", *_ISOLATION, "--bind", str(self._temp), "/tmp", "--setenv", "TMPDIR", "/tmp"]
-        words += ["--tmpfs", str(Path.home())] if len(Path.home().parts) > 1 else []
+        if len(Path.home().parts) > 1:  # A home at / cannot be hidden without hiding everything.
+            words += ["--tmpfs", str(Path.home())]
         for path in visible:
             words += ["--ro-bind", str(path), str(path)]
         words += ["--bind", str(workspace), str(workspace), *guarded]
@@ -118,7 +122,9 @@ class Sandbox:
             yield from (str(each) for each in (history, *history.parents) if each.name == ".git")
 
     def _guarded(self) -> Iterator[str]:
-        git, read_only = self.boundary.workspace / ".git", [self.boundary.workspace / ".agents"]
+        """The mounts that keep a command from changing what git or an agent would run later."""
+        git = self.boundary.workspace / ".git"
+        read_only = [self.boundary.workspace / ".agents"]
         if git.is_dir() and git not in self._placeholders:
             yield from ("--bind", str(git.resolve()), str(git.resolve()))  # A mount point cannot be moved aside.
             read_only += [git / "hooks", git / "modules", git / "worktrees"]

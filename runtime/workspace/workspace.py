@@ -15,7 +15,7 @@ from bandstand.runtime.workspace.sandbox import Sandbox, why_no_sandbox
 
 
 class Workspace:
-    """Its root, what lies inside its boundary, how its commands are confined, and what has changed in it.
+    """A root folder with its boundary, the sandbox for its commands, and the record of what has changed in it.
 
     Each agent has one. A child starts in its parent's, and so shares it.
     """

@@ -80,7 +80,7 @@ class ListProviders(Command[list[ProviderInfo]]):
 
 @dataclass(frozen=True)
 class SaveKey(Command[str]):
-    """Keep a provider's key. The reply names the variable that is set too and comes first, if one is."""
+    """Keep a provider's key. If an environment variable overrides it, the reply is that variable's name."""
 
     provider: str
     key: str = field(repr=False)

@@ -26,7 +26,7 @@ from bandstand.runtime.team.team import Team
 
 
 class ChangeHandlers:
-    """The workspace restores the files. This joins that to the lead's history, its todos and its unread results."""
+    """Undoes and redoes turns: the workspace's files, and the lead's history, todos and unread results."""
 
     def __init__(self, team: Team, timeline: Timeline, inspection: Inspection) -> None:
         self._lead, self._timeline, self._inspection = team.lead, timeline, inspection
@@ -36,13 +36,14 @@ class ChangeHandlers:
     async def list_turns(self, command: ListTurns) -> list[TurnInfo]:
         await self._workspace.recorder.settled()
         listed: list[TurnInfo] = []
-        paths, counted_from = list[str](), len(self._changes.recorded)
+        paths: list[str] = []
+        counted_from = len(self._changes.recorded)
         # Going backwards, each turn adds only its own changes to those of the turns after it.
         for turn in reversed(self._timeline.turns):
-            own = [
-                path for change in self._changes.recorded[turn.earlier_changes : counted_from] for path in change.files
-            ]
-            paths, counted_from = list(dict.fromkeys([*own, *paths])) if own else paths, turn.earlier_changes
+            changes = self._changes.recorded[turn.earlier_changes : counted_from]
+            if own := [path for change in changes for path in change.files]:
+                paths = list(dict.fromkeys([*own, *paths]))
+            counted_from = turn.earlier_changes
             listed.append(TurnInfo(turn.id, turn.text, turn.at, paths))
         return listed[::-1]
 
@@ -56,8 +57,8 @@ class ChangeHandlers:
     async def preview_undo(self, command: PreviewUndo) -> Changes:
         turn = self._timeline.turn(command.turn)
         files = await self._changed_since(turn)
-        moves = self._workspace.root / ".git" / "logs" / "HEAD"
-        head_moved = moves.is_file() and moves.stat().st_mtime > turn.at
+        reflog = self._workspace.root / ".git" / "logs" / "HEAD"
+        head_moved = reflog.is_file() and reflog.stat().st_mtime > turn.at
         return Changes(files, await THREADS.run(self._changes.diff, files, backwards=True), head_moved)
 
     @handles

@@ -15,7 +15,7 @@ from bandstand.runtime.team.team import Team
 
 @dataclass
 class ConversationHandlers:
-    """Names, copies and exports it."""
+    """Names, copies and exports the open conversation."""
 
     team: Team
     journal: Journal

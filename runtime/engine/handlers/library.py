@@ -11,7 +11,10 @@ from bandstand.runtime.engine.feature_list import TOOLBOX
 
 
 class LibraryHandlers:
-    """It needs no open conversation, so the host also uses one for the agent form of the command line."""
+    """Lists the library, and saves agents to it.
+
+    It needs no open conversation, so the host also uses one for the agent form of the command line.
+    """
 
     def __init__(self, choices: Choices, reload: Callable[[], object]) -> None:
         self._choices, self._library, self._reload = choices, choices.library, reload

@@ -15,7 +15,10 @@ from bandstand.runtime.llm.providers import PROVIDERS, find_key, provider_of, pr
 
 @dataclass
 class ModelHandlers:
-    """It needs no open conversation, so the host also uses one for the agent form of the command line."""
+    """Lists the models that the user could choose, and checks one before a switch.
+
+    It needs no open conversation, so the host also uses one for the agent form of the command line.
+    """
 
     choices: Choices
 

@@ -50,7 +50,8 @@ def request(call: Call) -> Request:
 
 
 def _headers(api_key: str | None, body: Json) -> dict[str, str]:
-    headers, betas = {"anthropic-version": API_VERSION}, []
+    headers = {"anthropic-version": API_VERSION}
+    betas = []
     if not api_key:  # Gateways hand out tokens in place of keys.
         headers |= bearer(os.environ.get("ANTHROPIC_AUTH_TOKEN"))
     elif api_key.startswith("sk-ant-oat"):

@@ -24,6 +24,7 @@ from bandstand.runtime.llm.providers import is_openai, name_at_provider
 
 # The API refuses a lower output limit.
 FEWEST_OUTPUT_TOKENS = 16
+_BLANK_LINE = "\n\n"
 _SAMPLING = ("temperature", "top_p")
 _TRANSLATED = (
     "max_tokens",
@@ -77,7 +78,11 @@ def _account_headers(organization: str | None, address: str) -> dict[str, str]:
 
 def _translate_reasoning(call: Call, options: Json) -> None:
     wanted = options.pop("reasoning_effort", None)
-    reasoning = dict(wanted) if isinstance(wanted, dict) else {"effort": wanted} if wanted else {}
+    reasoning: Json = {}
+    if isinstance(wanted, dict):
+        reasoning |= wanted
+    elif wanted:
+        reasoning["effort"] = wanted
     reasoning |= options.pop("reasoning", {})
     if call.info.reasoning is False:
         return
@@ -89,7 +94,7 @@ def _translate_reasoning(call: Call, options: Json) -> None:
         reasoning.setdefault("summary", "auto")
         if errors.REASONING_SUMMARY in call.refused:
             del reasoning["summary"]
-    thinks = reasoning.get("effort", "" if call.info.thinks_unasked else "none") != "none"
+    thinks = reasoning["effort"] != "none" if "effort" in reasoning else call.info.thinks_unasked
     if thinks and call.info.reasoning:  # These models refuse the sampling options while they reason.
         for name in _SAMPLING:
             options.pop(name, None)
@@ -179,7 +184,7 @@ class ResponsesReader:
             ):
                 return self._pass_on(self._written_to(event), event["delta"])
             case "response.reasoning_summary_part.added" if self._has_thought:
-                return [delta(reasoning_content="\n\n")]
+                return [delta(reasoning_content=_BLANK_LINE)]
             case "response.output_item.added":
                 return self._start(event["item"])
             case "response.output_item.done":
@@ -216,16 +221,17 @@ class ResponsesReader:
 
     def _start(self, value: Json) -> list[Chunk]:
         earlier = [item.value.get("phase") for item in self._items if item.value["type"] == "message"]
-        self._items.append(item := _Item(value, len(self._items)))
+        item = _Item(value, len(self._items))
+        self._items.append(item)
         self._unfinished.append(item)
         if value["type"] == "function_call":
             return [call_delta(item.index, call_id=value.get("call_id", ""), name=value["name"])]
         if value["type"] != "message" or not self._text_length:
             return []
-        self._text_length += 2
+        self._text_length += len(_BLANK_LINE)
         if value.get("phase") == "final_answer" and set(earlier) == {"commentary"}:
             self._answer_starts_at = self._text_length
-        return [delta(content="\n\n")]
+        return [delta(content=_BLANK_LINE)]
 
     def _pass_on(self, item: _Item, text: str) -> list[Chunk]:
         item.passed += len(text)
