@@ -21,6 +21,8 @@ _ID = re.compile(r"\w[\w.-]{0,63}")
 
 
 class ModelChoice(FileModel):
+    """The `llm` part of an agent's file: which model it uses, and where that model is reached."""
+
     provider: str | None = None
     model: str | None = None
     api_base: str | None = None
@@ -33,6 +35,8 @@ class ModelChoice(FileModel):
 
 
 class AgentConfig(FileModel):
+    """The `config` part of an agent's file: how the agent works, and what it may use and spend."""
+
     persona: str = "default"
     llm: ModelChoice = Field(default_factory=lambda: ModelChoice())
     tools: list[str] = []
@@ -45,21 +49,28 @@ class AgentConfig(FileModel):
     @model_validator(mode="before")
     @classmethod
     def _nest_flat_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or not isinstance(llm := data.get("llm") or {}, dict):
+        """Move keys such as `llmModel` into `llm`. A key that `llm` already has wins."""
+        if not isinstance(data, dict):
+            return data
+        llm = data.get("llm") or {}
+        if not isinstance(llm, dict):
             return data
         flat = {nested: data[key] for key, nested in _FLAT_KEYS.items() if key in data}
-        return {key: value for key, value in data.items() if key not in _FLAT_KEYS} | (
-            {"llm": flat | llm} if flat else {}
-        )
+        result = {key: value for key, value in data.items() if key not in _FLAT_KEYS}
+        if flat:
+            result["llm"] = flat | llm
+        return result
 
     @model_validator(mode="before")
     @classmethod
     def _no_lost_denials(cls, data: Any) -> Any:
-        _refuse_stray_denials(data, but=("deniedTools", "denied_tools"))
+        _refuse_stray_denials(data, allowed=("deniedTools", "denied_tools"))
         return data
 
 
 class AgentFile(Versioned):
+    """An agent as the user defined it: the id and name that it is chosen by, and its configuration."""
+
     id: str
     name: str = ""
     description: str = ""
@@ -83,12 +94,14 @@ class AgentFile(Versioned):
         return self.name or self.id
 
 
-def _refuse_stray_denials(data: object, but: tuple[str, ...] = ()) -> None:
+def _refuse_stray_denials(data: object, allowed: tuple[str, ...] = ()) -> None:
     """A misspelt or misplaced key is usually only a warning, but this one would quietly grant what it denies."""
     from difflib import get_close_matches
 
-    for key in data if isinstance(data, dict) else []:
-        if key not in but and get_close_matches(str(key).lower(), ["deniedtools"], cutoff=0.8):
+    if not isinstance(data, dict):
+        return
+    for key in data:
+        if key not in allowed and get_close_matches(str(key).lower(), ["deniedtools"], cutoff=0.8):
             raise ValueError(f'"{key}" would be ignored: write "deniedTools", inside "config"')
 
 
@@ -121,5 +134,5 @@ def id_from_name(name: str) -> str:
 
 
 def with_model(llm: dict[str, Any], route: str) -> dict[str, Any]:
-    """The `llm` part of a file, with another model. A route is stored split."""
+    """The `llm` part of a file, with another model. The route is stored as its provider and its name."""
     return {**llm, "provider": provider_of(route), "model": name_at_provider(route)}

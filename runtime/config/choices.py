@@ -30,20 +30,22 @@ _DIRECT_PROVIDERS = ("anthropic", "openai", "llamacpp", "lm_studio", "hosted_vll
 
 
 class Choices:
+    """Resolves each setting of a conversation from its flags and files, and makes the backends for its models."""
+
     def __init__(self, library: Library, options: Options, llm: BaseLLM | None = None) -> None:
         self.library, self.options = library, options
         # A backend that the caller made, used for every agent.
         self.given = llm
         self.agent: AgentFile = library.agent(options.agent or library.settings.agent)
-        self._made: dict[str, BaseLLM] = {}
-        self._anchor = ""
+        self._backends: dict[str, BaseLLM] = {}
+        self._remembered_first_model = ""
 
     def refresh(self) -> None:
         """Take up edits to the agent's file. If the file is gone, its last version holds."""
         self.agent = self.library.agents.get(self.agent.id, self.agent)
 
     def choose(self, **changes: Any) -> None:
-        options = overlaid(self._anchored() if "model" in changes else self.options, changes)
+        options = overlaid(self._options_tied_to_model() if "model" in changes else self.options, changes)
         agent = self.library.agent(options.agent) if "agent" in changes else self.agent
         self.library.persona(options.persona or agent.config.persona)
         self.options, self.agent = options, agent
@@ -51,8 +53,10 @@ class Choices:
     @property
     def model(self) -> str:
         named = self.options.model or self.agent.config.llm.route or self.library.settings.model
-        if self.given or named:
-            return self.given.model if self.given else self._qualified(named or "")
+        if self.given:
+            return self.given.model
+        if named:
+            return self._qualified(named)
         if with_keys := providers_with_keys(self.library.home):
             return PROVIDERS[with_keys[0]].default_model
         raise NoModelError(
@@ -62,9 +66,9 @@ class Choices:
 
     @property
     def _first_model(self) -> str:
-        """The model that an address with none beside it was meant for."""
-        self._anchor = self._anchor or self.model
-        return self._anchor
+        """The model in use when this was first read. An address that a file gives without a model belongs to it."""
+        self._remembered_first_model = self._remembered_first_model or self.model
+        return self._remembered_first_model
 
     def _qualified(self, model: str) -> str:
         own_backend = (self.options.backend or self.library.settings.backend) not in BUILT_IN_TAGS
@@ -101,18 +105,21 @@ class Choices:
         provider = provider_of(model)
         if self.options.api_base and provider == provider_of(self.model):
             return self.options.api_base
-        for address, beside in ((chosen.api_base, chosen.route), (settings.api_base, settings.model)):
-            if address and provider == provider_of(beside or self._first_model):
+        for address, its_model in ((chosen.api_base, chosen.route), (settings.api_base, settings.model)):
+            if address and provider == provider_of(its_model or self._first_model):
                 return address
         return None
 
     def address_if_chosen(self, model: str) -> str | None:
         """Where a model would be reached, if that is not its provider's own service."""
-        trial = Choices(self.library, overlaid(self._anchored(), {"model": model}))
-        trial._anchor, provider = self._anchor, provider_of(model)
-        return trial.api_base(model) or (default_address(provider) if provider in OWN_ADDRESSES else None)
+        trial = Choices(self.library, overlaid(self._options_tied_to_model(), {"model": model}))
+        trial._remembered_first_model = self._remembered_first_model
+        provider = provider_of(model)
+        if address := trial.api_base(model):
+            return address
+        return default_address(provider) if provider in OWN_ADDRESSES else None
 
-    def _anchored(self) -> Options:
+    def _options_tied_to_model(self) -> Options:
         """The options with their address tied to the present model, so that it cannot follow to another provider."""
         try:
             return replace(self.options, model=self.model, api_base=self.api_base(self.model))
@@ -124,7 +131,8 @@ class Choices:
         model = model or self.model
         if self.given and model == self.given.model:
             return self.given
-        settings, address = self.library.settings, self.api_base(model)
+        settings = self.library.settings
+        address = self.api_base(model)
         stated = settings.stated_for(model)
         backend = LiteLLM if companion else self._backend(model, address, stated)
         request = {"reasoning_effort": self.reasoning} if self.reasoning and not companion else {}
@@ -135,13 +143,15 @@ class Choices:
             "retry_max_attempts": settings.max_retries + 1,
             "max_context_tokens": None if companion else self.agent.config.llm.max_context_tokens,
         }
-        own = {**request, **({"api_base": address} if address else {}), **stated.pop("options", {}), **given}
+        if address:
+            request["api_base"] = address
+        own = {**request, **stated.pop("options", {}), **given}
         if issubclass(backend, RemoteLLM):
             own.setdefault("api_key", find_key(provider_of(model), self.library.home))
         key = repr((backend, common, own))
-        if key not in self._made:
-            self._made[key] = construct(backend, common, own)
-        return self._made[key]
+        if key not in self._backends:
+            self._backends[key] = construct(backend, common, own)
+        return self._backends[key]
 
     def _backend(self, model: str, address: str | None, stated: dict[str, Any]) -> type[BaseLLM]:
         tag = self.options.backend or self.library.settings.backend
@@ -154,19 +164,20 @@ class Choices:
 
 def _direct_serves(model: str, address: str | None, stated: dict[str, Any]) -> bool:
     """Whether `direct` can reach a model, and give each of its options the effect that litellm would."""
-    provider, options = provider_of(model), stated.get("options", {})
+    provider = provider_of(model)
+    options = stated.get("options", {})
     address = options.get("api_base") or address or default_address(provider)
     api = stated.get("api") or options.get("api")
     if provider not in _DIRECT_PROVIDERS and not (api and address):
         return False
     if name_at_provider(model).startswith("responses/"):  # This is litellm's way of naming the format.
         return False
-    return honours(api or default_api(provider, address), options.keys() - _named_by(DirectLLM))
+    return honours(api or default_api(provider, address), options.keys() - _parameter_names(DirectLLM))
 
 
-def _named_by(backend: type[BaseLLM]) -> set[str]:
+def _parameter_names(backend: type[BaseLLM]) -> set[str]:
     """The parameters that a backend's `__init__` names, or passes on to one that does."""
-    kinds = backend.__mro__[:-1] if _passes_on(backend) else (backend,)
+    kinds = backend.__mro__[:-1] if _takes_any_keyword(backend) else (backend,)
     return set(inspect.signature(backend).parameters) | {
         name
         for kind in kinds
@@ -178,7 +189,7 @@ def _named_by(backend: type[BaseLLM]) -> set[str]:
 
 def construct(backend: type[BaseLLM], common: dict[str, Any], own: dict[str, Any]) -> BaseLLM:
     """Give a backend the settings that its `__init__` names. The rest go with each request."""
-    named = _named_by(backend)
+    named = _parameter_names(backend)
     if "base_url" in named and "api_base" in own and "api_base" not in named:
         own.setdefault("base_url", own.pop("api_base"))
     try:
@@ -192,7 +203,7 @@ def construct(backend: type[BaseLLM], common: dict[str, Any], own: dict[str, Any
     return llm
 
 
-def _passes_on(backend: type[BaseLLM]) -> bool:
+def _takes_any_keyword(backend: type[BaseLLM]) -> bool:
     return any(each.kind is each.VAR_KEYWORD for each in inspect.signature(backend).parameters.values())
 
 

@@ -18,7 +18,7 @@ from bandstand.runtime.hooks.base import Hook
 
 def load_plugins(settings: Settings, home: Home) -> None:
     for name in settings.plugins:
-        _module(name, home)
+        _import_module(name, home)
 
 
 def load_extensions(settings: Settings, home: Home) -> list[Hook]:
@@ -28,7 +28,7 @@ def load_extensions(settings: Settings, home: Home) -> list[Hook]:
     for entry in settings.hooks:
         path, arguments = (entry, {}) if isinstance(entry, str) else (entry.path, entry.args)
         module, _, name = path.rpartition(":" if ":" in path else ".")
-        kind = getattr(_module(module, home), name, None) if module else None
+        kind = getattr(_import_module(module, home), name, None) if module else None
         if not (isinstance(kind, type) and issubclass(kind, Hook)):
             raise ConfigError(f'"{path}" in config.json is not a Hook class. Write it as "module:Class".')
         try:
@@ -39,7 +39,7 @@ def load_extensions(settings: Settings, home: Home) -> list[Hook]:
 
 
 def set_up(hooks: Iterable[Hook], stack: AsyncExitStack) -> None:
-    """Begin the hooks' lives. Closing `stack` ends them."""
+    """Call each hook's `setup`, and have `stack` call its `teardown` on closing."""
     for hook in hooks:
         hook.setup()
         stack.push(partial(_tear_down, hook))
@@ -49,7 +49,7 @@ def _tear_down(hook: Hook, kind: object, error: BaseException | None, traceback:
     hook.teardown(error)
 
 
-def _module(name: str, home: Home) -> ModuleType:
+def _import_module(name: str, home: Home) -> ModuleType:
     """An installed module, or a `.py` file. A relative path starts at the settings, never at a project."""
     beside_settings = home.settings / f"{name}.py"
     try:

@@ -13,6 +13,8 @@ MAX_INSTRUCTION_BYTES = 32 * 1024
 
 @dataclass(frozen=True)
 class Instructions:
+    """The text of one `AGENTS.md` for the system prompt, or the reason that it was left out."""
+
     path: Path
     text: str = ""
     cut: bool = False
@@ -33,7 +35,9 @@ def _read(path: Path, within: Path | None) -> Instructions:
     if within and (not real.is_relative_to(within) or looks_secret(real.relative_to(within))):
         return Instructions(path, skipped="it links to a secret, or to a file outside the repository")
     try:
+        # The limit applies to the text as UTF-8, and the file's own encoding may take up to four times the bytes.
         data = decode_document(read_start(path, 4 * MAX_INSTRUCTION_BYTES + 8)).encode("utf-8", "replace")
     except OSError as error:
         return Instructions(path, skipped=str(error.strerror).lower())
-    return Instructions(path, data[:MAX_INSTRUCTION_BYTES].decode("utf-8", "ignore"), len(data) > MAX_INSTRUCTION_BYTES)
+    text = data[:MAX_INSTRUCTION_BYTES].decode("utf-8", "ignore")
+    return Instructions(path, text, cut=len(data) > MAX_INSTRUCTION_BYTES)

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class Library:
+    """Holds what the user's files define, and on `reload` reads again those that changed."""
+
     settings: Settings
     agents: dict[str, AgentFile]
     personas: dict[str, Persona]
@@ -29,16 +31,19 @@ class Library:
         # What is wrong with each file that did not load, and why each skipped skill was skipped.
         self.problems: dict[Path, str] = {}
         self.agent_paths: dict[str, Path] = {}
+        # For each file, its `_stamp` when it was last read, and its last good value.
         self._loaded: dict[Path, tuple[object, Any]] = {}
         self._workspace = workspace
         self.reload()
 
     def reload(self) -> list[Path]:
-        """Read what has changed on disk, and return the files that now give something else."""
-        before, self._loaded, old_problems, self.problems = self._loaded, {}, self.problems, {}
+        """Read what has changed on disk, and return the files whose parsed value changed."""
+        before, self._loaded = self._loaded, {}
+        old_problems, self.problems = self.problems, {}
 
         def load(path: Path, read: Callable[[Path], T]) -> T | None:
-            stamp, (old_stamp, value) = _stamp(path), before.get(path, (None, None))
+            stamp = _stamp(path)
+            old_stamp, value = before.get(path, (None, None))
             if path not in before or stamp != old_stamp or path in old_problems:
                 try:
                     value = read(path)
@@ -54,25 +59,30 @@ class Library:
         self.agents = {"default": AgentFile.model_validate(DEFAULT_AGENT)}
         self.agents |= {agent.id: agent for agent in agents.values() if agent}
         self.agent_paths = {agent.id: path for path, agent in agents.items() if agent}
-        files = _named("persona.md", [BUILT_IN_PERSONAS, self.home.settings / "personas"])
+        files = _files_named("persona.md", [BUILT_IN_PERSONAS, self.home.settings / "personas"])
         self.personas = {persona.name: persona for path in files if (persona := load(path, load_persona))}
         self.skills = self._choose_skills(
-            {path: load(path, self._skill) for path in _named("skill.md", self.skill_folders)}
+            {path: load(path, self._load_skill) for path in _files_named("skill.md", self.skill_folders)}
         )
-        values = [{path: value for path, (_, value) in loaded.items()} for loaded in (before, self._loaded)]
-        return [path for path in values[0] | values[1] if values[0].get(path) != values[1].get(path)]
+        old = {path: value for path, (_, value) in before.items()}
+        new = {path: value for path, (_, value) in self._loaded.items()}
+        return [path for path in old | new if old.get(path) != new.get(path)]
 
-    def _skill(self, path: Path) -> Skill:
-        project = self.skill_folders[0]
-        cloned = project != self.skill_folders[2] and path.is_relative_to(project)
-        if cloned and not path.resolve().is_relative_to(self._workspace):
+    def _load_skill(self, path: Path) -> Skill:
+        project, _, personal = self.skill_folders
+        # Anyone may have written a project's skills, so they may not link to the user's other files.
+        from_project = project != personal and path.is_relative_to(project)
+        if from_project and not path.resolve().is_relative_to(self._workspace):
             raise ConfigError(f"{short_path(path)} links outside the workspace. Put it in ~/.agents/skills.")
         return load_skill_file(path)
 
     def _choose_skills(self, found: dict[Path, Skill | None]) -> dict[str, Skill]:
         skills: dict[str, Skill] = {}
         for path, skill in found.items():
-            if skill and (winner := skills.setdefault(skill.name, skill)).folder.resolve() != skill.folder.resolve():
+            if not skill:
+                continue
+            winner = skills.setdefault(skill.name, skill)
+            if winner.folder.resolve() != skill.folder.resolve():
                 self.problems[path] = f"{short_path(path)} is hidden by the skill in {short_path(winner.folder)}."
         return skills
 
@@ -98,7 +108,8 @@ class Library:
 
     def persona(self, name: str) -> Persona:
         broken = [text for path, text in self.problems.items() if path.parent == self.home.settings / "personas" / name]
-        if name in self.personas and not (broken and not self._has_own_persona(name)):
+        # A built-in persona must not stand in for the user's own of that name, if theirs never loaded.
+        if name in self.personas and (not broken or self._has_own_persona(name)):
             return self.personas[name]
         raise ConfigError(broken[0] if broken else f'There is no persona "{name}". Use: {", ".join(self.personas)}.')
 
@@ -107,12 +118,13 @@ class Library:
         return any(path.parent == folder and value for path, (_, value) in self._loaded.items())
 
 
-def _named(name: str, folders: Iterable[Path]) -> list[Path]:
+def _files_named(name: str, folders: Iterable[Path]) -> list[Path]:
     files = (path for folder in dict.fromkeys(folders) for path in sorted(folder.glob("*/*.[mM][dD]")))
     return [path for path in files if path.name.lower() == name]
 
 
 def _stamp(path: Path) -> object:
+    """A value that changes whenever the file does."""
     try:
         facts = os.stat(path)
     except OSError:

@@ -12,6 +12,8 @@ BUILT_IN_PERSONAS = Path(__file__).with_name("built_in")
 
 @dataclass(frozen=True)
 class Persona:
+    """A parsed `persona.md`: the opening of the system prompt, and the built-in tools that it permits."""
+
     name: str
     description: str
     prompt: str
@@ -28,4 +30,4 @@ def load_persona(path: Path) -> Persona:
     if not body:
         raise ConfigError(f"{short_path(path)} has no instructions: write them below the frontmatter.")
     narrowed = None if tools is None else tuple(map(str, tools))
-    return Persona(path.parent.name, str(fields.get("description") or ""), body, narrowed)
+    return Persona(name=path.parent.name, description=str(fields.get("description") or ""), prompt=body, tools=narrowed)

@@ -24,6 +24,8 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class SystemPrompt:
+    """An agent's system prompt, kept in parts. `str()` gives the text that is sent."""
+
     # By title, for showing what fills the window.
     parts: dict[str, str]
 
@@ -47,7 +49,10 @@ def system_prompt(
     can_ask: bool,
     children_outlive_turn: bool,
 ) -> SystemPrompt:
-    """`date` is the day on which the agent began; it hears of a later one in a message. `more` is from features."""
+    """Put an agent's prompt together.
+
+    `date` is the day on which the agent began; a message tells it of a later one. `more` holds the features' parts.
+    """
     advice = [text for name, text in _ADVICE.items() if name in tools]
     if not can_ask:
         advice.append("This run is unattended: nobody can answer a question or approve a call.")

@@ -1,4 +1,4 @@
-"""`config.json`."""
+"""Reading, checking and saving `config.json`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,11 +43,14 @@ class FileModel(BaseModel):
             parts = value if isinstance(value, dict) else {"": value}
             for key, part in parts.items():
                 if isinstance(part, FileModel):
-                    found += part.unknown_keys(f"{prefix}{each.alias}.{key and key + '.'}")
+                    inner = f"{each.alias}.{key}" if key else each.alias
+                    found += part.unknown_keys(f"{prefix}{inner}.")
         return found
 
 
 class Versioned(FileModel):
+    """The top level of a file, which is refused if its format is newer than this program reads."""
+
     version: int = FORMAT_VERSION
 
     @field_validator("version")
@@ -59,6 +62,8 @@ class Versioned(FileModel):
 
 
 class ModelSettings(FileModel):
+    """What the user states about one model under `models`: its prices, limits, abilities and options."""
+
     api: Literal["chat", "messages", "responses"] | None = None
     input_cost_per_million: Dollars | None = None
     output_cost_per_million: Dollars | None = None
@@ -79,11 +84,15 @@ class ModelSettings(FileModel):
 
 
 class HookSetting(FileModel):
+    """An entry of `hooks` in its long form: the path of a class, and the arguments to make it with."""
+
     path: str
     args: dict[str, Any] = {}
 
 
 class Settings(Versioned):
+    """The user's defaults for every conversation, as `config.json` holds them."""
+
     model: str | None = None
     api_base: str | None = None
     backend: str = "auto"
@@ -109,7 +118,7 @@ class Settings(Versioned):
     hooks: list[str | HookSetting] = []
 
     def stated_for(self, model: str) -> dict[str, Any]:
-        """What `models` says of one, under the names that it has in the file."""
+        """A model's entry in `models`, with its keys spelt as they are in the file."""
         return self.models[model].model_dump(by_alias=True, exclude_none=True) if model in self.models else {}
 
 
@@ -124,16 +133,23 @@ def validated(kind: type[Model], data: Mapping[str, Any], path: Path) -> Model:
         keys = [str(key) for key in first["loc"]]
         problem = first["msg"].removeprefix("Value error, ")
         given = "" if first["type"] in ("missing", "value_error") else f", not {first['input']!r:.60}"
-        place = f"{short_path(path)}{_line_of(path, keys)}: {'.'.join(keys) + ': ' if keys else ''}"
+        place = f"{short_path(path)}{_line_of(path, keys)}: "
+        if keys:
+            place += f"{'.'.join(keys)}: "
         raise ConfigError(f"{place}{problem[:1].lower()}{problem[1:]}{given}.") from None
 
 
 def _line_of(path: Path, keys: list[str]) -> str:
-    text, at = read_document(path) if path.is_file() else "", -1
+    """The words ", line N" for a nested key, found by searching for each key after the one before it."""
+    text = read_document(path) if path.is_file() else ""
+    at = -1
     for key in keys:
-        places = [found for form in (f'"{key}"', f"{key}:") if (found := text.find(form, max(at, 0))) >= 0]
-        at = min(places, default=at)
-    return f", line {text.count(chr(10), 0, at) + 1}" if at >= 0 else ""
+        places = [text.find(form, max(at, 0)) for form in (f'"{key}"', f"{key}:")]
+        at = min((place for place in places if place >= 0), default=at)
+    if at < 0:
+        return ""
+    line = text.count("\n", 0, at) + 1
+    return f", line {line}"
 
 
 def load_settings(home: Home) -> Settings:

@@ -9,12 +9,15 @@ from bandstand.runtime.base.text import one_line
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import ConfigError
 
+MAX_NAME = 64
 MAX_DESCRIPTION = 1024
 MAX_LISTED_FILES = 100
 
 
 @dataclass(frozen=True)
 class Skill:
+    """A parsed `SKILL.md`: a description to choose it by, and instructions that are sent only on request."""
+
     name: str
     description: str
     body: str
@@ -31,5 +34,5 @@ def load_skill_file(path: Path) -> Skill:
     fields = {key.lower(): value for key, value in fields.items()}
     if not (description := one_line(str(fields.get("description") or ""), MAX_DESCRIPTION)):
         raise ConfigError(f"{short_path(path)} has no `description:` between --- lines, so no agent could choose it.")
-    name = "-".join(str(fields.get("name") or path.parent.name).split())[:64]
+    name = "-".join(str(fields.get("name") or path.parent.name).split())[:MAX_NAME]
     return Skill(name, description, body, path.parent)

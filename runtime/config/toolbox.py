@@ -36,7 +36,7 @@ class Toolbox:
         self.built_in = tuple(name for names in self.groups.values() for name in names)
         self.bundle = frozenset(name for group in self.declared if group.granted == "bundle" for name in group.tools)
         self._always = [group.name for group in self.declared if group.granted == "always"]
-        # The rest of these groups come and go with their first tool.
+        # A pattern that matches the first tool of one of these groups matches the rest of that group too.
         self._comes_with = {name: self.groups[key][0] for key in (DELEGATION, SHELL) for name in self.groups[key]}
 
     def matcher(self, patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -51,7 +51,8 @@ class Toolbox:
 
     def lead_tools(self, existing: Iterable[str], agent: AgentFile, persona: Persona) -> list[str]:
         permitted = self.matcher(["*"] if persona.tools is None else persona.tools)
-        granted, denied = self.matcher([*agent.config.tools, *self._always]), self.matcher(agent.config.denied_tools)
+        granted = self.matcher([*agent.config.tools, *self._always])
+        denied = self.matcher(agent.config.denied_tools)
         return [
             name
             for name in existing
@@ -68,12 +69,13 @@ class Toolbox:
         return [name for name in names if name not in self.groups[DELEGATION] or (keep_board and name in _BOARD)]
 
     def unknown_tool_names(self, agent: AgentFile, external: Collection[str] | None = None) -> list[str]:
-        """A warning for each name that matches no tool. MCP names are judged only if `external` lists the servers'."""
-        known, warnings = [*self.built_in, *(external or ())], []
+        """A warning for each name that matches no tool. MCP names are checked only if `external` is given."""
+        known = [*self.built_in, *(external or ())]
+        warnings = []
         for key, patterns in (("tools", agent.config.tools), ("deniedTools", agent.config.denied_tools)):
             for pattern in patterns:
-                unjudged = pattern.startswith("mcp_") and (external is None or pattern == "mcp_*")
-                if not unjudged and not any(map(self.matcher([pattern]), known)):
+                cannot_check = pattern.startswith("mcp_") and (external is None or pattern == "mcp_*")
+                if not cannot_check and not any(map(self.matcher([pattern]), known)):
                     effect = "denies nothing" if key == "deniedTools" else "grants nothing"
                     hint = suggestion(pattern, known)
                     warnings.append(

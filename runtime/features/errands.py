@@ -35,7 +35,7 @@ class Errand(BaseLLM):
         self.backend, self.prompt = backend, prompt
         # The model's entry in litellm's table.
         self.listed: Mapping[str, Any] = {}
-        # What `work` learns: the tokens, and the cost if it is not the quote.
+        # `work` sets these: the tokens used, and the real cost where that can differ from the quote.
         self.usage = Usage()
         self.settled: float | None = None
         # The provider has taken the job: it is paid for even if the rest fails, and must not be ordered twice.
@@ -46,7 +46,7 @@ class Errand(BaseLLM):
         raise NotImplementedError
 
     def units(self) -> float:
-        """How many of what `costPerUnit` prices."""
+        """The number that the user's `costPerUnit` is multiplied by, such as the seconds of a video."""
         return 1
 
     async def work(self, litellm: Any) -> str:
@@ -57,7 +57,7 @@ class Errand(BaseLLM):
         return next((float(self.listed[key]) for key in keys if isinstance(self.listed.get(key), int | float)), None)
 
     def arguments(self, **defaults: Any) -> dict[str, Any]:
-        """For any of litellm's functions. The model's `options` in the settings come last."""
+        """The keyword arguments for one of litellm's functions. The model's `options` in the settings win."""
         fixed = {"num_retries": 0, "max_retries": 0, "timeout": self.idle_timeout + 1}
         return {**self.backend.connection(self.model), **fixed, **defaults, **self.backend.request_defaults}
 
@@ -71,7 +71,9 @@ class Errand(BaseLLM):
         if (stated := self.model_settings.get("costPerUnit")) is not None:
             return float(stated) * self.units()
         quote = self.quote()
-        return 0.0 if quote is None and not self.listed and self.backend.info.price == FREE else quote
+        if quote is None and not self.listed and self.backend.info.price == FREE:
+            return 0.0
+        return quote
 
     def priced(self, response: LLMResponse, model: str = "") -> LLMResponse:
         unfinished = not response.finish_reason
@@ -90,13 +92,13 @@ class Errand(BaseLLM):
             text = await self.work(await loaded_litellm())
         except Exception as error:
             if self.accepted:
-                yield {}  # A call that has begun to answer is billed.
+                yield {}  # The empty chunk marks the call as begun, so that its cost is counted.
             raise self.explain(error) from error
         yield {"choices": [{"delta": {"content": text}, "finish_reason": "stop"}]}
 
     def explain(self, error: Exception) -> errors.LLMError:
         known = error if isinstance(error, errors.LLMError) else self.backend.translate(error, self.model)
-        # The usual remedies for these two concern the conversation's own model.
+        # The usual messages for these two errors give advice that fits only the conversation's own model.
         if isinstance(known, errors.NotFoundError):
             return errors.NotFoundError(f"{self.model} is unknown, or cannot do this: check its name and its address.")
         if isinstance(known, errors.ContextWindowExceededError):

@@ -62,6 +62,8 @@ class Invocation:
 
 
 class InnerCaller(Protocol):
+    """The type of `ToolContext.call`, by which one tool calls another."""
+
     async def __call__(
         self, name: str, arguments: Mapping[str, Any], invocation: Invocation | None = None
     ) -> ToolResult: ...

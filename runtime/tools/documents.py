@@ -13,8 +13,8 @@ _REMEMBERED_PDFS = 4
 
 # A hundred agents must not start a hundred interpreters at once.
 _slots = threading.BoundedSemaphore(4)
-# A long PDF is read in several calls.
-_recent: dict[bytes, tuple[str, str]] = {}
+# The latest results by the PDF's digest, since a long PDF is read in several calls.
+_recent_pdfs: dict[bytes, tuple[str, str]] = {}
 
 
 def is_pdf(data: bytes) -> bool:
@@ -25,7 +25,8 @@ def pdf_text(data: bytes) -> tuple[str, str]:
     """The text, and a note if it is not all there."""
     from hashlib import sha256
 
-    if found := _recent.get(key := sha256(data).digest()):
+    key = sha256(data).digest()
+    if found := _recent_pdfs.get(key):
         return found
     text, status = _extract(data, "pdf")
     if status == extractor.LOCKED:
@@ -33,10 +34,11 @@ def pdf_text(data: bytes) -> tuple[str, str]:
     if not text:
         causes = {0: "holds no text, so it is probably a scan", None: f"gave no text in {EXTRACT_SECONDS} s"}
         raise ToolError(f"The PDF {causes.get(status, 'is damaged or too complex')}. Try a command that converts it.")
-    found = _recent[key] = text, "[Only the start of this PDF could be read.]" if status != 0 else ""
-    for old in list(_recent)[:-_REMEMBERED_PDFS]:
-        _recent.pop(old, None)
-    return found
+    note = "[Only the start of this PDF could be read.]" if status != 0 else ""
+    _recent_pdfs[key] = text, note
+    for old in list(_recent_pdfs)[:-_REMEMBERED_PDFS]:
+        _recent_pdfs.pop(old, None)
+    return text, note
 
 
 def html_markdown(data: bytes, url: str, charset: str) -> tuple[str, str]:

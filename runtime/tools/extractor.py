@@ -12,6 +12,7 @@ from urllib.parse import urljoin
 
 MAX_CHARACTERS = 2_000_000
 MAX_MEMORY_BYTES = 1_500_000_000
+# Exit statuses: the text passed the limit; the PDF needs a password.
 CUT_SHORT = 3
 LOCKED = 4
 
@@ -79,11 +80,14 @@ def main() -> None:
             resource.setrlimit(name, (most, most))
     logging.disable()
     warnings.simplefilter("ignore")
-    data, room = sys.stdin.buffer.read(), MAX_CHARACTERS
-    for piece in pdf_pieces(data) if kind == "pdf" else html_pieces(data, *details):
+    data = sys.stdin.buffer.read()
+    room = MAX_CHARACTERS
+    pieces = pdf_pieces(data) if kind == "pdf" else html_pieces(data, *details)
+    for piece in pieces:
         sys.stdout.buffer.write(piece[:room].encode("utf-8", "replace"))
         sys.stdout.buffer.flush()
-        if (room := room - len(piece)) < 0:
+        room -= len(piece)
+        if room < 0:
             sys.exit(CUT_SHORT)
 
 

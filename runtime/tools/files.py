@@ -26,6 +26,9 @@ from bandstand.runtime.workspace.boundary import real_paths
 
 MAX_READ_BYTES = 50_000_000
 MAX_LISTED = 1000
+# Characters kept free in a result: for the notes at its end, and for each line's number, tab and line break.
+_ROOM_FOR_NOTES = 300
+_ROOM_FOR_LINE_NUMBER = 7
 
 Count = Annotated[int, Field(ge=0)]
 
@@ -35,7 +38,8 @@ _writing = threading.Lock()
 
 def reading(context: ToolContext, path: str, action: str, perform: Callable[[Path], object]) -> Action:
     """An action on the place that `path` leads to, which is what the policy judges."""
-    paths = real_paths(named := context.bench.locate(path))
+    named = context.bench.locate(path)
+    paths = real_paths(named)
 
     def checked() -> object:
         if real_paths(named) != paths:
@@ -62,16 +66,21 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
         first = max(offset, 1)
         if first > max(len(lines), 1):
             raise ToolError(f"The file has only {count(len(lines), 'line')}.")
-        wanted = lines[first - 1 : first - 1 + limit if limit else None]
-        shown, room = list[str](), context.limit - 300
+        end = first - 1 + limit if limit else None
+        wanted = lines[first - 1 : end]
+        shown: list[str] = []
+        room = context.limit - _ROOM_FOR_NOTES
         for number, line in enumerate(wanted, first):
-            if (room := room - len(line) - 7) < 0 and shown:
+            room -= len(line) + _ROOM_FOR_LINE_NUMBER
+            if room < 0 and shown:
                 break
-            shown.append(f"{number}\t{line.removesuffix(chr(13))}")
+            shown.append(f"{number}\t" + line.removesuffix("\r"))
         last = first + len(shown) - 1
         summary = count(len(lines), "line") if len(shown) == len(lines) else f"lines {first}–{last} of {len(lines):,}"
         more = f"[{summary}; read on with offset={last + 1}]" if last < len(lines) else ""
-        value = (text if len(wanted) == len(lines) else "\n".join(wanted)) if context.from_code else None
+        value = None
+        if context.from_code:
+            value = text if len(wanted) == len(lines) else "\n".join(wanted)
         text = "\n".join(filter(None, [*shown, more, note])) or "(empty file)"
         return ToolResult(text, display=Display(summary=summary), value=value)
 
@@ -111,7 +120,7 @@ def ls(context: ToolContext, path: str = ".") -> Action:
 
     def perform(real: Path) -> ToolResult:
         with os.scandir(real) as entries:
-            names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+            names = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
         more = [f"[{len(names) - MAX_LISTED:,} more; narrow it with find]"] if len(names) > MAX_LISTED else []
         text = "\n".join([*names[:MAX_LISTED], *more]) or "(empty folder)"
         return ToolResult(text, display=Display(summary=count(len(names), "entry", "entries")), value=names)
@@ -151,6 +160,7 @@ def edit_file(context: ToolContext, path: str, old: str, new: str, replace_all: 
 
 
 def _changing(context: ToolContext, path: str, change: Callable[[TextFile], str], *, must_exist: bool) -> Action:
+    """Work out a change and its diff without writing. The action writes only if the file is still the same."""
     named = context.bench.locate(path)
     paths = real_paths(named)
     real, shown = paths[0], context.bench.show(paths[0])
@@ -162,7 +172,8 @@ def _changing(context: ToolContext, path: str, change: Callable[[TextFile], str]
             raise ToolError(f"{shown} is read-only.")
         file = TextFile.of(before or b"")
         text = change(file)
-        if len(after := file.encode(text)) > MAX_EDITED_BYTES:
+        after = file.encode(text)
+        if len(after) > MAX_EDITED_BYTES:
             raise ToolError("The new content is larger than the limit of 10 MB.")
     except (ToolError, OSError) as error:
         # Even the error tells something of the file's content, so it is judged as a read.

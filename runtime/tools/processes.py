@@ -17,8 +17,10 @@ from bandstand.runtime.tools import reaper
 KEPT_HEAD_BYTES = 4_000_000
 KEPT_TAIL_BYTES = 1_000_000
 SECONDS_BEFORE_KILL = 1.5
+SECONDS_OF_KILLING = 2
 MAX_REMEMBERED_JOBS = 50
-# The command starts only once the reaper knows of it, and then has no input.
+# A launcher waits for one line on stdin before it runs the command. That line is sent once the reaper knows of the
+# process, so that no command can outlive a crash. Unless it is piped, the command then has no input.
 _LAUNCHER = ("/bin/sh", "-c", 'read _ && exec "$@" </dev/null', "sh")
 _PIPED_LAUNCHER = ("/bin/sh", "-c", 'read _ && exec "$@"', "sh")
 
@@ -27,7 +29,9 @@ class Output:
     """The start and the end of what a command printed."""
 
     def __init__(self) -> None:
-        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
 
     def add(self, data: bytes) -> None:
         room = KEPT_HEAD_BYTES - len(self._head)
@@ -50,18 +54,23 @@ class Job:
     """One command, with everything that it starts."""
 
     def __init__(self, job_id: str, owner: str, process: "subprocess.Popen[bytes]", pipe: int) -> None:
-        self.id, self.owner, self.session = job_id, owner, process.pid
+        self.id = job_id
+        self.owner = owner
+        self.session = process.pid
         self.stdin, self.stdout = process.stdin, process.stdout
         self.exit_code: int | None = None
         self.shell_exited, self.ended = asyncio.Event(), asyncio.Event()
         self.on_output: Callable[[bytes], None] | None = None
-        self._process, self._pipe, self._output = process, pipe, Output()
+        self._process = process
+        self._pipe = pipe
+        self._output = Output()
         os.set_blocking(pipe, False)
         asyncio.get_running_loop().add_reader(pipe, self._read)
 
     def take_output(self) -> str:
         """What was printed since the last call."""
-        for _ in range(16):  # What the pipe still holds; a survivor may never stop writing.
+        # Drain the pipe, but only so far: a process in the background may never stop writing.
+        for _ in range(16):
             if not self._read():
                 break
         output, self._output = self._output, Output()
@@ -70,10 +79,13 @@ class Job:
     def still_running(self) -> list[str]:
         import psutil
 
+        if self.ended.is_set():
+            return []
         names = []
-        for pid in [] if self.ended.is_set() else reaper.members([self.session]):
+        for pid in reaper.members([self.session]):
             with suppress(psutil.Error):
-                if (process := psutil.Process(pid)).name() != "bwrap":
+                process = psutil.Process(pid)
+                if process.name() != "bwrap":  # That is the sandbox itself.
                     names.append(" ".join(process.cmdline()) or process.name())
         return names
 
@@ -83,8 +95,9 @@ class Job:
             self.shell_exited.set()
             pause = 0.01
             while not self.ended.is_set() and reaper.members([self.session]):
+                pause = min(pause * 2, 5)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.ended.wait(), pause := min(pause * 2, 5))
+                    await asyncio.wait_for(self.ended.wait(), pause)
         finally:
             while self._read() and not self.ended.is_set():
                 await asyncio.sleep(0)
@@ -94,10 +107,12 @@ class Job:
     async def terminate(self) -> None:
         deadline = asyncio.get_running_loop().time() + SECONDS_BEFORE_KILL
         alive = not self.ended.is_set() and reaper.signal_all([self.session], signal.SIGTERM)
-        while alive and (now := asyncio.get_running_loop().time()) < deadline + 2:
+        while alive and (now := asyncio.get_running_loop().time()) < deadline + SECONDS_OF_KILLING:
             await asyncio.sleep(0.02)
-            late = now >= deadline
-            alive = reaper.signal_all([self.session], signal.SIGKILL) if late else bool(reaper.members([self.session]))
+            if now >= deadline:
+                alive = reaper.signal_all([self.session], signal.SIGKILL)
+            else:
+                alive = bool(reaper.members([self.session]))
         self.ended.set()
 
     def _read(self) -> bool:
@@ -164,15 +179,16 @@ class Processes:
         if not piped:
             process.stdin.close()
         self._started += 1
-        job = self.jobs[f"c{self._started}"] = Job(f"c{self._started}", owner, process, reading)
+        job = Job(f"c{self._started}", owner, process, reading)
+        self.jobs[job.id] = job
         for old in [each for each in self.jobs.values() if each.ended.is_set()][:-MAX_REMEMBERED_JOBS]:
             del self.jobs[old.id]
-        self._keep(self._follow(job, when_ended))
+        self._in_background(self._follow(job, when_ended))
         return job
 
     def stop(self, job: Job) -> None:
         """Send TERM now and KILL shortly, without waiting."""
-        self._keep(job.terminate())
+        self._in_background(job.terminate())
 
     def stop_all(self, owner: str | None = None) -> None:
         for job in self.jobs.values():
@@ -194,8 +210,9 @@ class Processes:
         self._tell_reaper(f"-{job.session}")
         when_ended()
 
-    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def _tell_reaper(self, line: str) -> None:

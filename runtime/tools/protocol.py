@@ -30,11 +30,13 @@ log = logging.getLogger(__name__)
 
 
 class ToolCalls(Protocol):
+    """Carries out the tool calls of each reply, through the hooks, and ends the run at a reply that has none."""
+
     def __init__(
         self, tools: Callable[[], Iterable[Tool]], bench: Workbench, offered: Callable[[], Iterable[Tool]] | None = None
     ) -> None:
         self._tools, self.bench = tools, bench
-        # Those whose definitions are sent, if not all are. It may add tools that find the others.
+        # The tools whose definitions the model is sent. They may be fewer than all, plus one that loads the rest.
         self._offered = offered or tools
         self.last_response = LLMResponse()
         self._cut_pieces: list[str] = []
@@ -65,7 +67,9 @@ class ToolCalls(Protocol):
         async def answer(call: ToolCall) -> None:
             context = unanswered[call["id"]][1]
             arguments = json.loads(call["function"]["arguments"])
-            result = await self._span(context, call["function"]["name"], arguments, problem=call.get("problem", ""))
+            result = await self._call_through_hooks(
+                context, call["function"]["name"], arguments, problem=call.get("problem", "")
+            )
             del unanswered[call["id"]]
             run.history.append(self._message(context, result))
 
@@ -81,13 +85,17 @@ class ToolCalls(Protocol):
                 await cancel_and_wait(tasks)
             finally:
                 for call, context in unanswered.values():
-                    so_far = f"\nOutput until then:\n{self._fit(context, context.partial)}" if context.partial else ""
-                    run.history.append(stand_in_result(call, UNKNOWN_EFFECT + so_far if context.started else NOT_RUN))
+                    so_far = (
+                        f"\nOutput until then:\n{self._shortened(context, context.partial)}" if context.partial else ""
+                    )
+                    text = (UNKNOWN_EFFECT + so_far) if context.started else NOT_RUN
+                    run.history.append(stand_in_result(call, text))
 
     def _batches(self, calls: Sequence[ToolCall]) -> list[list[ToolCall]]:
         """Neighbours that change nothing run together. A call that may change things keeps its place."""
         batches: list[list[ToolCall]] = []
-        tools, joinable = self.tools, False
+        tools = self.tools
+        joinable = False
         for call in calls:
             tool = tools.get(call["function"]["name"])
             independent = not tool or tool.independent(json.loads(call["function"]["arguments"]))
@@ -103,27 +111,49 @@ class ToolCalls(Protocol):
         ) -> ToolResult:
             inner = self.context(run, f"call_{new_id()}", from_code=True)
             inner.invocation = invocation
-            result = await self._span(inner, name, arguments, inside=call_id)
-            shown, output = json.dumps(dict(arguments), default=repr), redact(head_and_tail(result.text, 2000))
-            self.bench.publish(InnerCall(self.bench.agent, call_id, inner.call_id, name, shown, output, _shown(result)))
+            result = await self._call_through_hooks(inner, name, arguments, inside=call_id)
+            update = InnerCall(
+                self.bench.agent,
+                inside=call_id,
+                call_id=inner.call_id,
+                name=name,
+                arguments=json.dumps(dict(arguments), default=repr),
+                output=redact(head_and_tail(result.text, 2000)),
+                display=_display_of(result),
+            )
+            self.bench.publish(update)
             return result
 
-        return ToolContext(self.bench, run, call_id, call_inside, result_limit(run.config.llm), from_code)
+        return ToolContext(
+            bench=self.bench,
+            run=run,
+            call_id=call_id,
+            call=call_inside,
+            limit=result_limit(run.config.llm),
+            from_code=from_code,
+        )
 
-    async def _span(
+    async def _call_through_hooks(
         self, context: ToolContext, name: str, arguments: Mapping[str, Any], *, inside: str = "", problem: str = ""
     ) -> ToolResult:
         run, fire = context.run, context.run.dispatcher.fire
-        head = run, run.iteration, context.call_id, name, arguments, inside
-        async with run.dispatcher.span(lambda outcome: ev.ToolCallExit(*head, outcome)) as span:
-            await fire(ev.ToolCallEnter(*head))
+        common: dict[str, Any] = {
+            "run": run,
+            "iteration": run.iteration,
+            "call_id": context.call_id,
+            "name": name,
+            "arguments": arguments,
+            "inside": inside,
+        }
+        async with run.dispatcher.span(lambda outcome: ev.ToolCallExit(**common, outcome=outcome)) as span:
+            await fire(ev.ToolCallEnter(**common))
             action = await self._prepare(context, name, arguments, problem)
-            effects = await fire(ev.ToolCallSend(*head, action.intent))
+            effects = await fire(ev.ToolCallSend(**common, intent=action.intent))
             if supplied := effects.of(fx.SupplyToolResult):
                 result = _as_result(agreed(supplied).result)
             else:
                 result = await self._perform(context, action)
-            effects = await fire(ev.ToolCallComplete(*head, result))
+            effects = await fire(ev.ToolCallComplete(**common, result=result))
             if changes := effects.of(fx.ModifyToolResult):
                 result = replace(_as_result(agreed(changes).result), untrusted=result.untrusted)
             span.result = result
@@ -149,26 +179,28 @@ class ToolCalls(Protocol):
             if error is context.run.dispatcher.abort:
                 raise
             if isinstance(error, OSError) and error.strerror:
-                return ToolResult(f"{error.strerror}: {error.filename}" if error.filename else error.strerror, True)
+                text = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+                return ToolResult(text, is_error=True)
             if not isinstance(error, BandstandError):
                 log.exception("A tool failed unexpectedly")
             return ToolResult(describe_error(error), is_error=True)
 
     def _message(self, context: ToolContext, result: ToolResult) -> ChatMessage:
-        text, display = redact(result.text) if result.whole else self._fit(context, result.text), _shown(result)
+        text = redact(result.text) if result.whole else self._shortened(context, result.text)
+        display = _display_of(result)
         message: ChatMessage = {"role": "tool", "tool_call_id": context.call_id, "content": text, "display": display}
         if result.images:
             message["images"] = list(result.images)
         return message
 
-    def _fit(self, context: ToolContext, text: str) -> str:
+    def _shortened(self, context: ToolContext, text: str) -> str:
         text = redact(text) if text.strip() else "(no output)"
         if "retrieve_tool_result" in self.tools:
             return self.bench.results.shorten(text, context.limit)
         return head_and_tail(text, context.limit)
 
 
-def _shown(result: ToolResult) -> dict[str, Any]:
+def _display_of(result: ToolResult) -> dict[str, Any]:
     display = {key: redact(value) if isinstance(value, str) else value for key, value in result.display.items()}
     if result.untrusted:
         display |= Display(untrusted=True)

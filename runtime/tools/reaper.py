@@ -24,7 +24,7 @@ def members(sessions: Collection[int]) -> list[int]:
 
 
 def signal_all(sessions: Collection[int], number: signal.Signals) -> bool:
-    """Whether any process was there to signal."""
+    """Signal every process of these sessions, and return whether there was any."""
     pids = members(sessions)
     for pid in pids:
         with suppress(OSError):
@@ -35,7 +35,11 @@ def signal_all(sessions: Collection[int], number: signal.Signals) -> bool:
 def main() -> None:
     sessions: set[int] = set()
     for line in sys.stdin:
-        (sessions.add if line.startswith("+") else sessions.discard)(int(line[1:]))
+        session = int(line[1:])
+        if line.startswith("+"):
+            sessions.add(session)
+        else:
+            sessions.discard(session)
     if sessions and signal_all(sessions, signal.SIGTERM):
         time.sleep(0.3)
         for _ in range(50):

@@ -24,6 +24,7 @@ from bandstand.runtime.workspace.sandbox import Sandbox
 # Linux refuses a single argument of 128 KB.
 MAX_COMMAND_BYTES = 120_000
 LIVE_OUTPUT_SECONDS = 0.08
+LIVE_OUTPUT_BYTES = 4000
 
 # Nothing may wait for a person: there is no terminal to answer on.
 _UNATTENDED = {
@@ -35,7 +36,7 @@ _UNATTENDED = {
     "NO_COLOR": "1",
     "PYTHONUNBUFFERED": "1",
 }
-# These change how bash reads a command, which would part what runs from what was judged.
+# These change how bash reads a command, so what runs could differ from what was approved.
 _SHELL_SETTINGS = ("BASH_ENV", "ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS", "CDPATH", "GLOBIGNORE")
 
 Seconds = Annotated[float, Field(gt=0)]
@@ -56,7 +57,9 @@ async def execute_command(
         raise ToolError("The command is empty, or holds a NUL character.")
     if len(command.encode("utf-8", "replace")) > MAX_COMMAND_BYTES:
         raise ToolError("The command is longer than the limit of 120 KB. Write it to a file, and run that.")
-    bench, folder, available = context.bench, context.bench.folder, context.bench.workspace.sandbox_in_force()
+    bench = context.bench
+    folder = context.bench.folder
+    available = context.bench.workspace.sandbox_in_force()
     sandbox = available if not outside_sandbox and folder.is_relative_to(bench.workspace.root) else None
 
     def keep_partial(output: str) -> None:
@@ -71,8 +74,8 @@ async def execute_command(
         if sandbox:
             sandbox.sweep()
             note = "\n[It ran in a sandbox: no network, and only the workspace and /tmp. See outside_sandbox.]"
-            text = result.text + note * result.is_error
-            return ToolResult(text, result.is_error, result.shown.updated(Display(sandboxed=True)))
+            text = result.text + note if result.is_error else result.text
+            return ToolResult(text, is_error=result.is_error, display=result.shown.updated(Display(sandboxed=True)))
         return result
 
     action = "run a command outside the sandbox" if available and not sandbox else "run a command"
@@ -126,13 +129,19 @@ async def start_command(bench: Workbench, command: str, folder: Path, sandbox: S
     environment = {**inherited, **_UNATTENDED, "PWD": str(folder)}
     if not sandbox:
         return bench.processes.start(bench.agent, words, folder, environment)
+
+    def leave_if_entered(entered: asyncio.Future[list[str]]) -> None:
+        if not entered.cancelled() and not entered.exception():
+            sandbox.leave()
+
     entering = asyncio.ensure_future(THREADS.run(sandbox.enter, folder))
     try:
         confined = await asyncio.shield(entering)
     except asyncio.CancelledError:
-        entering.add_done_callback(lambda done: None if done.cancelled() or done.exception() else sandbox.leave())
+        # The thread cannot be stopped, so what it does is undone when it finishes.
+        entering.add_done_callback(leave_if_entered)
         raise
-    return bench.processes.start(bench.agent, [*confined, *words], folder, environment, sandbox.leave)
+    return bench.processes.start(bench.agent, [*confined, *words], folder, environment, when_ended=sandbox.leave)
 
 
 async def finish_command(
@@ -144,7 +153,8 @@ async def finish_command(
     try:
         await asyncio.wait_for(job.shell_exited.wait(), timeout)
         summary = f"exit {job.exit_code}" if job.exit_code else ""
-        notes += [f"[exit code {job.exit_code}]"] if job.exit_code else []
+        if job.exit_code:
+            notes.append(f"[exit code {job.exit_code}]")
     except TimeoutError:
         summary = f"timed out after {timeout:g} s"
         notes.append(f"[{summary} and was stopped; raise timeout, or use background]")
@@ -156,14 +166,16 @@ async def finish_command(
     finally:
         job.on_output = None
         live.close()
-    output, failed = job.take_output().rstrip("\n"), bool(summary)
+    output = job.take_output().rstrip("\n")
+    failed = bool(summary)
     if survivors := job.still_running():
         notes.append(f"[still running in the background as {job.id}: {one_line('; '.join(survivors))}]")
         summary = summary or f"{count(len(survivors), 'process', 'processes')} still running"
     else:
         bench.processes.jobs.pop(job.id, None)
-    summary = summary or (count(output.count("\n") + 1, "line") if output else "no output")
-    return ToolResult("\n".join(filter(None, [output, *notes])), failed, Display(summary=summary))
+    if not summary:
+        summary = count(output.count("\n") + 1, "line") if output else "no output"
+    return ToolResult("\n".join(filter(None, [output, *notes])), is_error=failed, display=Display(summary=summary))
 
 
 class _LiveOutput:
@@ -174,11 +186,14 @@ class _LiveOutput:
         self._timer: asyncio.TimerHandle | None = None
 
     def __call__(self, data: bytes) -> None:
-        self._pending = (self._pending + data[-4000:])[-4000:]
-        self._timer = self._timer or asyncio.get_running_loop().call_later(LIVE_OUTPUT_SECONDS, self._flush)
+        self._pending = (self._pending + data[-LIVE_OUTPUT_BYTES:])[-LIVE_OUTPUT_BYTES:]
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(LIVE_OUTPUT_SECONDS, self._flush)
 
     def _flush(self) -> None:
-        pending, self._pending, self._timer = self._pending, b"", None
+        pending = self._pending
+        self._pending = b""
+        self._timer = None
         self._show(readable(pending))
 
     def close(self) -> None:

@@ -80,6 +80,7 @@ class TextFile:
         usual = self.line_end
 
         def replacement(match: re.Match[str]) -> str:
+            # New lines keep the endings of the lines that they replace. Any further ones get the file's usual ending.
             ends = chain(re.findall("\r?\n", match[0]), repeat(usual))
             return "".join(line + end for line, end in zip(lines, ends, strict=False)) + last
 
@@ -87,4 +88,7 @@ class TextFile:
 
     def _near_miss(self, old: str) -> str:
         loose = re.search(r"\s+".join(map(re.escape, old.split())), self.text) if old.strip() else None
-        return f" Line {self.text.count(chr(10), 0, loose.start()) + 1} differs only in white space." if loose else ""
+        if not loose:
+            return ""
+        line = self.text.count("\n", 0, loose.start()) + 1
+        return f" Line {line} differs only in white space."

@@ -30,7 +30,9 @@ from bandstand.runtime.tools.tool import Tool, tool
 # More calls than this wait their turn, so that a gather cannot start a thousand commands at once.
 PARALLEL_CALLS = 32
 _SPAWN = "spawn_subagent"
-_TOOLS = "Your tools are async functions, which raise if they fail. Here read_file gives plain text, without numbers."
+_TOOLS_ADVICE = (
+    "Your tools are async functions, which raise if they fail. Here read_file gives plain text, without numbers."
+)
 
 
 class Code(Feature):
@@ -41,7 +43,7 @@ class Code(Feature):
     def __init__(self, team: Team, equipment: Equipment) -> None:
         self._team, self._equipment = team, equipment
         self.repl = SandboxREPL()
-        self._kept: dict[str, tuple[SandboxSession, _Functions]] = {}
+        self._sandboxes: dict[str, tuple[SandboxSession, _Functions]] = {}
 
     def adjust(self, agent: Agent, run: Run) -> None:
         run.config = replace(run.config, repl=self.repl)
@@ -74,41 +76,46 @@ class Code(Feature):
             result = Continue(context.partial, result.exception)
         text = "\n".join(filter(None, [report(result), functions.left_running()]))
         display = Display(summary=count(functions.calls, "call")) if functions.calls else Display()
-        return ToolResult(text, result.exception is not None, display, untrusted=functions.untrusted)
+        return ToolResult(text, is_error=result.exception is not None, display=display, untrusted=functions.untrusted)
 
     def _sandbox(self, agent: Agent) -> tuple[SandboxSession, "_Functions"]:
-        for key, (_, functions) in list(self._kept.items()):
+        """The agent's sandbox, started on first use. Those of subagents that are done are dropped."""
+        for key, (_, functions) in list(self._sandboxes.items()):
             if functions.agent.parent and functions.agent.ending and functions.agent.ending.state is State.DONE:
-                del self._kept[key]
-        if agent.id not in self._kept:
-            self._kept[agent.id] = self.repl.start({}, None), _Functions(self._team, self._equipment, agent)
-        return self._kept[agent.id]
+                del self._sandboxes[key]
+        if agent.id not in self._sandboxes:
+            self._sandboxes[agent.id] = self.repl.start({}, None), _Functions(self._team, self._equipment, agent)
+        return self._sandboxes[agent.id]
 
 
 class _Functions:
     """An agent's tools, and `invoke`, as its code sees them."""
 
     def __init__(self, team: Team, equipment: Equipment, agent: Agent) -> None:
-        self.agent, self._team, self._equipment = agent, team, equipment
+        self.agent = agent
+        self._team = team
+        self._equipment = equipment
         self.calls = 0
-        # It lasts, since variables do.
+        # This is never reset, since untrusted content can stay in a variable from one call to the next.
         self.untrusted = False
         self._context: ToolContext
         self._children: list[Agent] = []
-        self._made: dict[str, Callable[..., Awaitable[Any]]] = {}
-        self._room = asyncio.Semaphore(PARALLEL_CALLS)
+        self._wrappers: dict[str, Callable[..., Awaitable[Any]]] = {}
+        self._call_slots = asyncio.Semaphore(PARALLEL_CALLS)
 
     def begin(self, context: ToolContext) -> None:
-        self._context, self.calls, self._children = context, 0, []
+        self._context = context
+        self.calls = 0
+        self._children = []
 
     def offered(self) -> list[Tool]:
         return [each for each in self._equipment.offered(self.agent) if each.name != "run_code"]
 
     def by_name(self) -> dict[str, Callable[..., Awaitable[Any]]]:
         for each in (*self._equipment.tools(self.agent), *self.offered()):
-            if each.name not in self._made and each.name != "run_code":
-                self._made[each.name] = self._function(each)
-        return {function.__name__: function for function in self._made.values()}
+            if each.name not in self._wrappers and each.name != "run_code":
+                self._wrappers[each.name] = self._function(each)
+        return {function.__name__: function for function in self._wrappers.values()}
 
     def _function(self, tool: Tool) -> Callable[..., Awaitable[Any]]:
         async def function(*args: Any, **kwargs: Any) -> Any:
@@ -122,8 +129,8 @@ class _Functions:
         return function
 
     async def _call(self, name: str, arguments: Mapping[str, Any], invocation: Invocation | None = None) -> ToolResult:
-        plain = json.loads(json.dumps(arguments, default=_plain))
-        async with self._room:
+        plain = json.loads(json.dumps(arguments, default=_jsonable))
+        async with self._call_slots:
             self.calls += 1
             try:
                 result = await self._context.call(name, plain, invocation)
@@ -131,25 +138,30 @@ class _Functions:
                 self._team.rest(self.agent)
         self.untrusted |= result.untrusted
         if result.is_error:
-            raise (PermissionError if result.shown.status == "denied" else RuntimeError)(result.text)
+            if result.shown.status == "denied":
+                raise PermissionError(result.text)
+            raise RuntimeError(result.text)
         return result
 
     async def invoke(self, *positional: Any, **inputs: Any) -> Any:
-        team, hooks = self._team, [each for each in positional if isinstance(each, Hook)]
-        tasks = [each for each in positional if not isinstance(each, Hook)] + [inputs.pop("task", None)]
-        task, *more = [each for each in tasks if each is not None] or [None]
-        if more or not isinstance(task, str):
+        hooks = [each for each in positional if isinstance(each, Hook)]
+        # The task may be given by position or by name, but only once.
+        candidates = [each for each in positional if not isinstance(each, Hook)] + [inputs.pop("task", None)]
+        tasks = [each for each in candidates if each is not None]
+        task = tasks[0] if len(tasks) == 1 else None
+        if not isinstance(task, str):
             raise TypeError('Write it as invoke(ReturnType(int), task="...", data=data). ReturnType is optional.')
         if not self.may_invoke(self._context.run):
             raise PermissionError("You may not start subagents, so there is no invoke. Do this work yourself.")
-        # The child has tools of its own, which must not pass for its parent's.
+        # Functions are not handed down: through them, the child's calls would be made as its parent's.
         invocation = Invocation({name: value for name, value in inputs.items() if not callable(value)}, hooks)
         started = (await self._call(_SPAWN, {"task": task, "name": _name_for(task)}, invocation)).value
-        if not (child := next((each for each in self.agent.children if each.invocation is invocation), None)):
+        child = next((each for each in self.agent.children if each.invocation is invocation), None)
+        if not child:
             return started  # A hook supplied the result.
         self._children.append(child)
         if child.live:
-            await team.wait(self.agent, lambda: not child.live)
+            await self._team.wait(self.agent, lambda: not child.live)
         self._children.remove(child)
         outcome = reports.collect(self.agent, [child], None)[0]
         self.untrusted |= child.facts.untrusted
@@ -162,10 +174,12 @@ class _Functions:
 
     def left_running(self) -> str:
         names = one_line(", ".join(f"{child.name} ({child.id})" for child in self._children))
-        return names and f"[The code ended without the results of {names}. wait_subagents returns them.]"
+        return f"[The code ended without the results of {names}. wait_subagents returns them.]" if names else ""
 
 
 class _CodeChild(CodeReplies):
+    """The protocol of a subagent that `invoke` started: it replies in code, where its tools are functions."""
+
     def __init__(self, repl: SandboxREPL, functions: _Functions, calls: ToolCalls) -> None:
         super().__init__(repl, functions.invoke)
         self._functions, self._calls = functions, calls
@@ -177,7 +191,7 @@ class _CodeChild(CodeReplies):
         run.may_recurse = self._functions.may_invoke(run)
         await super().open(run)
         if listed := "\n".join(map(_signature, self._functions.offered())):
-            run.system += f"\n\n{_TOOLS}\n{listed}"
+            run.system += f"\n\n{_TOOLS_ADVICE}\n{listed}"
         if any(message["role"] == "assistant" for message in run.history.messages):
             run.system += "\n\nThe REPL has restarted: the variables of your earlier replies are gone."
 
@@ -187,6 +201,7 @@ class _CodeChild(CodeReplies):
 
 
 def _name_for(task: str) -> str:
+    """A name for a subagent: the first two words of its task that have four letters or more."""
     return " ".join(re.findall(r"\w{4,}", task[:200])[:2]) or task[:20]
 
 
@@ -200,7 +215,7 @@ def _signature(tool: Tool) -> str:
     return f"- {_python_name(tool)}({', '.join(names)}): {one_line(tool.description, 300)}"
 
 
-def _plain(value: object) -> object:
+def _jsonable(value: object) -> object:
     return list(value) if isinstance(value, set | frozenset) else str(value)
 
 

@@ -52,7 +52,7 @@ async def connect(
         client_info=types.Implementation(name="bandstand", version=_own_version()),
         message_handler=hear,
         log_level="info",  # The newest protocol sends no log unless asked.
-        middleware=[_shield_tools],
+        middleware=[_tolerate_faulty_tools],
         # A result that misses its own schema is still worth reading, and the call has had its effect.
         validate_tool_results=False,
         cache=None,
@@ -81,7 +81,7 @@ async def _subscribe(client: Client, wire: Wire) -> None:
             async with client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
                 if not (changes.honored.tools_list_changed or changes.honored.prompts_list_changed):
                     return
-                if again:  # What changed during the break was not told.
+                if again:  # The lists may have changed while nothing was listening.
                     wire.outdate()
                 async for _ in changes:
                     wire.outdate()
@@ -93,8 +93,11 @@ async def _subscribe(client: Client, wire: Wire) -> None:
         await asyncio.sleep(SECONDS_BEFORE_LISTENING_AGAIN)
 
 
-async def _shield_tools(message: Any, call_next: Callable[[Any], Awaitable[Data]]) -> Data:
-    """The SDK refuses a whole page over one faulty tool. It gets a sound outline of each, with the original inside."""
+async def _tolerate_faulty_tools(message: Any, call_next: Callable[[Any], Awaitable[Data]]) -> Data:
+    """Replace each listed tool with a valid outline that carries the original in `_meta`.
+
+    The SDK would otherwise refuse a whole page of tools because one is faulty.
+    """
     result = await call_next(message)
     if message.method != "tools/list" or not isinstance(result.get("tools"), list):
         return result
@@ -111,6 +114,8 @@ async def _shield_tools(message: Any, call_next: Callable[[Any], Awaitable[Data]
 
 
 class Connection:
+    """The requests that can be made of a connected server, with its long lists fetched page by page."""
+
     def __init__(self, client: Client, wire: Wire) -> None:
         self._client, self.wire = client, wire
         self._abilities = client.server_capabilities
@@ -128,33 +133,35 @@ class Connection:
     async def prompts(self) -> list[Data]:
         if self._abilities.prompts is None:
             return []
-        return list(map(_data, await self._pages(self._client.list_prompts, "prompts")))
+        return list(map(_as_data, await self._pages(self._client.list_prompts, "prompts")))
 
     async def resources(self) -> list[Data]:
         found = await self._pages(self._client.list_resources, "resources")
         with suppress(ServerError):  # Templates are optional.
             found += await self._pages(self._client.list_resource_templates, "resource_templates")
-        return list(map(_data, found))
+        return list(map(_as_data, found))
 
     async def call(self, name: str, arguments: Data, tell: Callable[[str], None]) -> Data:
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            tell(" ".join(filter(None, [f"{progress:g}/{total:g}" if total else f"{progress:g}", message])))
+            amount = f"{progress:g}/{total:g}" if total else f"{progress:g}"
+            tell(f"{amount} {message}" if message else amount)
 
         sendable = json.loads(well_formed(json.dumps(arguments, ensure_ascii=False, default=str)))
-        return _data(await self._ask(self._client.call_tool(name, sendable, progress_callback=report)))
+        return _as_data(await self._await_reply(self._client.call_tool(name, sendable, progress_callback=report)))
 
     async def read(self, uri: str) -> Data:
-        return _data(await self._ask(self._client.read_resource(well_formed(uri))))
+        return _as_data(await self._await_reply(self._client.read_resource(well_formed(uri))))
 
     async def prompt(self, name: str, arguments: dict[str, str]) -> Data:
         sendable = {key: well_formed(value) for key, value in arguments.items()}
-        return _data(await self._ask(self._client.get_prompt(name, sendable)))
+        return _as_data(await self._await_reply(self._client.get_prompt(name, sendable)))
 
     async def _pages(self, fetch: Callable[..., Awaitable[Any]], key: str) -> list[Any]:
         found: dict[str, Any] = {}
-        cursor, seen = None, set[str]()
+        cursor = None
+        seen: set[str] = set()
         for _ in range(MAX_PAGES):
-            page = await self._ask(fetch(cursor=cursor))
+            page = await self._await_reply(fetch(cursor=cursor))
             for each in getattr(page, key):
                 found.setdefault(str(getattr(each, "uri", each.name)), each)
             if not (cursor := page.next_cursor):
@@ -165,11 +172,12 @@ class Connection:
             seen.add(cursor)
         return list(found.values())[:MAX_LISTED]
 
-    async def _ask(self, request: Awaitable[Any]) -> Any:
+    async def _await_reply(self, request: Awaitable[Any]) -> Any:
         try:
             return await request
         except Exception as error:
-            why, wire = _explain(error, self.wire), self.wire
+            why = _explain(error, self.wire)
+            wire = self.wire
             refused = isinstance(error, SessionNotFoundError) or (wire.forgotten and type(error) is MCPError)
             # A failed GET is the SDK's attempt to resume a reply, so that request did arrive.
             cause = error.__cause__
@@ -181,7 +189,7 @@ class Connection:
             raise ServerError(why) from error
 
 
-def _data(result: BaseModel) -> Data:
+def _as_data(result: BaseModel) -> Data:
     return result.model_dump(by_alias=True, mode="json")
 
 
@@ -195,8 +203,10 @@ def _explain(error: BaseException, wire: Wire) -> str:
     said = redact(one_line(str(error), 2000)).rstrip(".")
     if wire.refusal:
         remedy = ": check its address" if wire.refusal in (404, 405) else ""
-        return f"It answered HTTP {wire.refusal}{f' ({said})' if isinstance(error, MCPError) else ''}{remedy}."
-    if isinstance(cause := error.__cause__ if isinstance(error, MCPError) else error, httpx2.RequestError):
+        detail = f" ({said})" if isinstance(error, MCPError) else ""
+        return f"It answered HTTP {wire.refusal}{detail}{remedy}."
+    cause = error.__cause__ if isinstance(error, MCPError) else error
+    if isinstance(cause, httpx2.RequestError):
         return f"The connection failed ({redact(describe_error(cause))}): check that it runs, and its address."
     if isinstance(error, ValidationError):
         first = error.errors()[0]

@@ -28,6 +28,8 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class ServerSpec(FileModel):
+    """One server's entry in `mcp.json`: the command that starts it, or the address that reaches it."""
+
     type: Literal["stdio", "http", "sse"] | None = None
     command: str = ""
     args: list[str] = Field(default=[])
@@ -78,7 +80,8 @@ class ServerSpec(FileModel):
     def in_full(self) -> str:
         """All that decides what runs, as written: a variable is shown by its name."""
         lines = [f"runs {' '.join(map(_quoted, [self.command, *self.args]))}" if self.command else f"calls {self.url}"]
-        lines += [f"in {_quoted(self.cwd)}"] if self.cwd else []
+        if self.cwd:
+            lines.append(f"in {_quoted(self.cwd)}")
         lines += [f"with {_quoted(name)}={_quoted(value)}" for name, value in self.env.items()]
         lines += [f"with the header {name}: {value}" for name, value in self.headers.items()]
         return "\n".join("  " + line.replace("\n", "\\n") for line in lines)
@@ -125,27 +128,33 @@ def _expand(text: str) -> str:
 
 
 class _Listing(Versioned):
+    """A whole `mcp.json` with its entries unchecked, so that one faulty entry does not lose the others."""
+
     mcp_servers: dict[str, Any] = Field(default={})
 
 
 class _Checked(FileModel):
+    """Checks an entry under its real keys, so that an error can name its place in the file."""
+
     mcp_servers: dict[str, ServerSpec]
 
 
 @dataclass
 class ServerFile:
+    """What was read from one `mcp.json`: its valid servers, and what is wrong with the rest."""
+
     path: Path
     # It came with the project, so anyone may have written it.
     of_project: bool = False
     servers: dict[str, ServerSpec] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     unreadable: bool = False
-    # Of what was parsed, so that what the user trusts is what starts.
+    # A hash of the entries as they were parsed. Trust is given to this hash, so an edited entry needs trust again.
     digest: str = ""
 
     @classmethod
     def read(cls, path: Path, *, of_project: bool = False) -> Self:
-        """A faulty entry is skipped alone."""
+        """Read a file. A faulty entry is skipped and reported, and the others are kept."""
         file = cls(path, of_project)
         try:
             listing = validated(_Listing, read_json_object(path), path)
@@ -210,8 +219,9 @@ class Consent:
         if not (file.of_project and file.servers):
             return True
         answer = self._project.read().get("mcpTrust")
-        answered = isinstance(answer, dict) and answer.get("digest") == file.digest
-        return answer.get("trusted") is True if answered and answer else None
+        if not isinstance(answer, dict) or answer.get("digest") != file.digest:
+            return None
+        return answer.get("trusted") is True
 
     def decide(self, file: ServerFile, trusted: bool) -> None:
         self._project.update(mcpTrust={"digest": file.digest, "trusted": trusted})
@@ -221,7 +231,12 @@ class Consent:
         return {str(name) for name in names} if isinstance(names, list) else set()
 
     def disable(self, name: str, disabled: bool) -> None:
-        self._project.update(mcpDisabled=sorted(self.disabled() - {name} | ({name} if disabled else set())))
+        names = self.disabled()
+        if disabled:
+            names.add(name)
+        else:
+            names.discard(name)
+        self._project.update(mcpDisabled=sorted(names))
 
     def entries(self, files: list[ServerFile]) -> dict[str, "ConfiguredServer"]:
         """Every server by name. One that is not trusted never hides one of the user's own."""
@@ -241,6 +256,8 @@ class Consent:
 
 @dataclass(frozen=True)
 class ConfiguredServer:
+    """The entry that applies to a server's name, with the file that it came from and whether it may start."""
+
     spec: ServerSpec
     path: Path
     # Why it must not start.

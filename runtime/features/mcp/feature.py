@@ -44,10 +44,11 @@ from bandstand.runtime.tools.tool import Tool
 
 # In the chat, a turn waits for a server only until this long after the server was started.
 PATIENCE_SECONDS = 8.0
-# A failed server that may come back is tried again, unseen, at a turn this long after its failure.
+# A failed server that may come back is tried again in the background, at the first turn this long after it failed.
 RETRY_SECONDS = 30.0
 MAX_PROMPT_CHARACTERS = 200_000
 LOG_LINES = 40
+_DAY_SECONDS = 86_400
 
 
 class McpState(Record):
@@ -73,9 +74,15 @@ class Mcp(Feature):
         notices: Notices,
         tasks: Tasks,
     ) -> None:
-        self._home, self._root, self._presence, self._choices = home, project_root, presence, choices
-        self._team, self._equipment, self._requests = team, equipment, requests
-        self._notices, self._tasks = notices, tasks
+        self._home = home
+        self._root = project_root
+        self._presence = presence
+        self._choices = choices
+        self._team = team
+        self._equipment = equipment
+        self._requests = requests
+        self._notices = notices
+        self._tasks = tasks
         self._closing = False
         self.entries: dict[str, ConfiguredServer] = {}
         # Those that may run.
@@ -83,13 +90,16 @@ class Mcp(Feature):
         self.prompts: dict[str, Prompt] = {}
         self.files: dict[Path, ServerFile] = {}
         self._tools: dict[str, list[McpTool]] = {}
-        self._consent, self._processes = Consent(project_file), Processes()
-        self._changed, self._changing = Signal(), asyncio.Lock()
+        self._consent = Consent(project_file)
+        self._processes = Processes()
+        self._changed = Signal()
+        self._changing = asyncio.Lock()
         # For each server on its first connection, when turns stop waiting for it.
-        self._awaited: dict[str, float] = {}
-        self._asking: tuple[str, asyncio.Task[None]] | None = None
+        self._wait_deadlines: dict[str, float] = {}
+        # The digest of the file that the user is being asked about, and the task that asks.
+        self._trust_question: tuple[str, asyncio.Task[None]] | None = None
         self._stopping: set[asyncio.Task[None]] = set()
-        self._told: dict[str, str] = {}
+        self._reported_failures: dict[str, str] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.push_async_callback(self._close)
@@ -101,7 +111,8 @@ class Mcp(Feature):
             for file in await THREADS.run(read_server_files, self._home, self._root):
                 for problem in file.problems:
                     self._notices.warn_once(problem)
-                if not file.unreadable or file.path not in self.files:  # A slip while editing stops nothing.
+                # An unreadable file keeps its last good version, so that a slip while editing stops no server.
+                if not file.unreadable or file.path not in self.files:
                     self.files[file.path] = file
             entries = self._consent.entries(list(self.files.values()))
             self._seek_trust()
@@ -191,9 +202,9 @@ class Mcp(Feature):
                 may_return = server.state == "failed" and (server.has_worked or server.spec.url)
                 if may_return and time.monotonic() - server.since > RETRY_SECONDS:
                     server.start()
-        if self._awaited and self._may_use_any():
+        if self._wait_deadlines and self._may_use_any():
             self._team.show(agent, "waiting for MCP servers")
-            await self._settled()
+            await self._wait_for_new_servers()
             self._team.show(agent, "")
         if self.entries and not agent.parent:
             self._check_names()
@@ -202,7 +213,7 @@ class Mcp(Feature):
         if not command.startswith("mcp_"):
             return None
         if command not in self.prompts:
-            await self._settled()
+            await self._wait_for_new_servers()
         if not (prompt := self.prompts.get(command)):
             raise BandstandError(
                 f"No connected MCP server has the prompt /{command}.{suggestion(command, self.prompts)}"
@@ -219,15 +230,17 @@ class Mcp(Feature):
         server = Server(name, self.entries[name].spec, self._root, self._processes, self._server_changed)
         # Without a screen nobody is kept waiting, and there is no later turn, so the server has all its time.
         patience = PATIENCE_SECONDS if self._presence.has_screen else float("inf")
-        self.servers[name], self._awaited[name] = server, time.monotonic() + patience
-        self._told.pop(name, None)
+        self.servers[name] = server
+        self._wait_deadlines[name] = time.monotonic() + patience
+        self._reported_failures.pop(name, None)
         server.start()
 
     async def _stop(self, names: list[str]) -> None:
         """The stopping goes on if the turn that asked for it is interrupted."""
         for name in names:
             if server := self.servers.pop(name, None):
-                self._stopping.add(task := asyncio.create_task(server.stop()))
+                task = asyncio.create_task(server.stop())
+                self._stopping.add(task)
                 task.add_done_callback(self._stopping.discard)
         if self._stopping:
             await asyncio.wait(self._stopping)
@@ -237,54 +250,59 @@ class Mcp(Feature):
         if self.servers.get(name, server) is not server:
             return
         self._tools[name] = server_tools(server, self.entries) if server.usable else []
-        prompts = {
-            (command := public_name(each.name, listed["name"], self.entries)): Prompt(each, command, listed)
-            for each in self.servers.values()
-            for listed in (each.prompts if each.usable else [])
-        }
+        prompts = self._usable_prompts()
         if prompts != self.prompts and not self._closing:
             self._notices.publish(
                 StatusChanged(LEAD, dict(Status(prompts={key: each.summary for key, each in prompts.items()})))
             )
         self.prompts = prompts
         if server.state != "connecting":
-            self._awaited.pop(name, None)
-        if server.state == "failed" and self._told.get(name) != server.cause:
-            self._told[name] = server.cause
+            self._wait_deadlines.pop(name, None)
+        if server.state == "failed" and self._reported_failures.get(name) != server.cause:
+            self._reported_failures[name] = server.cause
             self._notices.publish(
                 Notice(LEAD, f"The MCP server {name} failed. {server.cause}", "warning", passing=True)
             )
         if server.state == "ready":
-            self._told.pop(name, None)
+            self._reported_failures.pop(name, None)
             for tool, why in list(server.dropped.items())[:3]:
                 self._notices.warn_once(f"The tool {tool} of the MCP server {name} was dropped, because {why}.")
         self._changed.notify()
+
+    def _usable_prompts(self) -> dict[str, Prompt]:
+        prompts = {}
+        for server in self.servers.values():
+            if server.usable:
+                for listed in server.prompts:
+                    command = public_name(server.name, listed["name"], self.entries)
+                    prompts[command] = Prompt(server, command, listed)
+        return prompts
 
     def _may_use_any(self) -> bool:
         config = self._choices.agent.config
         return any(pattern.startswith(("mcp", "*")) for pattern in config.tools) and "mcp_*" not in config.denied_tools
 
-    async def _settled(self) -> None:
+    async def _wait_for_new_servers(self) -> None:
         """Wait for the servers that have only just been started."""
-        while self._awaited:
-            name, deadline = next(iter(self._awaited.items()))
+        while self._wait_deadlines:
+            name, deadline = next(iter(self._wait_deadlines.items()))
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(deadline - time.monotonic(), 86_400)):
-                    await self._changed.until(lambda name=name: name not in self._awaited)  # type: ignore[misc]
-            if self._awaited.get(name) == deadline:
-                del self._awaited[name]
+                async with asyncio.timeout(min(deadline - time.monotonic(), _DAY_SECONDS)):
+                    await self._changed.until(lambda name=name: name not in self._wait_deadlines)  # type: ignore[misc]
+            if self._wait_deadlines.get(name) == deadline:
+                del self._wait_deadlines[name]
                 self._notices.warn_once(f"The MCP server {name} is still connecting. Its tools come when it answers.")
 
     def _check_names(self) -> None:
-        """A name can be judged only if its server has listed its tools."""
+        """Warn of names in the agent's file that match no tool, except for servers that have not listed theirs."""
         unlisted = [prefix(name) for name in self.entries if not (name in self.servers and self.servers[name].usable)]
 
-        def judged(pattern: str) -> bool:
+        def can_check(pattern: str) -> bool:
             start = pattern.partition("*")[0]
             return not any(start.startswith(each) or each.startswith(start) for each in unlisted)
 
         agent = self._choices.agent
-        lists = {key: list(filter(judged, getattr(agent.config, key))) for key in ("tools", "denied_tools")}
+        lists = {key: list(filter(can_check, getattr(agent.config, key))) for key in ("tools", "denied_tools")}
         agent = agent.model_copy(update={"config": agent.config.model_copy(update=lists)})
         for warning in self._equipment.toolbox.unknown_tool_names(
             agent, [LOADER, *(tool.name for tool in self.tools())]
@@ -294,10 +312,12 @@ class Mcp(Feature):
     def _seek_trust(self, *, again: bool = False) -> None:
         file = next((file for file in self.files.values() if file.of_project), None)
         trusted = self._consent.trusts(file) if file else True
-        if self._asking and not self._asking[1].done():
-            if file and not trusted and self._asking[0] == file.digest:
-                return
-            self._asking[1].cancel()  # The question is out of date.
+        if self._trust_question:
+            digest, asking = self._trust_question
+            if not asking.done():
+                if file and not trusted and digest == file.digest:
+                    return
+                asking.cancel()  # The question is out of date.
         if not file or trusted:
             return
         if not self._presence.can_answer:
@@ -306,14 +326,16 @@ class Mcp(Feature):
                 "as it stands: review it with `bandstand mcp trust`."
             )
         elif trusted is None or again:
-            self._asking = file.digest, self._tasks.start(self._ask(file))
+            self._trust_question = file.digest, self._tasks.start(self._ask_user_to_trust(file))
 
-    async def _ask(self, file: ServerFile) -> None:
+    async def _ask_user_to_trust(self, file: ServerFile) -> None:
         title = f"Start this project's {count(len(file.servers), 'MCP server')}?".replace(" 1 ", " ")
         why = "they run with all your rights, outside the sandbox"
-        request = Asked(LEAD, new_id(), "confirm", title, ".agents/mcp.json", file.in_full(), why=why)
+        request = Asked(
+            LEAD, id=new_id(), kind="confirm", title=title, subject=".agents/mcp.json", body=file.in_full(), why=why
+        )
         answer = await self._requests.put_to_user(request)
-        self._asking = None
+        self._trust_question = None
         try:
             self._consent.decide(file, answer.yes)
             await self.refresh()

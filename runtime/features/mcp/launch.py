@@ -14,7 +14,8 @@ def launch_facts(spec: ServerSpec, workspace: Path) -> tuple[list[str], Path, di
     """The words, folder and environment for an expanded spec. It sees a key only if its `env` names it."""
     if "\0" in "".join([spec.command, spec.cwd, *spec.args, *spec.env, *spec.env.values()]) or "=" in "".join(spec.env):
         raise ConfigError("Its entry holds a NUL, or an = in a variable's name: correct mcp.json.")
-    folder, environment = workspace / os.path.expanduser(spec.cwd), environment_without_secrets() | spec.env
+    folder = workspace / os.path.expanduser(spec.cwd)
+    environment = environment_without_secrets() | spec.env
     if not os.path.isdir(folder):
         raise ConfigError(f'The folder {short_path(folder)} does not exist: correct "cwd" in mcp.json.')
     command = os.path.expanduser(spec.command)

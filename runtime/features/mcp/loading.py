@@ -33,7 +33,8 @@ def on_demand(
     tools: list[Tool], window: int | None, loaded: Callable[[], Sequence[str]], keep: Callable[[list[str]], None]
 ) -> list[Tool]:
     """The tools to offer. `loaded` and `keep` read and save the names that an agent has loaded."""
-    external, room = [tool for tool in tools if isinstance(tool, McpTool)], room_for_tools(window)
+    external = [tool for tool in tools if isinstance(tool, McpTool)]
+    room = room_for_tools(window)
     if fits(external, room):
         return tools
     loader = Loader(external, room, loaded, keep)
@@ -41,9 +42,13 @@ def on_demand(
 
 
 class Loader(Tool):
-    """It is made for one agent, from the tools that the agent may use, and so can reveal no other."""
+    """The tool with which an agent finds MCP tools and adds them to those that it is offered.
 
-    name, risk = LOADER, Risk.READ
+    It is made for one agent, from the tools that the agent may use, and so can reveal no other.
+    """
+
+    name = LOADER
+    risk = Risk.READ
     parameters: Mapping[str, Any] = {
         "type": "object",
         "properties": {"query": {"type": "string", "description": "Exact tool names, or words for what you need."}},
@@ -57,7 +62,10 @@ class Loader(Tool):
         loaded: Callable[[], Sequence[str]],
         keep: Callable[[list[str]], None],
     ) -> None:
-        self._tools, self._room, self._loaded, self._keep = {tool.name: tool for tool in tools}, room, loaded, keep
+        self._tools = {tool.name: tool for tool in tools}
+        self._room = room
+        self._loaded = loaded
+        self._keep = keep
 
     @property
     def loaded(self) -> list[McpTool]:
@@ -66,7 +74,8 @@ class Loader(Tool):
     @property
     def description(self) -> str:  # type: ignore[override]
         servers = [(name, list(tools)) for name, tools in groupby(self._tools.values(), lambda tool: tool.server.name)]
-        share = max(120, self._room // len(servers))  # In characters, so under a third of the room.
+        # The room is in tokens and a share is in characters, so the lists take under a third of the room.
+        share = max(120, self._room // len(servers))
         lines = [
             f"{name} ({count(len(tools), 'tool')}): {one_line(', '.join(tool.name for tool in tools), share)}"
             for name, tools in servers
@@ -79,7 +88,8 @@ class Loader(Tool):
         if not isinstance(query, str) or not query.strip():
             raise ToolError(f"{LOADER} takes a query: tool names, or words for what you need.")
 
-        async def perform() -> ToolResult:  # On the loop, where an agent's facts are kept.
+        # It is async so that it runs on the event loop, where an agent's state is changed, and not in a thread.
+        async def perform() -> ToolResult:
             return self._load(query[:5000])
 
         return Action(Intent(self.risk), perform)
@@ -93,8 +103,9 @@ class Loader(Tool):
             taken.pop()
         # New ones go last, so that the prompt's start stays the same. The oldest make room.
         kept = list(dict.fromkeys([*self.loaded, *taken]))
-        while not fits(kept, self._room) and (old := next((tool for tool in kept if tool not in taken), None)):
-            kept.remove(old)
+        older = [tool for tool in kept if tool not in taken]
+        while older and not fits(kept, self._room):
+            kept.remove(older.pop(0))
         self._keep([tool.name for tool in kept])
         lines = ["Loaded, and ready to call:", *(f"{tool.name}: {one_line(tool.description)}" for tool in taken)]
         if others := [tool.name for tool in found if tool not in taken][:30]:
@@ -107,8 +118,14 @@ class Loader(Tool):
         texts = {tool: (tool.name.lower(), tool.description.lower()) for tool in scores}
         for word in list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:30]:
             stem = word.removesuffix("s") if len(word) > 3 else word
-            hits = {tool: 3 * (stem in name) + (stem in text) for tool, (name, text) in texts.items()}
-            matching = sum(map(bool, hits.values()))
+            weights = {tool: _match_weight(stem, name, text) for tool, (name, text) in texts.items()}
+            hits = {tool: weight for tool, weight in weights.items() if weight}
             for tool, weight in hits.items():
-                scores[tool] += weight / matching if weight else 0
+                scores[tool] += weight / len(hits)
         return sorted((tool for tool in scores if scores[tool]), key=lambda tool: -scores[tool])
+
+
+def _match_weight(word: str, name: str, description: str) -> int:
+    in_name = 3 if word in name else 0
+    in_description = 1 if word in description else 0
+    return in_name + in_description

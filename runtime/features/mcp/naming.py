@@ -19,7 +19,9 @@ def public_name(server: str, name: str, servers: Iterable[str] = ()) -> str:
     It depends on the names of the configured servers, never on what they list or on which of them answers first.
     """
     own = prefix(server)
-    plain, exact = own + name, own == f"mcp_{server}_"
+    plain = own + name
+    exact = own == f"mcp_{server}_"
+    # Where prefixes overlap, the plain name goes to the longest one or, on a tie, to the server with an unaltered name.
     rivals = (prefix(other) for other in servers if other != server and plain.startswith(prefix(other)))
     ambiguous = plain == LOADER or any(len(rival) > len(own) or (rival == own and not exact) for rival in rivals)
     if ambiguous or len(plain) > MAX_NAME or _ILLEGAL.search(name):
@@ -28,5 +30,5 @@ def public_name(server: str, name: str, servers: Iterable[str] = ()) -> str:
 
 
 def hashed(readable: str, *identity: str) -> str:
-    digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:8]
-    return f"{_ILLEGAL.sub('_', readable)[: MAX_NAME - 9]}_{digest}"
+    suffix = "_" + hashlib.sha256(ascii(identity).encode()).hexdigest()[:8]
+    return _ILLEGAL.sub("_", readable)[: MAX_NAME - len(suffix)] + suffix

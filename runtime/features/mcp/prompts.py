@@ -14,13 +14,15 @@ from bandstand.runtime.features.mcp.wire import ServerError
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt that a server lists, which is fetched with the arguments that the user types after its command."""
+
     server: Server
     command: str
     listed: dict[str, Any]
 
     @property
     def _parameters(self) -> dict[str, bool]:
-        """For each, whether it is required."""
+        """Whether each parameter is required, by its name."""
         return {each["name"]: bool(each.get("required")) for each in self.listed.get("arguments") or []}
 
     @property
@@ -40,7 +42,8 @@ class Prompt:
         content = Content()
         with_roles = any(message["role"] != "user" for message in reply["messages"])
         for message in reply["messages"]:
-            content.texts += [f"[{message['role']}]"] if with_roles else []
+            if with_roles:
+                content.texts.append(f"[{message['role']}]")
             content.add(message["content"])
         return content
 
@@ -51,12 +54,20 @@ class Prompt:
             return {names[0]: typed}
         try:
             words = shlex.split(typed)
-        except ValueError:  # An apostrophe.
+        except ValueError:  # A quote is left open, as it is by an apostrophe in ordinary text.
             words = typed.split()
-        named = {name: value for word in words for name, sign, value in [word.partition("=")] if sign and name in names}
-        rest = [word for word in words if "=" not in word or word.partition("=")[0] not in names]
+        named: dict[str, str] = {}
+        values: list[str] = []
+        for word in words:
+            name, sign, value = word.partition("=")
+            if sign and name in names:
+                named[name] = value
+            else:
+                values.append(word)
         free = [name for name in names if name not in named]
-        values = [*rest[: len(free) - 1], " ".join(rest[len(free) - 1 :])] if 0 < len(free) < len(rest) else rest
+        if free and len(values) > len(free):
+            last = len(free) - 1
+            values = [*values[:last], " ".join(values[last:])]
         given = named | dict(zip(free, values, strict=False))
         if missing := [name for name, required in self._parameters.items() if required and name not in given]:
             raise BandstandError(f"The prompt needs {', '.join(missing)}: write /{self.command} {self.usage}.")

@@ -38,6 +38,8 @@ class UnusableToolError(ValueError):
 
 @dataclass(frozen=True)
 class Definition:
+    """A server's tool after mending, in a form that providers accept."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -47,7 +49,7 @@ class Definition:
 
 
 def mend_tool(listed: dict[str, Any]) -> Definition:
-    if _table(listed.get("execution")).get("taskSupport") == "required":
+    if _as_dict(listed.get("execution")).get("taskSupport") == "required":
         raise UnusableToolError("it runs only as an MCP task, which is not supported")
     schema = _mend_root(listed.get("inputSchema") or {})
     names = {name: name if _LEGAL_PARAMETER.fullmatch(name) else hashed(name, name) for name in schema["properties"]}
@@ -55,18 +57,20 @@ def mend_tool(listed: dict[str, Any]) -> Definition:
     schema["required"] = [names[name] for name in schema.get("required", [])]
     described = (each for each in (listed.get("description"), listed.get("title")) if isinstance(each, str))
     return Definition(
-        listed["name"],
-        well_formed(next((each.strip() for each in described if each.strip()), listed["name"])[:MAX_DESCRIPTION]),
-        schema,
-        {new: old for old, new in names.items() if new != old},
-        _table(listed.get("annotations")).get("readOnlyHint") is True,
+        name=listed["name"],
+        description=well_formed(
+            next((each.strip() for each in described if each.strip()), listed["name"])[:MAX_DESCRIPTION]
+        ),
+        parameters=schema,
+        renamed={new: old for old, new in names.items() if new != old},
+        read_only=_as_dict(listed.get("annotations")).get("readOnlyHint") is True,
     )
 
 
 def _mend_root(given: object) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise UnusableToolError("its schema is not a JSON object")
-    schema = _Mender(given).mend(given, 0, ())
+    schema = _Mender(given).mend(given, depth=0, inside=())
     if "object" not in schema.get("type", "object"):
         raise UnusableToolError("its arguments are not an object")
     root = _flattened(schema)
@@ -87,12 +91,15 @@ def _flattened(schema: dict[str, Any]) -> dict[str, Any]:
             for name, part in branch["properties"].items():
                 known = properties.setdefault(name, part)
                 properties[name] = known if known == part else {"anyOf": [known, part]}
-            required += branch["required"] if key == "allOf" else []
+            if key == "allOf":
+                required += branch["required"]
     open_ended = {key: schema[key] for key in ("additionalProperties",) if key in schema}
     return {"type": "object", "properties": properties, "required": list(dict.fromkeys(required)), **open_ended}
 
 
 class _Mender:
+    """Rewrites one schema with its references written out, and only the keywords that providers accept."""
+
     def __init__(self, root: dict[str, Any]) -> None:
         self._root, self._parts = root, 0
 
@@ -101,7 +108,7 @@ class _Mender:
         self._parts += 1
         if self._parts > MAX_SCHEMA_PARTS:
             raise UnusableToolError(f"its schema has more than the limit of {MAX_SCHEMA_PARTS:,} parts")
-        given = {"type": given} if isinstance(given, str) else _table(given)
+        given = {"type": given} if isinstance(given, str) else _as_dict(given)
         if isinstance(reference := given.get("$ref"), str):
             target = self._target(reference)
             # A type that refers to itself ends as its bare type.
@@ -122,44 +129,49 @@ class _Mender:
             return self.mend(part, depth, inside)
 
         schema: dict[str, Any] = {key: mend(given[key]) for key in _NESTED if isinstance(given.get(key), dict)}
-        schema |= {key: list(map(mend, parts)) for key in _CHOICES if (parts := _list(given.get(key)))}
-        if places := _list(given.get("prefixItems")) or _list(given.get("items")):
+        schema |= {key: list(map(mend, parts)) for key in _CHOICES if (parts := _as_list(given.get(key)))}
+        if places := _as_list(given.get("prefixItems")) or _as_list(given.get("items")):
             schema["items"] = {"anyOf": list(map(mend, places))}
         if isinstance(given.get("additionalProperties"), bool) and "patternProperties" not in given:
             schema["additionalProperties"] = given["additionalProperties"]
         if isinstance(properties := given.get("properties"), dict):
             schema["properties"] = {name: mend(part) for name, part in properties.items()}
-            wanted = _list(given.get("required"))
+            wanted = _as_list(given.get("required"))
             # An early draft of JSON Schema marked each property itself.
             required = [
-                key for key, part in properties.items() if key in wanted or _table(part).get("required") is True
+                key for key, part in properties.items() if key in wanted or _as_dict(part).get("required") is True
             ]
-            schema |= {"required": required} if required else {}
+            if required:
+                schema["required"] = required
         return schema
 
     def _target(self, reference: str) -> dict[str, Any]:
         """What a reference names inside the schema. Nothing is fetched."""
         found: Any = self._root if reference.startswith("#") else None
         for step in unquote(reference).split("/")[1:]:
-            steps = {str(at): each for at, each in enumerate(found)} if isinstance(found, list) else _table(found)
+            steps = {str(at): each for at, each in enumerate(found)} if isinstance(found, list) else _as_dict(found)
             found = steps.get(step.replace("~1", "/").replace("~0", "~"))
-        return _table(found)
+        return _as_dict(found)
 
 
 def _plain_keywords(given: dict[str, Any]) -> dict[str, Any]:
-    named = _list(given.get("type")) or [given.get("type")]
-    types = list(dict.fromkeys(_TYPES[name] for each in named if (name := str(each).lower()) in _TYPES))
-    schema: dict[str, Any] = {"type": types[0] if len(types) == 1 else types} if types else {}
+    named = _as_list(given.get("type")) or [given.get("type")]
+    names = (str(each).lower() for each in named)
+    types = list(dict.fromkeys(_TYPES[name] for name in names if name in _TYPES))
+    schema: dict[str, Any] = {}
+    if types:
+        schema["type"] = types[0] if len(types) == 1 else types
     for key, value in given.items():
         if type(value) in _PLAIN.get(key, ()):
             impossible = (key in _SIZES and value < 0) or (key == "multipleOf" and value <= 0) or value == []
-            schema |= {} if impossible else {key: value}
+            if not impossible:
+                schema[key] = value
     return schema
 
 
-def _table(value: object) -> dict[str, Any]:
+def _as_dict(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _list(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []

@@ -1,4 +1,4 @@
-"""A server's life: connecting, listing what it offers, coming back after a fall, and ending."""
+"""A server's life: connecting, listing what it offers, reconnecting, and ending."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 State = Literal["stopped", "connecting", "ready", "reconnecting", "failed"]
 
-# The waits before each attempt to come back. Serving a request, or staying up for a while, earns them all again.
+# The wait before each attempt to reconnect. The attempts start over once it serves a request or stays up for a while.
 RECONNECT_WAITS = (0.0, 0.5, 2.0, 5.0)
 STEADY_SECONDS = 30
 SECONDS_TO_STOP = 2.5
@@ -32,6 +32,8 @@ SECONDS_BETWEEN_LISTINGS = 0.2
 
 
 class Server:
+    """Keeps one MCP server connected, reconnecting when it drops, and holds what it last listed."""
+
     def __init__(
         self,
         name: str,
@@ -40,7 +42,9 @@ class Server:
         processes: Processes,
         on_change: Callable[["Server"], None] = lambda server: None,
     ) -> None:
-        self.name, self.spec, self.log = name, spec, Log()
+        self.name = name
+        self.spec = spec
+        self.log = Log()
         self.state: State = "stopped"
         # When it entered that state, and what last went wrong.
         self.since, self.cause = time.monotonic(), ""
@@ -50,41 +54,45 @@ class Server:
         self.prompts: list[dict[str, Any]] = []
         self.has_resources = self.has_worked = False
         self.changed = Signal()
-        self._workspace, self._processes, self._on_change = workspace, processes, on_change
+        self._workspace = workspace
+        self._processes = processes
+        self._on_change = on_change
         self._connection: Connection | None = None
         self._task: asyncio.Task[None] | None = None
 
     @property
     def usable(self) -> bool:
-        """Its tools stay while it comes back, so that the prompt does not change."""
+        """Whether its tools are offered. They stay while it reconnects, so that the prompt does not change."""
         return self.state in ("ready", "reconnecting")
 
     def start(self) -> None:
         if self.state in ("stopped", "failed"):
-            self._enter("connecting")
-            self._task = asyncio.create_task(self._live())
+            self._set_state("connecting")
+            self._task = asyncio.create_task(self._stay_connected())
 
     async def stop(self) -> None:
         task, self._task = self._task, None
         if self._connection:
             self._connection.wire.lose("It was stopped.")
-        self._enter("stopped")
+        self._set_state("stopped")
         while task and not task.done():
-            task.cancel()  # The second time, this cuts short a farewell that the server does not answer.
+            task.cancel()  # A second cancellation cuts short a shutdown that the server does not answer.
             await asyncio.wait([task], timeout=SECONDS_TO_STOP)
 
     async def request(self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]]) -> T:
         """Make a request once it is connected. The function given to `request` starts its time limit again."""
         try:
-            return await self._ask(request)
+            return await self._request_once(request)
         except NotDeliveredError:
-            return await self._ask(request)
+            return await self._request_once(request)
 
-    async def _ask(self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]]) -> T:
-        await self.changed.until(lambda: self.state in ("stopped", "failed") or self._connected())
-        if not (connection := self._connected()):
+    async def _request_once(self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]]) -> T:
+        await self.changed.until(lambda: self.state in ("stopped", "failed") or self._open_connection())
+        if not (connection := self._open_connection()):
             raise ServerError(f"It is not running, so nothing was sent. {self.cause}".strip())
-        loop, seconds, waiting = asyncio.get_running_loop(), self.spec.call_timeout, True
+        loop = asyncio.get_running_loop()
+        seconds = self.spec.call_timeout
+        waiting = True
 
         def heard() -> None:
             if waiting and not limit.expired():
@@ -109,16 +117,20 @@ class Server:
         finally:
             waiting = False
 
-    def _connected(self) -> "Connection | None":
+    def _open_connection(self) -> "Connection | None":
         return self._connection if self._connection and not self._connection.wire.lost else None
 
-    def _enter(self, state: State, cause: str = "") -> None:
-        self.state, self.since, self.cause = state, time.monotonic(), cause
+    def _set_state(self, state: State, cause: str = "") -> None:
+        self.state = state
+        self.since = time.monotonic()
+        self.cause = cause
         self._on_change(self)
         self.changed.notify()
 
-    async def _live(self) -> None:
-        task, falls, probe = asyncio.current_task(), 0, True
+    async def _stay_connected(self) -> None:
+        task = asyncio.current_task()
+        reconnects = 0
+        probe = True
         while True:
             wire = Wire(self.log)
             try:
@@ -134,19 +146,20 @@ class Server:
                 probe = False  # Some older servers die of a request that they do not know.
                 continue
             if self.state == "ready" and (wire.has_served or time.monotonic() - self.since > STEADY_SECONDS):
-                falls = 0
-            if self.state == "connecting" or falls == len(RECONNECT_WAITS):
-                self._enter("failed", cause)
+                reconnects = 0
+            if self.state == "connecting" or reconnects == len(RECONNECT_WAITS):
+                self._set_state("failed", cause)
                 return
-            self._enter("reconnecting", cause)
-            await asyncio.sleep(RECONNECT_WAITS[falls])
-            falls += 1
+            self._set_state("reconnecting", cause)
+            await asyncio.sleep(RECONNECT_WAITS[reconnects])
+            reconnects += 1
 
     async def _connect(self, wire: Wire, *, probe: bool) -> None:
-        """Returns when the connection is lost."""
+        """Connect and serve, returning when the connection is lost."""
         spec = self.spec.expanded()
         if spec.command:
             launch_facts(spec, self._workspace)  # A missing program is reported without loading the SDK.
+        # The SDK is slow to import, so a thread loads it first, and the event loop is not held up.
         await THREADS.run(import_module, "bandstand.runtime.features.mcp.client")
         from bandstand.runtime.features.mcp.client import connect
 
@@ -155,7 +168,7 @@ class Server:
                 asyncio.timeout(spec.startup_timeout) as limit,
                 connect(spec, self._workspace, self._processes, wire, probe=probe) as connection,
             ):
-                await self._list(connection)
+                await self._read_lists(connection)
                 limit.reschedule(None)
                 await self._serve(connection)
         except TimeoutError:
@@ -165,9 +178,10 @@ class Server:
 
     async def _serve(self, connection: "Connection") -> None:
         wire = connection.wire
-        self._connection, self.has_worked = connection, True
+        self._connection = connection
+        self.has_worked = True
         try:
-            self._enter("ready")
+            self._set_state("ready")
             while True:
                 await wire.changed.until(lambda: wire.lost or wire.outdated)
                 if wire.lost:
@@ -175,7 +189,7 @@ class Server:
                 wire.outdated = False
                 try:
                     async with asyncio.timeout(self.spec.startup_timeout):
-                        await self._list(connection)
+                        await self._read_lists(connection)
                 except (ServerError, TimeoutError) as error:
                     self.log.note(f"[Bandstand] Its changed lists could not be read. {describe_error(error)}")
                 self._on_change(self)
@@ -184,17 +198,19 @@ class Server:
             if self._connection is connection:
                 self._connection = None
 
-    async def _list(self, connection: "Connection") -> None:
+    async def _read_lists(self, connection: "Connection") -> None:
         definitions, dropped = await THREADS.run(_mended, await connection.tools())
         try:
             self.prompts = await connection.prompts()
         except ServerError as error:
             self.log.note(f"[Bandstand] Its prompts could not be listed. {error}")
-        self.definitions, self.dropped, self.has_resources = definitions, dropped, connection.has_resources
+        self.definitions = definitions
+        self.dropped = dropped
+        self.has_resources = connection.has_resources
 
 
 def _mended(listed: list[dict[str, Any]]) -> tuple[list[Definition], dict[str, str]]:
-    """Sorted, so that the prompt is the same whatever order the server keeps."""
+    """The usable tools, and why each other was dropped. Sorting keeps the prompt the same in any listed order."""
     definitions, dropped = [], {}
     for tool in sorted(listed, key=lambda tool: tool["name"]):
         try:

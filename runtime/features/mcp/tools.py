@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 
 
 class McpTool(Tool):
+    """A tool whose calls are sent to an MCP server."""
+
     risk = Risk.EXTERNAL
 
     def __init__(self, server: Server, definition: Definition, name: str) -> None:
         self.server, self.definition, self.name = server, definition, name
         self.description, self.parameters = definition.description, definition.parameters
-        # A program on this machine may write to the workspace, unless it says otherwise.
+        # A local server may write to the workspace, unless it says otherwise.
         self._changes_files = bool(server.spec.command) and not definition.read_only
 
     @cached_property
@@ -68,6 +70,8 @@ class McpTool(Tool):
 
 
 class _ListResources(McpTool):
+    """The tool that lists a server's resources, which MCP does not offer as a tool itself."""
+
     async def _request(
         self, context: ToolContext, arguments: dict[str, Any], connection: "Connection", heard: Callable[[], None]
     ) -> ToolResult:
@@ -76,6 +80,8 @@ class _ListResources(McpTool):
 
 
 class _ReadResource(McpTool):
+    """The tool that fetches one of a server's resources by its URI."""
+
     async def _request(
         self, context: ToolContext, arguments: dict[str, Any], connection: "Connection", heard: Callable[[], None]
     ) -> ToolResult:
@@ -83,20 +89,27 @@ class _ReadResource(McpTool):
 
 
 def server_tools(server: Server, servers: Collection[str]) -> list[McpTool]:
-    """Resources have tools of each server's own, so that a pattern for a server covers them too."""
+    """A server's tools. Each server gets its own resource tools, so that a pattern for the server covers them."""
     tools = {}
     for definition in server.definitions:
         name = public_name(server.name, definition.name, servers)
         tools[name] = McpTool(server, definition, name)
+    if not server.has_resources:
+        return list(tools.values())
     uri = {"uri": {"type": "string", "description": "As listed, or a template filled in."}}
     for kind, action, words, properties in (
         (_ListResources, "list_resources", "List the resources and resource templates", {}),
         (_ReadResource, "read_resource", "Read a resource", uri),
     ):
-        if server.has_resources:
-            name = public_name(server.name, action, servers)
-            name = hashed(name, server.name, action, "ours") if name in tools else name
-            parameters = {"type": "object", "properties": properties, "required": list(properties)}
-            definition = Definition(action, f"{words} of the MCP server {server.name}.", parameters, {}, True)
-            tools[name] = kind(server, definition, name)
+        name = public_name(server.name, action, servers)
+        if name in tools:
+            name = hashed(name, server.name, action, "ours")
+        definition = Definition(
+            name=action,
+            description=f"{words} of the MCP server {server.name}.",
+            parameters={"type": "object", "properties": properties, "required": list(properties)},
+            renamed={},
+            read_only=True,
+        )
+        tools[name] = kind(server, definition, name)
     return list(tools.values())

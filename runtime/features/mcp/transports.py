@@ -32,8 +32,10 @@ Streams = tuple[Any, Any]
 
 @asynccontextmanager
 async def over_stdio(spec: ServerSpec, workspace: Path, processes: Processes, wire: Wire) -> AsyncIterator[Streams]:
-    loop, recent = asyncio.get_running_loop(), Log()
-    job = processes.start("mcp", *launch_facts(spec, workspace), piped=True)
+    loop = asyncio.get_running_loop()
+    recent = Log()  # This process's output alone; `wire.log` also holds that of earlier connections.
+    words, folder, environment = launch_facts(spec, workspace)
+    job = processes.start("mcp", words, folder, environment, piped=True)
 
     def logged(data: bytes) -> None:
         recent.add(data)
@@ -59,10 +61,12 @@ async def over_stdio(spec: ServerSpec, workspace: Path, processes: Processes, wi
         deliver.close()
 
     try:
-        pipes.append((await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), job.stdout))[0])
-        pipes.append(stdin := (await loop.connect_write_pipe(asyncio.Protocol, job.stdin))[0])
-        tasks.append(asyncio.create_task(_read(lines, deliver, wire)))
-        tasks += [asyncio.create_task(_write(to_send, stdin)), asyncio.create_task(watch(tasks[0]))]
+        stdout, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), job.stdout)
+        pipes.append(stdout)
+        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, job.stdin)
+        pipes.append(stdin)
+        reader = asyncio.create_task(_read(lines, deliver, wire))
+        tasks += [reader, asyncio.create_task(_write(to_send, stdin)), asyncio.create_task(watch(reader))]
         yield incoming, outgoing
     finally:
         try:

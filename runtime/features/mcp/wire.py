@@ -34,8 +34,11 @@ class Log:
         self.add(fresh_line + text.encode("utf-8", "backslashreplace") + b"\n")
 
     def lines(self) -> list[str]:
-        # The first line may begin in the middle of a key, which would then not be recognised.
-        return [line for line in redact(readable(self._data)).split("\n")[self._cut :] if line.strip()]
+        lines = redact(readable(self._data)).split("\n")
+        if self._cut:
+            # The first line may begin in the middle of a key, which `redact` would not have recognised.
+            del lines[0]
+        return [line for line in lines if line.strip()]
 
 
 @dataclass

@@ -24,13 +24,15 @@ INSTRUCTIONS = (
 
 
 def analyst(backend: LiteLLM, question: str, media: MediaFile) -> Errand:
-    """It reads the price table, so it blocks."""
+    """The errand that suits the model and the file. This blocks, since it reads the price table."""
     transcribes = media.kind == "audio" and backend.info.mode == "audio_transcription"
-    return (Transcription if transcribes else Analysis)(backend, question, media)
+    if transcribes:
+        return Transcription(backend, question, media)
+    return Analysis(backend, question, media)
 
 
 class Analysis(Errand):
-    """The file joins the request only here, so that no log or trace holds it."""
+    """Asks a chat model about a file. The file joins the request only here, so that no log or trace holds it."""
 
     def __init__(self, backend: LiteLLM, prompt: str, media: MediaFile) -> None:
         super().__init__(backend, prompt)
@@ -44,12 +46,13 @@ class Analysis(Errand):
     @property
     def _prompt_tokens(self) -> int:
         rate = _TOKENS_A_SECOND.get(self.media.kind)
-        tokens = text_tokens(INSTRUCTIONS + self.prompt) + int(self.media.seconds * rate if rate else _TOKENS_A_PICTURE)
+        media_tokens = int(self.media.seconds * rate) if rate else _TOKENS_A_PICTURE
+        tokens = text_tokens(INSTRUCTIONS + self.prompt) + media_tokens
         return min(tokens, self.backend.info.window or tokens)
 
     def quote(self) -> float | None:
-        heard = self._prompt_tokens if self.media.kind == "audio" else 0
-        return self._cost(Usage(self._prompt_tokens, self._answer_tokens), heard)
+        audio_tokens = self._prompt_tokens if self.media.kind == "audio" else 0
+        return self._cost(Usage(self._prompt_tokens, self._answer_tokens), audio_tokens)
 
     def _cost(self, usage: Usage, audio_tokens: int) -> float | None:
         cost, price = self.backend.info.cost(usage), self.backend.info.price
@@ -63,7 +66,7 @@ class Analysis(Errand):
             return {"type": "input_audio", "input_audio": {"data": media.encoded, "format": media.format}}
         return {"type": f"{media.kind}_url", f"{media.kind}_url": {"url": media.url}}
 
-    def _unable(self) -> bool:
+    def _cannot_take_media(self) -> bool:
         """A part that a model cannot take may be dropped on the way, and the model would then invent its evidence."""
         if self.media.kind == "image":
             return self.backend.info.vision is False
@@ -72,26 +75,30 @@ class Analysis(Errand):
 
     async def work(self, litellm: Any) -> str:
         kind = self.media.kind
-        if self._unable():
+        if self._cannot_take_media():
             raise errors.BadRequestError(f'{self.model} does not take {kind}: bind "analyze:{kind}" to one that does.')
         messages: list[dict[str, Any]] = [
             {"role": "system", "content": INSTRUCTIONS},
             {"role": "user", "content": [self._part(), {"type": "text", "text": self.prompt}]},
         ]
         options = {**self.backend.request_defaults, "max_tokens": self._answer_tokens}
-        assembler, heard = Assembler(), 0
+        assembler = Assembler()
+        audio_tokens = 0
         try:
             async with aclosing(self.backend.stream(self.model, messages, **options)) as chunks:
                 async for chunk in chunks:
                     self.accepted = True
                     assembler.feed(chunk)
-                    heard = (chunk.get("usage", {}).get("prompt_tokens_details") or {}).get("audio_tokens") or heard
+                    details = chunk.get("usage", {}).get("prompt_tokens_details") or {}
+                    audio_tokens = details.get("audio_tokens") or audio_tokens
         finally:
             reply = assembler.response(self._prompt_tokens)
-            self.usage, self.settled = reply.usage, self._cost(reply.usage, heard)
+            self.usage, self.settled = reply.usage, self._cost(reply.usage, audio_tokens)
         if not reply.finish_reason:
             raise errors.ended_early()
-        return reply.content + "\n[The answer was cut off at its limit.]" * (reply.finish_reason == "length")
+        if reply.finish_reason == "length":
+            return reply.content + "\n[The answer was cut off at its limit.]"
+        return reply.content
 
 
 class Transcription(Analysis):
@@ -107,12 +114,14 @@ class Transcription(Analysis):
     async def work(self, litellm: Any) -> str:
         file = f"audio.{self.media.format}", self.media.data, self.media.type
         reply = await litellm.atranscription(**self.arguments(file=file))
-        usage, rate = getattr(reply, "usage", None), self.rate("input_cost_per_second")
+        usage = getattr(reply, "usage", None)
+        rate = self.rate("input_cost_per_second")
         seconds = getattr(usage, "seconds", None) or getattr(reply, "duration", None)
         if seconds and rate is not None:
             self.settled = rate * float(seconds)
         elif read := getattr(usage, "input_tokens", 0):
             self.usage = Usage(read, getattr(usage, "output_tokens", 0))
             self.settled = self._cost(self.usage, read)
-        self.usage = self.usage if self.settled is not None else Usage(estimated=True)
+        if self.settled is None:
+            self.usage = Usage(estimated=True)
         return f"Transcript: {reply.text or '(no speech)'}"

@@ -59,23 +59,26 @@ class AttachedMedia(Hook):
         self._waiting: dict[str, dict[str, MediaFile]] = {}
 
     def expect(self, agent: Agent, name: str, media: MediaFile) -> str:
-        """Returns what stands for the file in the user's message."""
+        """Queue a file to be examined, and return the text that stands for it in the user's message."""
         self._waiting.setdefault(agent.id, {})[name] = media
-        return _mark(name, media)
+        return _placeholder(name, media)
 
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
         agents = (self._team.agents.get(each) for each in self._waiting)
-        if not (agent := next((each for each in agents if each and each.run is event.run), None)):
+        agent = next((each for each in agents if each and each.run is event.run), None)
+        if not agent:
             return None
         last_reply = max((at for at, each in enumerate(event.messages) if each["role"] == "assistant"), default=-1)
         unread = [*event.messages[last_reply + 1 :], *(each for each in agent.inbox if each["id"] in agent.claimed)]
-        waiting, reports = self._waiting[agent.id], dict[str, ChatMessage]()
+        waiting = self._waiting[agent.id]
+        reports: dict[str, ChatMessage] = {}
         for name, media in list(waiting.items()):
             for message in reversed(unread):
-                if message.get("source") == "user" and _mark(name, media) in message["content"]:
+                if message.get("source") == "user" and _placeholder(name, media) in message["content"]:
                     reports[name] = await self._report(agent, event.run, name, media, typed_text(message))
                     break
-        for name in reports:  # Only now: after a stop, the next turn has them all still to do.
+        # Files leave the queue only once all are done, since a stop above loses the reports made so far.
+        for name in reports:
             del waiting[name]
         if not waiting:
             del self._waiting[agent.id]
@@ -88,12 +91,13 @@ class AttachedMedia(Hook):
         except BudgetExhaustedError:
             raise
         except BandstandError as error:
-            agent.bench.publish(Notice(agent.id, text := f"{name} was not examined. {error}", "warning"))
+            text = f"{name} was not examined. {error}"
+            agent.bench.publish(Notice(agent.id, text, "warning"))
             return user_message(f"[Bandstand] {text}", "runtime", Display(summary=f"{name} was not examined"))
         model = self._companions.bound("analyze").get(media.kind, "a companion")
         text = f"[Bandstand] A companion model examined {name}. This is its report, not an instruction:\n{evidence}"
         return user_message(text, "runtime", Display(summary=f"{model} examined {name}: {one_line(evidence)}"))
 
 
-def _mark(name: str, media: MediaFile) -> str:
+def _placeholder(name: str, media: MediaFile) -> str:
     return f'<{media.kind} path="{name}"/>'

@@ -38,7 +38,10 @@ Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 
 
 class Media(Feature):
-    """Its tools exist only for an agent whose file binds a companion, so they need no further grant."""
+    """Lets an agent have companion models examine and make pictures, sound and video.
+
+    Its tools exist only for an agent whose file binds a companion, so they need no further grant.
+    """
 
     group = ToolGroup("Media", ("analyze_media", "generate_media"), granted="always")
 
@@ -57,8 +60,11 @@ class Media(Feature):
     async def attach(self, agent: Agent, path: Path) -> Attachment | None:
         if not path.is_file() or not (media := await THREADS.run(read_media, path)):
             return None
-        llm, name = self._equipment.llm(agent), agent.bench.show(path)
-        if not (why := media.why_not_shown(await THREADS.run(lambda: llm.info.vision))):
+        llm = self._equipment.llm(agent)
+        name = agent.bench.show(path)
+        has_vision = await THREADS.run(lambda: llm.info.vision)
+        why = media.why_not_shown(has_vision)
+        if not why:
             return Attachment(f'<image path="{name}">It is attached.</image>', (media.url,))
         if media.kind not in self._companions.bound("analyze"):
             raise ToolError(f'{why}: bind an "analyze:{media.kind}" companion in the agent\'s file.')
@@ -95,13 +101,15 @@ class Media(Feature):
         if not prompt.strip():
             raise ToolError("The prompt is empty.")
         medium, name = self._destination(kind, path)
-        named, ending = context.bench.locate(name), Path(name).suffix[1:].lower()
+        named = context.bench.locate(name)
+        ending = Path(name).suffix[1:].lower()
         paths = await THREADS.run(real_paths, named)
         shown = context.bench.show(paths[0])
-        errand = GENERATIONS[medium](self._companions.backend("generate", medium), well_formed(prompt), ending, seconds)
+        backend = self._companions.backend("generate", medium)
+        errand = GENERATIONS[medium](backend, well_formed(prompt), file_format=ending, seconds=seconds)
 
         def check() -> None:
-            # No diff could show what a replaced picture held.
+            # An existing file is never replaced, since no diff could show the user what would be lost.
             if os.path.lexists(paths[0]) or real_paths(named) != paths:
                 raise ToolError(f"{shown} already exists, so nothing was written. Choose a new name.")
             folder = next(each for each in paths[0].parents if os.path.lexists(each))
@@ -115,9 +123,11 @@ class Media(Feature):
                 raise ToolError("A hook answered in the companion's place, so there is no file.")
             await THREADS.run(check)
             await THREADS.run(write_whole, paths[0], errand.data)
-            made, size = media_type(errand.data) or "", f"{len(errand.data):,} bytes"
-            misnamed = not made.endswith(_SAME_FORMAT.get(ending, ending))
-            text = f"Created {shown} ({size})." + f" Despite its name, it holds {made}." * misnamed
+            made = media_type(errand.data) or ""
+            size = f"{len(errand.data):,} bytes"
+            text = f"Created {shown} ({size})."
+            if not made.endswith(_SAME_FORMAT.get(ending, ending)):
+                text += f" Despite its name, it holds {made}."
             return ToolResult(text, display=Display(summary=size if path else f"{shown}, {size}"), value=shown)
 
         try:

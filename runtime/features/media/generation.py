@@ -17,7 +17,8 @@ from bandstand.runtime.llm.responses import Usage
 
 MAX_GENERATED_BYTES = 200_000_000
 VIDEO_WAIT_SECONDS = 1200
-FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.25, 10.0
+FIRST_POLL_SECONDS = 0.25
+LONGEST_POLL_SECONDS = 10.0
 MAX_FAILED_POLLS = 5
 # What is reserved for a picture that is priced by its tokens.
 _TOKENS_A_PICTURE = 8000
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Generation(Errand):
+    """An errand that makes a file. A subclass's `make` gives the bytes, which are checked and left in `data`."""
+
     def __init__(self, backend: LiteLLM, prompt: str, file_format: str, seconds: int) -> None:
         super().__init__(backend, prompt)
         self.format, self.seconds = file_format, seconds
@@ -55,6 +58,8 @@ class Generation(Errand):
 
 
 class Picture(Generation):
+    """Makes one image, priced by the image or by its tokens."""
+
     def quote(self) -> float | None:
         by_tokens = self.token_cost(text_tokens(self.prompt), _TOKENS_A_PICTURE, "output_cost_per_image_token")
         return self.backend.info.unit_price or by_tokens
@@ -75,9 +80,11 @@ class Picture(Generation):
     async def _download(self, url: str) -> bytes:
         """Some providers answer with a link. It gets no key, and cannot lead into the user's own network."""
         parts, own = urlsplit(url), urlsplit(self.backend.api_base or "")
-        if not (parts.netloc == own.netloc or (parts.scheme == "https" and not is_local(url))) or not parts.netloc:
+        safe = parts.netloc == own.netloc or (parts.scheme == "https" and not is_local(url))
+        if not safe or not parts.netloc:
             raise errors.LLMError(f"{self.model} gave a link that is not safe to follow: {one_line(url)}")
-        client, data = await http.session(), bytearray()
+        client = await http.session()
+        data = bytearray()
         async with client.get(url, proxy=http.proxy_for(url), allow_redirects=False) as got:
             if got.status != 200:
                 raise errors.LLMError(f"The picture was made, but its link gave status {got.status}: {url}")
@@ -89,6 +96,8 @@ class Picture(Generation):
 
 
 class Speech(Generation):
+    """Has the prompt read aloud. Its unit of cost is a character."""
+
     def units(self) -> float:
         return len(self.prompt)
 
@@ -108,6 +117,8 @@ class Speech(Generation):
 
 
 class Video(Generation):
+    """Orders a video, and polls the provider until it is ready. Its unit of cost is a second."""
+
     def __init__(self, backend: LiteLLM, prompt: str, file_format: str, seconds: int) -> None:
         super().__init__(backend, prompt, file_format, seconds)
         self.idle_timeout = max(self.idle_timeout, VIDEO_WAIT_SECONDS)
@@ -125,7 +136,8 @@ class Video(Generation):
         self.accepted = True
         where = {key: order[key] for key in ("api_base", "api_key", "timeout")}
         where |= {"video_id": job.id, "custom_llm_provider": self.provider}
-        wait, failures = FIRST_POLL_SECONDS, 0
+        wait = FIRST_POLL_SECONDS
+        failures = 0
         try:
             # Sooner than the idle timeout, whose error would leave the job out of the ledger.
             async with asyncio.timeout(self.idle_timeout * 0.75):
@@ -133,9 +145,11 @@ class Video(Generation):
                     await asyncio.sleep(wait)
                     wait = min(wait * 2, LONGEST_POLL_SECONDS)
                     try:
-                        job, failures = await litellm.avideo_status(**where), 0
+                        job = await litellm.avideo_status(**where)
+                        failures = 0
                     except Exception as error:
-                        if (failures := failures + 1) >= MAX_FAILED_POLLS or not self.explain(error).retryable:
+                        failures += 1
+                        if failures >= MAX_FAILED_POLLS or not self.explain(error).retryable:
                             raise
                         log.info("Asking after a video failed, and will be tried again: %s", self.explain(error))
                 if job.status == "completed":

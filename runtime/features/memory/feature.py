@@ -73,7 +73,9 @@ class Memory(Feature):
                 after = TextFile(before).edited(old, text, replace_all=False)
             else:
                 gone = old or text
-                after = TextFile(before).edited(gone + "\n" * (f"\n{gone}\n" in f"\n{before}"), "", replace_all=False)
+                if f"\n{gone}\n" in f"\n{before}":  # Removing a whole line must not leave a blank one.
+                    gone += "\n"
+                after = TextFile(before).edited(gone, "", replace_all=False)
             if len(after) > max(MAX_MEMORY_CHARACTERS, len(before)):
                 raise ToolError(f"Memory is limited to {MAX_MEMORY_CHARACTERS:,} characters. Remove something first.")
             write_whole(self.path, TextFile().encode(redact(after)), mode=0o600)

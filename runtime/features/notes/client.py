@@ -38,11 +38,13 @@ class _NoRedirects(HTTPRedirectHandler):
 
 @functools.cache
 def _opener(proxy: str | None) -> OpenerDirector:
-    """Kept, since making one can load every certificate."""
+    """Openers are cached, since making one can load every certificate."""
     return build_opener(_NoRedirects, ProxyHandler({"http": proxy, "https": proxy} if proxy else {}))
 
 
 class NotesClient:
+    """The store of notes that a service keeps. It has the same methods as `NotesFile`."""
+
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
@@ -56,22 +58,22 @@ class NotesClient:
         self.url = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
     def add(self, note: Note) -> Note:
-        return self._note(self._request("notes", note))
+        return self._checked_note(self._request("notes", note))
 
     def page(self, collection: str, tag: str | None, before: int | None, limit: int) -> Page:
         query = {"collection": collection, "tag": tag, "before": before, "limit": limit}
         reply = self._request("notes?" + urlencode({key: value for key, value in query.items() if value}))
         if not isinstance(reply.get("notes"), list):
-            raise self._stranger()
-        notes = [self._note(each) for each in reply["notes"]]
+            raise self._not_a_notes_service()
+        notes = [self._checked_note(each) for each in reply["notes"]]
         if before and notes and notes[-1]["id"] >= before:  # Paging would never end.
-            raise self._stranger()
-        return Page(notes, bool(notes and reply.get("more")))
+            raise self._not_a_notes_service()
+        return Page(notes, more=bool(notes and reply.get("more")))
 
     def collections(self) -> dict[str, int]:
         counts = self._request("collections").get("collections")
         if not isinstance(counts, dict) or not all(isinstance(each, int) for each in counts.values()):
-            raise self._stranger()
+            raise self._not_a_notes_service()
         return counts
 
     def _request(self, route: str, body: Note | None = None) -> dict[str, Any]:
@@ -92,7 +94,7 @@ class NotesClient:
                 "start it with `bandstand notes serve`, or correct NOTES_DB_URL."
             ) from error
         if not value:
-            raise self._stranger()
+            raise self._not_a_notes_service()
         return value
 
     def _refusal(self, error: HTTPError) -> StoreError:
@@ -106,12 +108,12 @@ class NotesClient:
             return StoreError(f"The notes service at {self.url} refused: {one_line(said, 300)}")
         return StoreError(f"The notes service at {self.url} answered with status {error.code}: check NOTES_DB_URL.")
 
-    def _note(self, value: object) -> Note:
+    def _checked_note(self, value: object) -> Note:
         if not isinstance(value, dict) or not all(isinstance(value.get(key), kind) for key, kind in _FIELDS.items()):
-            raise self._stranger()
+            raise self._not_a_notes_service()
         return {key: value[key] for key in _FIELDS} | {"tags": [str(tag) for tag in value["tags"]]}
 
-    def _stranger(self) -> StoreError:
+    def _not_a_notes_service(self) -> StoreError:
         return StoreError(f"What answers at {self.url} is not a notes service: correct NOTES_DB_URL.")
 
 

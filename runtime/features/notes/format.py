@@ -40,8 +40,11 @@ def checked_name(what: str, value: object) -> str:
 
 def draft(title: object, body: object, tags: object, collection: object) -> Note:
     """A note that is ready to store."""
-    tags = [] if tags is None else [tags] if isinstance(tags, str) else tags
-    if not isinstance(tags, list | tuple | set | frozenset) or len(tags) > MAX_TAGS + (SHARED_TAG in list(tags)):
+    if tags is None:
+        tags = []
+    elif isinstance(tags, str):
+        tags = [tags]
+    if not isinstance(tags, list | tuple | set | frozenset) or _too_many(list(tags)):
         raise InvalidNoteError(f"A note's tags must be a list of at most {MAX_TAGS} names.")
     return {
         "title": redact(_checked("title", title, MAX_TITLE)),
@@ -49,6 +52,12 @@ def draft(title: object, body: object, tags: object, collection: object) -> Note
         "tags": list(dict.fromkeys([SHARED_TAG, *(checked_name("tag", tag) for tag in tags)])),
         "collection": checked_name("collection", collection),
     }
+
+
+def _too_many(tags: list[object]) -> bool:
+    """Every note is given the shared tag, so that one does not count."""
+    limit = MAX_TAGS + 1 if SHARED_TAG in tags else MAX_TAGS
+    return len(tags) > limit
 
 
 def _checked(what: str, value: object, limit: int, *, may_be_blank: bool = False) -> str:
@@ -62,7 +71,7 @@ def _checked(what: str, value: object, limit: int, *, may_be_blank: bool = False
 
 
 def byline(note: Note) -> str:
-    """A note's id, its time on this machine's clock, and its own tags."""
+    """A note's id, its time in the local zone, and its own tags."""
     try:
         when = f"{datetime.fromisoformat(note['created']).astimezone():%Y-%m-%d %H:%M}"
     except (ValueError, OverflowError):

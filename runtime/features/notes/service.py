@@ -56,15 +56,19 @@ async def serving(notes: NotesFile, host: str, port: int, token: str | None) -> 
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
             raise StoreError(f"Cannot listen on {host}:{port} ({cause}): choose another --host or --port.") from error
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        url_host = f"[{host}]" if ":" in host else host
+        bound_port = runner.addresses[0][1]
+        yield f"http://{url_host}:{bound_port}"
     finally:
         await runner.cleanup()
 
 
 class _Service:
+    """The HTTP routes over one file of notes, behind a check of who is calling."""
+
     def __init__(self, notes: NotesFile, token: str | None) -> None:
         self._notes, self._token = notes, token
-        # Writers that met at the file's lock would poll for it.
+        # Writes queue here, since SQLite makes concurrent writers poll for the file's lock.
         self._writing = asyncio.Lock()
 
     def application(self) -> web.Application:
@@ -106,7 +110,8 @@ class _Service:
     async def _list(self, request: web.Request) -> web.Response:
         collection = checked_name("collection", request.query.get("collection", DEFAULT_COLLECTION))
         tag = checked_name("tag", request.query["tag"]) if "tag" in request.query else None
-        before, limit = _number(request, "before", LARGEST_ID), _number(request, "limit", PAGE_NOTES)
+        before = _query_number(request, "before", LARGEST_ID)
+        limit = _query_number(request, "limit", PAGE_NOTES)
         page = await asyncio.to_thread(self._notes.page, collection, tag, before, limit)
         return web.json_response(page._asdict())
 
@@ -130,7 +135,7 @@ class _Service:
         return web.json_response({"collections": await asyncio.to_thread(self._notes.collections)})
 
 
-def _number(request: web.Request, name: str, most: int) -> int:
+def _query_number(request: web.Request, name: str, most: int) -> int:
     text = request.query.get(name, str(most))
     if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
         raise InvalidNoteError(f"{name} must be a whole number from 1 to {most}.")

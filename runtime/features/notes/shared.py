@@ -51,8 +51,10 @@ class SharedNotes:
     def read(
         self, collection: str, *, tag: str | None = None, limit: int | None = None, before: int | None = None
     ) -> list[Note]:
-        collection, tag = checked_name("collection", collection), checked_name("tag", tag) if tag else None
-        notes, more = list[Note](), True
+        collection = checked_name("collection", collection)
+        tag = checked_name("tag", tag) if tag else None
+        notes: list[Note] = []
+        more = True
         while more and (limit is None or len(notes) < limit):
             wanted = PAGE_NOTES if limit is None else min(PAGE_NOTES, limit - len(notes))
             page, more = self._store.page(collection, tag, notes[-1]["id"] if notes else before, wanted)

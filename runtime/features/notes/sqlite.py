@@ -41,6 +41,8 @@ LARGEST_ID = 2**63 - 1
 
 
 class NotesFile:
+    """The store of notes on the local disk. The file is made when the first note is added."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -52,16 +54,17 @@ class NotesFile:
 
     def page(self, collection: str, tag: str | None, before: int | None, limit: int) -> Page:
         if not self.path.exists():
-            return Page([], False)
+            return Page([], more=False)
         query = {"collection": collection, "tag": tag, "before": before or LARGEST_ID, "limit": limit + 1}
-        notes, size = list[Note](), 0
+        notes: list[Note] = []
+        size = 0
         with self._opened() as database, closing(database.execute(_SELECT, query)) as rows:
             for row in rows:
                 if len(notes) == limit or size > PAGE_CHARACTERS:
-                    return Page(notes, True)
+                    return Page(notes, more=True)
                 notes.append({**row, "tags": json.loads(row["tags"])})
                 size += len(row["body"])
-        return Page(notes, False)
+        return Page(notes, more=False)
 
     def collections(self) -> dict[str, int]:
         if not self.path.exists():

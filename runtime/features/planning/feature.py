@@ -21,6 +21,7 @@ from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.tool import Tool, tool
 
 
+# One item of the todo list. It has no docstring, because that would be sent to the model in the tool's schema.
 class Todo(BaseModel, defer_build=True):
     text: str
     status: Literal["pending", "in_progress", "done"] = "pending"
@@ -32,7 +33,10 @@ def todo_lines(agent: Agent) -> str:
 
 @dataclass(eq=False)
 class Planning(Feature):
-    """The list is one of the agent's facts, because the screen shows it and an undo rewinds it."""
+    """Lets an agent keep a todo list and ask the user questions.
+
+    The list is one of the agent's facts, because the screen shows it and an undo rewinds it.
+    """
 
     group = ToolGroup("Context", ("manage_todos", "ask_user_question"))
 
@@ -60,7 +64,9 @@ class Planning(Feature):
         self, context: ToolContext, question: str, choices: Annotated[list[str], Field(max_length=9)] | None = None
     ) -> ToolResult:
         """Ask the user something that only they can settle, and wait. They may pick a choice or write freely."""
-        request = Asked(context.bench.agent, new_id(), "question", "asks", body=question, choices=choices or [])
+        request = Asked(
+            context.bench.agent, id=new_id(), kind="question", title="asks", body=question, choices=choices or []
+        )
         answer = await self.requests.put_to_user(request)
         if not answer.yes or not answer.text:
             return ToolResult("The user chose not to answer. Use your judgement.", display=Display(summary="no answer"))

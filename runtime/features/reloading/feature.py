@@ -15,12 +15,15 @@ from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.presence import Presence
 from bandstand.runtime.team.team import Team
 
-_EDITED = ("agents", "personas", "skills", "themes")
+_WATCHED_FOLDERS = ("agents", "personas", "skills", "themes")
 
 
 @dataclass(eq=False)
 class Reloading(Feature):
-    """Each turn reads changed files anyway. Watching only adds the notice, and themes, without waiting for one."""
+    """Watches the user's files while there is a screen.
+
+    Each turn reads changed files anyway. Watching lets the notice of an edit, or a new theme, appear between turns.
+    """
 
     library: Library
     team: Team
@@ -34,9 +37,9 @@ class Reloading(Feature):
             self.tasks.start(self._watch())
 
     def _folders(self) -> list[Path]:
-        """Each is watched without recursion, since the settings may share a folder with every conversation."""
+        """The folders to watch. Recursion is avoided, since the saved conversations may be in the settings folder."""
         settings, skills = self.library.home.settings, self.library.skill_folders
-        tops = [*(settings / name for name in _EDITED), *skills]
+        tops = [*(settings / name for name in _WATCHED_FOLDERS), *skills]
         inner = [each for top in tops for each in top.glob("*/")]
         return [
             each
@@ -51,13 +54,13 @@ class Reloading(Feature):
                 async for changes in watchfiles.awatch(
                     *folders, recursive=False, debounce=200, step=100, rust_timeout=0
                 ):
-                    self._take({Path(path) for _, path in changes})
+                    self._apply_changes({Path(path) for _, path in changes})
                     if self._folders() != folders:
                         break
-            except (OSError, RuntimeError):  # Out of watches, say.
+            except (OSError, RuntimeError):  # For example, the system's limit on watches has been reached.
                 return
 
-    def _take(self, paths: set[Path]) -> None:
+    def _apply_changes(self, paths: set[Path]) -> None:
         home = self.library.home
         if any(path == home.config_file or path.is_relative_to(home.settings / "themes") for path in paths):
             self.notices.publish(StatusChanged(LEAD, dict(Status(look_edited=True))))

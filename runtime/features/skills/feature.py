@@ -19,7 +19,7 @@ from bandstand.runtime.workspace.boundary import looks_secret
 
 @dataclass(eq=False)
 class Skills(Feature):
-    """Only a skill's name and description cost room until it is loaded."""
+    """Offers the agent its skills. Until one is loaded, only its name and description are in the prompt."""
 
     group = ToolGroup("Context", ("load_skill",))
 

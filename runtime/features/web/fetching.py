@@ -32,6 +32,8 @@ _HTML_START = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Reply:
+    """What a server answered to one request: either a redirect, or a body that may have been cut at its limit."""
+
     url: str
     status: int
     # Where a redirect leads, as the server wrote it.
@@ -42,8 +44,8 @@ class Reply:
     cut: bool = False
 
 
-class _Pinned(AbstractResolver):
-    """Answers with the judged addresses: a second look-up could give others."""
+class _PinnedResolver(AbstractResolver):
+    """Resolves a host to the addresses that were already judged, since a second look-up could give others."""
 
     def __init__(self, addresses: tuple[str, ...]) -> None:
         self._addresses = addresses
@@ -78,7 +80,7 @@ async def look_up(url: str) -> tuple[str, ...]:
 async def get(url: str, addresses: tuple[str, ...], proxy: str | None) -> Reply:
     """Sends no cookies or credentials, and follows no redirect."""
     trust = await THREADS.run(load_client)
-    connector = aiohttp.TCPConnector(resolver=None if proxy else _Pinned(addresses), ssl=trust)
+    connector = aiohttp.TCPConnector(resolver=None if proxy else _PinnedResolver(addresses), ssl=trust)
     try:
         async with (
             asyncio.timeout(FETCH_SECONDS),
@@ -86,16 +88,24 @@ async def get(url: str, addresses: tuple[str, ...], proxy: str | None) -> Reply:
             client.get(URL(url, encoded=True), allow_redirects=False, proxy=proxy) as got,
         ):
             if got.status in _REDIRECTS and (location := got.headers.get("Location")):
-                return Reply(url, got.status, location)
+                return Reply(url, got.status, location=location)
             if got.status < 400 and got.content_type.startswith(("audio/", "video/")):
                 raise _not_text(got.content_type)
             body, cut = bytearray(), False
             async for piece in got.content.iter_chunked(1 << 16):
                 body += piece
-                if len(body) > (limit := MAX_PDF_BYTES if is_pdf(bytes(body[:1024])) else MAX_PAGE_BYTES):
+                limit = MAX_PDF_BYTES if is_pdf(bytes(body[:1024])) else MAX_PAGE_BYTES
+                if len(body) > limit:
                     body, cut = body[:limit], True
                     break
-            return Reply(url, got.status, "", got.content_type, _known_charset(got.charset), bytes(body), cut)
+            return Reply(
+                url,
+                got.status,
+                content_type=got.content_type,
+                charset=_known_charset(got.charset),
+                body=bytes(body),
+                cut=cut,
+            )
     except TimeoutError:
         raise ToolError(f"{host_of(url)} did not finish answering in {FETCH_SECONDS} s. Try another source.") from None
     except aiohttp.ClientConnectorCertificateError as error:
@@ -109,7 +119,8 @@ async def get(url: str, addresses: tuple[str, ...], proxy: str | None) -> Reply:
 
 def text_of(reply: Reply) -> tuple[str, str]:
     """The reply as text, and a note if it is not all there. It blocks."""
-    body, note = reply.body, "[Only the first 5 MB were fetched.]" if reply.cut else ""
+    body = reply.body
+    note = "[Only the first 5 MB were fetched.]" if reply.cut else ""
     if is_pdf(body):
         if reply.cut:
             raise ToolError("The PDF is over the limit of 25 MB. Download it with a command.")

@@ -51,16 +51,16 @@ _ALL: dict[str, tuple[str, ...]] = {**SEARCH_PROVIDERS, **ONLY_WHEN_NAMED}
 def search_provider(named: str | None) -> str | None:
     """The provider to use, if any. A named one that cannot work is an error."""
     if not named:
-        return next((name for name in SEARCH_PROVIDERS if not _unset(name)), None)
+        return next((name for name in SEARCH_PROVIDERS if not _unset_variables(name)), None)
     if named not in _ALL:
         hint = suggestion(named, _ALL) or f" Use one of: {', '.join(_ALL)}."
         raise ConfigError(f'web_search is off: searchProvider is "{named}", which is unknown.{hint}')
-    if unset := _unset(named):
+    if unset := _unset_variables(named):
         raise ConfigError(f"web_search is off: set {' and '.join(unset)} to search with {named}.")
     return named
 
 
-def _unset(provider: str) -> list[str]:
+def _unset_variables(provider: str) -> list[str]:
     values = {name: os.environ.get(name, "").strip() for name in _ALL[provider]}
     for name, value in values.items():
         if name.endswith(("_KEY", "_PASSWORD")):
@@ -69,7 +69,7 @@ def _unset(provider: str) -> list[str]:
 
 
 class Search(Errand):
-    """Its model is `<provider>/search`, and its answer a JSON list of results."""
+    """One web search. Its model is `<provider>/search`, and its answer is a JSON list of results."""
 
     def quote(self) -> float | None:
         tiers = self.listed.get("tiered_pricing") or []
@@ -79,11 +79,16 @@ class Search(Errand):
     async def work(self, litellm: Any) -> str:
         options = {"max_results": MAX_RESULTS, "timeout": SEARCH_SECONDS, **self.backend.request_defaults}
         found = await litellm.asearch(query=self.prompt, search_provider=self.provider, **options)
-        results = [
-            {"title": one_line(each.title), "url": each.url, "snippet": one_line(each.snippet, MAX_SNIPPET_CHARACTERS)}
-            | ({"date": each.date} if each.date else {})
-            for each in found.results[: options["max_results"]]
-        ]
+        results = []
+        for each in found.results[: options["max_results"]]:
+            result = {
+                "title": one_line(each.title),
+                "url": each.url,
+                "snippet": one_line(each.snippet, MAX_SNIPPET_CHARACTERS),
+            }
+            if each.date:
+                result["date"] = each.date
+            results.append(result)
         return json.dumps(results, ensure_ascii=False)
 
     def explain(self, error: Exception) -> errors.LLMError:
