@@ -18,7 +18,7 @@ class Application(ChatApp, inherit_bindings=False):
         first, *rest = text.split(maxsplit=1)
         argument = rest[0].strip() if rest else ""
         child = next((each for each in self.view.subagents() if f"@{each.name}" == first), None)
-        others = [*status.skills, *status.prompts]
+        skills_and_prompts = [*status.skills, *status.prompts]
         if text.startswith("!") and text[1:].strip():
             self._run_in_shell(text)
         elif child and argument:
@@ -26,8 +26,9 @@ class Application(ChatApp, inherit_bindings=False):
             self.notify(f"Sent to {child.name}.")
         elif text.startswith("/") and (command := find_command(first[1:])):
             self.run_function(command.function, argument)
-        elif re.match(r"/[\w-]+(\s|$)", text) and status and first[1:] not in others:
-            hint = suggestion(first, (f"/{name}" for name in (*others, *(each.name for each in COMMANDS))))
+        elif re.match(r"/[\w-]+(\s|$)", text) and status and first[1:] not in skills_and_prompts:
+            names = [*skills_and_prompts, *(each.name for each in COMMANDS)]
+            hint = suggestion(first, (f"/{name}" for name in names))
             self.notify(f"There is no command {first}.{hint} To send it as text, put a space first.", severity="error")
             chat.composer.set_draft(text)
         elif status and not status.model:
@@ -38,7 +39,8 @@ class Application(ChatApp, inherit_bindings=False):
 
     def run_function(self, function: str, argument: str) -> None:
         module, _, name = function.partition(":")
-        self.spawn(getattr(import_module(f"bandstand.app.commands.{module}"), name)(self, argument))
+        command = getattr(import_module(f"bandstand.app.commands.{module}"), name)
+        self.spawn(command(self, argument))
 
     def order(self, verb: str, child: AgentView) -> None:
         from bandstand.app.commands.team import order

@@ -28,6 +28,9 @@ from bandstand.widgets.editor import Editor
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+# A passing message stays long enough to be read.
+SHORTEST_FLASH_SECONDS = 3
+CHARACTERS_READ_A_SECOND = 15
 
 
 class BaseApp(App[None], Guarded, inherit_bindings=False):
@@ -40,7 +43,7 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
     ALLOW_SELECT = False
 
     class Flashed(Message):
-        """The passing message has changed."""
+        """Tells each screen that `flash`, the passing message, has changed."""
 
     TITLE = "bandstand"
 
@@ -52,6 +55,7 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         self.animation_level = "none"
         self.home = home
         self.bindings_by_id = bindings_by_id(self.KEY_OWNERS)
+        # The passing message and its severity.
         self.flash: tuple[str, str] | None = None
         self.faults: list[str] = []
         self.keys_pressed = 0
@@ -65,7 +69,8 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         """Apply the theme and the keymap from the settings, and return what is wrong with them."""
         with suppress(ConfigError):  # The runtime reads the same file, and says what is wrong with it.
             self.preferences = read_json_object(self.home.config_file)
-        name, known = str(self.preferences.get("theme") or DEFAULT_THEME), self.known_themes()
+        name = str(self.preferences.get("theme") or DEFAULT_THEME)
+        known = self.known_themes()
         problems = [*self._theme_files.problems] if self._theme_files else []
         if name not in known and not problems:
             problems.append(f'There is no theme "{name}".{suggestion(name, known)} /theme lists them.')
@@ -88,7 +93,8 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
 
     def use_colours(self, colours: Colours) -> None:
         self.palette = Palette(NO_COLOUR if self.colourless else colours)
-        self.register_theme(theme := self.palette.textual_theme())
+        theme = self.palette.textual_theme()
+        self.register_theme(theme)
         self.theme = theme.name
         for screen in self.screen_stack:
             for canvas in screen.query(Canvas):
@@ -112,13 +118,14 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
 
     async def on_event(self, event: events.Event) -> None:
         try:
-            if not (isinstance(event, events.Key | events.Paste) and not event.is_forwarded and self._write(event)):
-                await super().on_event(event)
+            if isinstance(event, events.Key | events.Paste) and not event.is_forwarded and self._give_to_editor(event):
+                return
+            await super().on_event(event)
         except Exception as error:
             self.report(error)
 
-    def _write(self, event: events.Key | events.Paste) -> bool:
-        """Hand text to its editor at once: in a widget's queue it could be overtaken by a bound key."""
+    def _give_to_editor(self, event: events.Key | events.Paste) -> bool:
+        """Returns whether an editor took the text. It skips the widget's queue, where a bound key could overtake it."""
         self.app_focus = True
         self.keys_pressed += 1
         if isinstance(event, events.Paste):
@@ -145,12 +152,13 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
             return True
 
     def notify(self, message: str, *, severity: str = "information", timeout: float | None = None, **_: Any) -> None:
-        """One passing line in place of a toast. It is drawn as text, and covers nothing."""
+        """Show a passing line of plain text, in place of Textual's toast, which would cover part of the screen."""
         self.flash = (message, severity) if message else None
         if self._flash_timer:
             self._flash_timer.stop()
         if message:
-            self._flash_timer = self.set_timer(timeout or max(3, len(message) / 15), lambda: self.notify(""))
+            seconds = timeout or max(SHORTEST_FLASH_SECONDS, len(message) / CHARACTERS_READ_A_SECOND)
+            self._flash_timer = self.set_timer(seconds, lambda: self.notify(""))
         for screen in self.screen_stack:
             screen.post_message(self.Flashed())
 

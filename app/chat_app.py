@@ -26,7 +26,7 @@ from bandstand.widgets.editor import Editor
 from bandstand.widgets.transcript import Transcript
 
 log = logging.getLogger(__name__)
-# Markdown's parser is loaded ahead of need; any sooner, it would compete with a first message on its way.
+# The Markdown parser is loaded in the background after this delay, so that it does not slow the first message.
 LOAD_AHEAD_AFTER_SECONDS = 0.5
 
 
@@ -39,28 +39,31 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         self, client: Client, target: Target, *, prompt: str = "", first_command: str = "", home: Home | None = None
     ) -> None:
         super().__init__(client, home or target.home)
-        # As given on the command line, and as open now.
-        self.launched = self.target = target
+        # `launched` stays as the command line gave it, while `target` follows the open conversation.
+        self.launched = target
+        self.target = target
         self.chat = ChatScreen(self)
         # Why the chat could not open, to print once the terminal is restored.
         self.failure = ""
-        self._prompt, self._first_command = prompt, first_command
+        self._prompt = prompt
+        self._first_command = first_command
 
     def get_default_screen(self) -> ChatScreen:
         return self.chat
 
     def on_mount(self) -> None:
         opening = self.client.send(Open(self.target))
-        # The runtime's imports would delay the first frame.
+        # The runtime starts after the first frame, which its imports would otherwise delay.
         self.call_after_refresh(self._start, opening)
-        with suppress(ValueError, RuntimeError):  # Only the main thread may, and a test's is not always.
+        # Only the main thread may handle signals, and a test may run the app on another.
+        with suppress(ValueError, RuntimeError):
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self.leave, 128 + number)
 
     def _start(self, opening: Future[None]) -> None:
         self.start_client()
         self.spawn(self._first_conversation(opening))
-        # Much of this import is reading certificates, which leaves the interpreter to the runtime's own imports.
+        # Importing aiohttp is largely reading certificates, which releases the GIL, so it can overlap other imports.
         threading.Thread(target=import_module, args=["aiohttp"], daemon=True).start()
 
     async def _first_conversation(self, opening: Future[None]) -> None:
@@ -71,6 +74,7 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             self.failure = describe_error(error)
             self.exit(return_code=1)
             return
+        # The command line turned the collector off for launch. What exists by this point need never be scanned.
         gc.freeze()
         gc.set_threshold(5000)  # Drawing makes many small objects, and few cycles.
         gc.enable()
@@ -94,20 +98,20 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         elif conversation_id:
             options = Options(max_cost=options.max_cost)
         policy = options.approval_policy if self.target.is_tour else self.view.status.policy
-        await self.switch_to(
-            replace(self.launched, options=replace(options, approval_policy=policy), id=conversation_id)
-        )
+        options = replace(options, approval_policy=policy)
+        await self.switch_to(replace(self.launched, options=options, id=conversation_id))
 
     async def switch_to(self, target: Target) -> None:
         await self.request(Open(target))
         self.target = target
-        self.chat.view_agent(self.view.lead)  # Its header names the target.
+        self.chat.view_agent(self.view.lead)  # This redraws the header, which depends on the target.
 
     def show_news(self, news: Sequence[News]) -> None:
         self.chat.take(news)
 
     def editor_for(self, key: str | None) -> Editor | None:
-        # A key that the focused part has no use for begins a sentence, whose next letters must not act as commands.
+        # An unbound key means that the user has begun a message. The focus moves to the composer, so that the
+        # letters that follow do not trigger the focused widget's bindings.
         stray = self.screen is self.chat and not isinstance(self.focused, Editor)
         if stray and key not in self.chat.active_bindings:
             self.chat.action_focus_composer()

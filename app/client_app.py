@@ -36,10 +36,10 @@ class ClientApp(BaseApp, inherit_bindings=False):
     async def stop_client(self) -> None:
         """Call it on unmounting, because Textual waits for its thread workers."""
         await asyncio.to_thread(self.client.stop)
-        list(self._read_news())
+        list(self._read_news())  # The view must hold the last updates, which the farewell reports.
 
     def show_news(self, news: Sequence[News]) -> None:
-        """The view has taken these in. A subclass draws them."""
+        """Called once the news has been applied to the view, for a subclass to draw it."""
 
     def do(self, command: Command[Any], unsent: str = "") -> None:
         """Send a command without waiting. If it fails, `unsent` returns to the composer."""

@@ -10,7 +10,7 @@ class SlashCommand:
     name: str
     function: str
     description: str
-    # In <> if required, in [] if not.
+    # How help shows the arguments: <name> if required, [name] if optional.
     arguments: str = ""
     aliases: tuple[str, ...] = ()
     # What completion offers for the argument.

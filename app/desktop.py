@@ -15,15 +15,25 @@ from bandstand.runtime.base.home import repository_root
 from bandstand.runtime.base.text import one_line, printable, well_formed
 from bandstand.runtime.exceptions import BandstandError
 
+# The user is called only if the state lasts this long.
+CALL_AFTER_SECONDS = 0.4
+
 
 class Attention:
-    """Keeps the terminal's title true, and calls the user when work ends or waits for them."""
+    """Keeps the terminal's title up to date, and calls the user when work ends or waits for them."""
 
     def __init__(self, app: BaseApp) -> None:
-        self._app, self._title, self._state = app, "", ""
+        self._app = app
+        self._title = ""
+        self._state = ""
 
     def update(self, view: ConversationView) -> None:
-        state = "needs you" if view.requests else "working" if view.busy else "done" if self._state else ""
+        if view.requests:
+            state = "needs you"
+        elif view.busy:
+            state = "working"
+        else:
+            state = "done" if self._state else ""
         name = printable(one_line(view.lead.facts.title or "Bandstand", 60))
         title = f"[{state}] {name}" if state else name
         if title != self._title:
@@ -31,17 +41,18 @@ class Attention:
             self._title = title
             self._app.write_to_terminal(f"{push}\x1b]0;{title}\x07")
         if state != self._state and state in ("needs you", "done"):
-            self._app.set_timer(0.4, lambda: self._call(state, name))
+            self._app.set_timer(CALL_AFTER_SECONDS, lambda: self._call(state, name))
         self._state = state
 
     def _call(self, state: str, name: str) -> None:
         if state != self._state or self._app.preferences.get("notifications") is False:
             return
-        # A terminal shows these only while its window is in the background.
-        known = os.environ.get("TERM_PROGRAM") in ("iTerm.app", "WezTerm", "ghostty") or "kitty" in os.environ.get(
-            "TERM", ""
-        )
-        self._app.write_to_terminal(f"\x1b]9;Bandstand: {state} · {name}\x07" if known else "\x07")
+        program, term = os.environ.get("TERM_PROGRAM"), os.environ.get("TERM", "")
+        if program in ("iTerm.app", "WezTerm", "ghostty") or "kitty" in term:
+            # These terminals show an OSC 9 notification, and only while their window is in the background.
+            self._app.write_to_terminal(f"\x1b]9;Bandstand: {state} · {name}\x07")
+        else:
+            self._app.write_to_terminal("\x07")
 
     def restore(self) -> None:
         if self._title:
@@ -50,7 +61,8 @@ class Attention:
 
 async def copy(app: BaseApp, text: str, what: str) -> None:
     """Offer the text to both the terminal and the system. Only the system says whether it took it."""
-    app.copy_to_clipboard(text := well_formed(text))
+    text = well_formed(text)
+    app.copy_to_clipboard(text)
     if await asyncio.to_thread(_copy_natively, text):
         app.notify(f"Copied {what}.")
     else:
@@ -73,7 +85,8 @@ def _copy_natively(text: str) -> bool:
 def edit_externally(app: BaseApp, text: str) -> str:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="bandstand-") as folder:
-        (path := Path(folder, "message.md")).write_text(well_formed(text), encoding="utf-8")
+        path = Path(folder, "message.md")
+        path.write_text(well_formed(text), encoding="utf-8")
         with app.suspend():
             try:
                 problem = "ended with an error" if subprocess.call([*shlex.split(editor), str(path)]) else ""
@@ -89,7 +102,8 @@ def edit_externally(app: BaseApp, text: str) -> str:
 def branch_of(folder: Path) -> str:
     try:
         git = (repository_root(folder) or folder) / ".git"
-        git = git.parent / git.read_text().removeprefix("gitdir:").strip() if git.is_file() else git
+        if git.is_file():  # In a worktree or a submodule, .git is a file that names the real folder.
+            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
         head = (git / "HEAD").read_text().strip() if (git / "HEAD").is_file() else ""
     except (OSError, UnicodeError):
         return ""

@@ -13,8 +13,8 @@ KEPT_MESSAGES = 2000
 LONGEST_KEPT = 100_000
 
 
-class Typed:
-    """Failing to keep these must never get in the way of sending, so errors are dropped."""
+class DraftStore:
+    """Keeps the history and the draft on disk. It ignores errors, which must never get in the way of sending."""
 
     def __init__(self, home: Home, folder: Path) -> None:
         self._history = home.data / "history.jsonl"
@@ -22,7 +22,7 @@ class Typed:
         self._saved = ""
 
     def history(self) -> list[str]:
-        """The oldest first, each once."""
+        """The messages that were sent, oldest first and without repeats."""
         try:
             records = jsonl.read(self._history).records
         except BandstandError:

@@ -22,6 +22,8 @@ _KEYS = {
 
 
 class _Parser(XTermParser):
+    """Adds the keys that Textual misreads, and drops input that it cannot decode."""
+
     def _sequence_to_key_events(self, sequence: str, alt: bool = False) -> Iterable[events.Key]:
         if sequence in _KEYS:
             return [events.Key(_KEYS[sequence], None)]
@@ -29,11 +31,12 @@ class _Parser(XTermParser):
             keys = list(super()._sequence_to_key_events(sequence, alt))
         except (ValueError, OverflowError):  # A sequence with an impossible number in it.
             return [events.Key("<ignore>", sequence)]
-        return [] if len(sequence) == 1 and "\udc80" <= sequence <= "\udcff" else keys
+        is_undecodable_byte = len(sequence) == 1 and "\udc80" <= sequence <= "\udcff"
+        return [] if is_undecodable_byte else keys
 
 
 class _Output(io.TextIOWrapper):
-    """After a hang-up, a failed write would end Textual's writer thread, and the app would wait on it for ever."""
+    """Ignores failed writes. After a hang-up, one would end Textual's writer thread, and the app would never exit."""
 
     def write(self, text: str) -> int:
         with suppress(OSError):
@@ -46,6 +49,8 @@ class _Output(io.TextIOWrapper):
 
 
 class ChatDriver(LinuxDriver):
+    """Drives the terminal without failing on bytes that are not UTF-8, or hanging when the terminal closes."""
+
     def start_application_mode(self) -> None:
         # Always UTF-8: a terminal shows it whatever the locale claims.
         self._file = _Output(io.BufferedWriter(io.FileIO(2, "w", closefd=False), 1 << 16), "utf-8", "replace")
@@ -53,7 +58,8 @@ class ChatDriver(LinuxDriver):
 
     def run_input_thread(self) -> None:
         """As Textual's, but bytes that are not UTF-8 are dropped, and a closed terminal ends the app."""
-        parser, decoder = _Parser(), codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        parser = _Parser()
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         while not self.exit_event.is_set():
             if select.select([self.fileno], [], [], 0.05)[0]:
                 try:
@@ -63,7 +69,8 @@ class ChatDriver(LinuxDriver):
                 if not data:
                     self._app.call_later(self._app.exit)
                     return
-                for event in parser.feed(text) if (text := decoder.decode(data)) else ():
-                    self.process_message(event)
+                if text := decoder.decode(data):
+                    for event in parser.feed(text):
+                        self.process_message(event)
             for event in parser.tick():
                 self.process_message(event)

@@ -31,25 +31,32 @@ class FileIndex:
         """The best matches so far, and whether that is final. Asking again goes on from there."""
         if query.lower() != self._search.query:
             self._search = _Search(query.lower())
-        search, deadline = self._search, time.perf_counter() + STEP_SECONDS
-        while search.done < len(self._batches) and time.perf_counter() < deadline:
-            search.take(self._batches[search.done])
-        return [self._original[path] for path in search.best()], search.done == len(self._batches)
+        search = self._search
+        deadline = time.perf_counter() + STEP_SECONDS
+        while search.batches_done < len(self._batches) and time.perf_counter() < deadline:
+            search.take(self._batches[search.batches_done])
+        return [self._original[path] for path in search.best()], search.batches_done == len(self._batches)
 
 
 class _Search:
+    """The matches of one query, gathered a batch of paths at a time."""
+
     def __init__(self, query: str) -> None:
-        self.query, self.done = query, 0
-        # Paths that start with the query, have a part that does, or hold it.
+        self.query = query
+        self.batches_done = 0
+        # The three needles find paths that start with the query, that have a part that does, and that contain it.
         self._exact: dict[str, list[str]] = {needle: [] for needle in (f"\n{query}", f"/{query}", query)}
         self._loose: list[str] = []
         self._pattern = re.compile(f"\n({in_order(query)}[^\n]*+)")
 
     def take(self, batch: str) -> None:
-        self.done += 1
+        self.batches_done += 1
         for needle, found in self._exact.items():
             at = 0
-            while len(found) < RANKED and (at := batch.find(needle, at)) >= 0 and (end := batch.find("\n", at + 1)) > 0:
+            while len(found) < RANKED and (at := batch.find(needle, at)) >= 0:
+                end = batch.find("\n", at + 1)
+                if end < 0:
+                    break
                 found.append(batch[batch.rfind("\n", 0, at + 1) + 1 : end])
                 at = end
         if len(self._exact[self.query]) < SHOWN and len(self._loose) < RANKED:

@@ -21,8 +21,10 @@ def bindings_by_id(owners: Iterable[type[DOMNode]]) -> Bindings:
 
 def checked_keymap(given: object, bindings: Bindings) -> tuple[dict[str, str], list[str]]:
     """The usable part of the `keymap` setting, and what is wrong with the rest."""
+    if not isinstance(given, dict):
+        return {}, []
     keymap, problems = {}, []
-    for name, keys in given.items() if isinstance(given, dict) else []:
+    for name, keys in given.items():
         typed_while_writing = name.startswith(("chat.", "composer.", "edit."))
         if name not in bindings:
             problems.append(f'keymap: there is no binding "{name}".{suggestion(name, bindings)}')
@@ -36,5 +38,5 @@ def checked_keymap(given: object, bindings: Bindings) -> tuple[dict[str, str], l
 
 
 def _is_typing(name: str, key: str) -> bool:
-    sends = key in ("enter", "shift+enter", "backspace") and name in ("chat.approve", "chat.deny")
-    return sends or len(key.removeprefix("shift+")) == 1 or key == "space"
+    answers_by_accident = key in ("enter", "shift+enter", "backspace") and name in ("chat.approve", "chat.deny")
+    return answers_by_accident or len(key.removeprefix("shift+")) == 1 or key == "space"

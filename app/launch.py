@@ -17,12 +17,12 @@ def tune() -> None:
     # A frame is drawn only when something changed, so a high rate costs nothing and cuts the wait for each key.
     os.environ.setdefault("TEXTUAL_FPS", "500")
     os.environ.setdefault("ESCDELAY", "30")
-    # The runtime's thread would otherwise keep the interpreter for 5 ms each time the screen's wants it.
+    # The runtime's thread would otherwise keep the interpreter for 5 ms each time the screen's thread needs it.
     sys.setswitchinterval(0.0005)
 
 
 def run_chat(app: "ChatApp") -> int:
-    for name in ("TEXTUAL_FPS", "ESCDELAY"):  # They are ours, and not for the agents' commands.
+    for name in ("TEXTUAL_FPS", "ESCDELAY"):  # The agents' commands must not inherit what `tune` set.
         os.environ.pop(name, None)
     try:
         app.run()
@@ -42,10 +42,17 @@ def farewell(app: "ChatApp") -> str:
     if not any(entry.kind != "notice" for entry in view.lead.entries) and not view.spends:
         return ""
     total, children = view.total, view.subagents()
-    cost = "Cost unknown" if total.unpriced else f"Spent {'about ' * total.estimated}{money(total.cost)}"
+    if total.unpriced:
+        cost = "Cost unknown"
+    elif total.estimated:
+        cost = f"Spent about {money(total.cost)}"
+    else:
+        cost = f"Spent {money(total.cost)}"
     stopped = sum(child.ended_at >= app.chat.left_at and child.state == "stopped" for child in children)
     facts = [cost, f"{short_number(total.tokens)} tokens"]
-    facts += [count(len(children), "subagent") + f" ({stopped} stopped on leaving)" * bool(stopped)] if children else []
+    if children:
+        subagents = count(len(children), "subagent")
+        facts.append(f"{subagents} ({stopped} stopped on leaving)" if stopped else subagents)
     if problem := view.status.unsaved:
         facts.append(f"the latest messages were not saved: {problem}")
     return f"{' · '.join(facts)}\nResume with: bandstand --conversation {shlex.quote(view.status.conversation)}\n"

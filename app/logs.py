@@ -16,7 +16,7 @@ def log_file(home: Home) -> Path:
 
 
 class _FileHandler(logging.Handler):
-    """Opens the file for each record: there are few, and most sittings then create nothing."""
+    """Opens the file for each record. Records are rare, so most launches never create it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(logging.WARNING)

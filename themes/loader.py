@@ -1,7 +1,7 @@
 """Users' themes: YAML files that change some or all of a built-in theme's colours."""
 
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,13 @@ from bandstand.runtime.base.frontmatter import parse_yaml
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.exceptions import ConfigError
-from bandstand.themes.colours import BUILT_IN, DEFAULT_THEME, Colours
+from bandstand.themes.colours import BUILT_IN, COLOUR_KEYS, DEFAULT_THEME, Colours
 
-COLOUR_KEYS = [each.name for each in fields(Colours) if each.name not in ("name", "dark")]
 _COLOUR = re.compile(r"#[0-9a-f]{6}|default|(bright_)?(black|red|green|yellow|blue|magenta|cyan|white)")
 
 
 def load_theme(path: Path) -> Colours:
-    # Unquoted, `#rrggbb` would be a comment.
+    # YAML would read a bare `#rrggbb` as a comment, so it is put in quotes first.
     text = re.sub(r"(:[ \t]+)(#[0-9a-fA-F]{3,8})\b", r'\1"\2"', read_document(path))
     given = parse_yaml(text, path)
 
@@ -49,11 +48,14 @@ class Themes:
         self.problems: list[str] = []
 
     def load(self) -> dict[str, Colours]:
-        before, self._loaded, self.problems = self._loaded, {}, []
+        before = self._loaded
+        self._loaded = {}
+        self.problems = []
         for path in sorted([*self._folder.glob("*.yaml"), *self._folder.glob("*.yml")]):
             try:
                 self._loaded[path] = load_theme(path)
             except ConfigError as error:
                 self.problems.append(str(error))
-                self._loaded |= {path: before[path]} if path in before else {}
+                if path in before:
+                    self._loaded[path] = before[path]
         return BUILT_IN | {theme.name: theme for theme in self._loaded.values()}

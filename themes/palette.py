@@ -7,30 +7,43 @@ from bandstand.themes.colours import Colours
 
 
 class Palette:
+    """The styles that widgets draw with. Where a theme leaves a colour to the terminal, dim or reverse stands in."""
+
     def __init__(self, colours: Colours) -> None:
         self.colours = colours
 
         def ink(colour: str, *, quiet: bool = False) -> Style:
-            return Style(color=colour) if colour != "default" else Style(dim=True) if quiet else Style()
+            if colour != "default":
+                return Style(color=colour)
+            return Style(dim=True) if quiet else Style()
 
         def fill(colour: str, otherwise: Style) -> Style:
             return Style(bgcolor=colour) if colour != "default" else otherwise
 
         self.base = Style(color=colours.text, bgcolor=colours.background)
-        self.text, self.bold = Style(), Style(bold=True)
-        self.muted, self.line = ink(colours.muted, quiet=True), ink(colours.line, quiet=True)
-        self.accent, self.special = ink(colours.accent), ink(colours.special)
-        self.success, self.warning, self.error = ink(colours.success), ink(colours.warning), ink(colours.error)
-        self.keyword, self.string, self.number = ink(colours.keyword), ink(colours.string), ink(colours.number)
-        self.function, self.type = ink(colours.function), ink(colours.type)
+        self.text = Style()
+        self.bold = Style(bold=True)
+        self.muted = ink(colours.muted, quiet=True)
+        self.line = ink(colours.line, quiet=True)
+        self.accent = ink(colours.accent)
+        self.special = ink(colours.special)
+        self.success = ink(colours.success)
+        self.warning = ink(colours.warning)
+        self.error = ink(colours.error)
+        self.keyword = ink(colours.keyword)
+        self.string = ink(colours.string)
+        self.number = ink(colours.number)
+        self.function = ink(colours.function)
+        self.type = ink(colours.type)
         self.surface = fill(colours.surface, Style())
         self.selection = fill(colours.selection, Style(reverse=True))
-        self.added, self.removed = fill(colours.added, self.success), fill(colours.removed, self.error)
+        self.added = fill(colours.added, self.success)
+        self.removed = fill(colours.removed, self.error)
         self.match = self.warning + Style(underline=True, bold=True)
         self.current_match = self.warning + Style(reverse=True, bold=True)
 
     def textual_theme(self) -> Theme:
-        colours, ansi = self.colours, self.colours.uses_terminal_colours
+        colours = self.colours
 
         def css(colour: str) -> str:
             return colour if colour.startswith("#") else f"ansi_{colour}"
@@ -50,6 +63,6 @@ class Palette:
             surface=css(colours.surface),
             panel=css(colours.surface),
             dark=colours.dark,
-            ansi=ansi,
+            ansi=colours.uses_terminal_colours,
             variables=variables,
         )

@@ -25,6 +25,17 @@ _COLOURS = {
     State.CUT_OFF: "warning",
     State.FAILED: "error",
 }
+# When not all fit, the list keeps the agents with the lowest numbers.
+_URGENCY = {
+    State.NEEDS_YOU: 0,
+    State.PAUSED: 1,
+    State.PAUSING: 1,
+    State.RUNNING: 2,
+    State.WAITING: 2,
+    State.RATE_LIMITED: 2,
+    State.QUEUED: 3,
+}
+_LEAST_URGENT = 4
 
 
 def state_style(state: State, palette: Palette) -> Style:
@@ -38,10 +49,14 @@ def clock(seconds: float) -> str:
 
 
 def cost_text(cost: float, *, unpriced: bool, estimated: bool) -> str:
-    return "unknown" if unpriced else "~" * (estimated and cost > 0) + money(cost)
+    if unpriced:
+        return "unknown"
+    return f"~{money(cost)}" if estimated and cost > 0 else money(cost)
 
 
 class AgentList(Canvas, can_focus=True):
+    """Shows each subagent's state and spending, and turns keys and clicks into orders for the selected one."""
+
     BINDING_GROUP_TITLE = "Subagent list"
     BINDINGS = [
         bind("agents.up", "up,k", "move(-1)", "Previous; from the first, back to the composer"),
@@ -72,7 +87,7 @@ class AgentList(Canvas, can_focus=True):
         self.viewed = viewed
         if self.selected not in everyone:
             self.selected = None
-        # Out of focus, children that ended before the user's latest message make way.
+        # Unless the list has the focus, it hides subagents that ended before the user's latest message.
         recent = [each for each in everyone if each is viewed or _is_current(each, view.asked_at)]
         self.agents = everyone if self.has_focus else recent
         self.set_rows(min(len(self.agents), max(max_rows, 1)))
@@ -84,8 +99,9 @@ class AgentList(Canvas, can_focus=True):
         self._follow_selection = True
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        agents, crowded = self.agents, len(self.agents) > height
-        room = height - crowded if height > 1 else height
+        agents = self.agents
+        crowded = len(self.agents) > height
+        room = height - 1 if crowded and height > 1 else height  # The summary takes the last row.
         if self.has_focus:
             if self._follow_selection and self.selected in agents:
                 at = agents.index(self.selected)
@@ -93,23 +109,32 @@ class AgentList(Canvas, can_focus=True):
             self._first = max(0, min(self._first, len(agents) - room))
             self._shown = agents[self._first : self._first + room]
         else:  # What needs the user, and what works, matters more than what waits or has ended.
-            urgent = set(sorted(agents, key=lambda each: _URGENCY.get(each.state, 4))[:room])
+            urgent = set(sorted(agents, key=lambda each: _URGENCY.get(each.state, _LEAST_URGENT))[:room])
             self._shown = [each for each in agents if each in urgent]
-        names = min(max((cell_len(each.name) + 2 * each.depth - 2 for each in agents), default=0), max(width // 4, 6))
-        states = max([13, *(len(each.state) + 4 for each in self._shown)])
-        lines = [self._row(agent, names, states, width) for agent in self._shown]
+        longest_name = max((cell_len(each.name) + 2 * each.depth - 2 for each in agents), default=0)
+        name_width = min(longest_name, max(width // 4, 6))
+        state_width = max([13, *(len(each.state) + 4 for each in self._shown)])
+        lines = [self._row(agent, name_width, state_width, width) for agent in self._shown]
         return [*lines, self._summary(width)] if crowded else lines
 
-    def _row(self, agent: AgentView, names: int, states: int, width: int) -> Line:
-        palette, chosen = self.palette, self.has_focus and agent is self.selected
+    def _row(self, agent: AgentView, name_width: int, state_width: int, width: int) -> Line:
+        palette = self.palette
+        chosen = self.has_focus and agent is self.selected
         name = ("  " * (agent.depth - 2) + "└ " if agent.depth > 1 else "") + agent.name
+        if chosen:
+            marker = "› "
+        elif agent is self.viewed:
+            marker = "• "
+        else:
+            marker = "  "
         left = [
-            Segment("› " if chosen else "• " if agent is self.viewed else "  ", palette.accent),
-            cell(name, names, palette.muted if agent.state.ended and not chosen else palette.text),
-            cell(f"  {agent.state}", states, state_style(agent.state, palette)),
+            Segment(marker, palette.accent),
+            cell(name, name_width, palette.muted if agent.state.ended and not chosen else palette.text),
+            cell(f"  {agent.state}", state_width, state_style(agent.state, palette)),
             span(agent.activity, palette.muted),
         ]
         steps = f"{agent.iteration}/{agent.spec.max_iterations}" if agent.spec else ""
+        # Each figure has its text, the width of its column, and the narrowest list that shows it.
         figures = [
             (clock(agent.elapsed(self.host.now())), 5, 60),
             (steps, 7, 90),
@@ -120,7 +145,8 @@ class AgentList(Canvas, can_focus=True):
         return spread(left, right, width, palette.selection if chosen else None)
 
     def _summary(self, width: int) -> Line:
-        palette, states = self.palette, Counter(agent.state for agent in self.agents)
+        palette = self.palette
+        states = Counter(agent.state for agent in self.agents)
         groups = [[span(f"{states[state]} {state}", state_style(state, palette))] for state in State if states[state]]
         window = f"{self._first + 1}–{self._first + len(self._shown)}" if self.has_focus else len(self._shown)
         right = [span(f"{window} of {len(self.agents)}", palette.muted)]
@@ -131,19 +157,20 @@ class AgentList(Canvas, can_focus=True):
         if at == 0 and distance == -1:
             await self.screen.run_action("focus_composer")
         elif self.agents:
-            self.selected, self._follow_selection = self.agents[min(max(at + distance, 0), len(self.agents) - 1)], True
+            self.selected = self.agents[min(max(at + distance, 0), len(self.agents) - 1)]
+            self._follow_selection = True
             await self.screen.run_action("redraw")
 
     async def action_order(self, verb: str) -> None:
         if self.selected:
-            # Not posted: opening a child moves the focus, which must happen before the next key is read.
+            # A posted message would be too late: opening a subagent must move the focus before the next key is read.
             await self.screen.run_action(f"order({verb!r}, {self.selected.id!r})")
 
     async def on_mouse_down(self, event: events.MouseDown) -> None:
         if event.y < len(self._shown):
             again = self._shown[event.y] is self.selected and self.has_focus
             self.selected = self._shown[event.y]
-            await self.screen.run_action(f"order({'open' if again else 'select'!r}, {self.selected.id!r})")
+            await self.action_order("open" if again else "select")
 
     def focus_on_click(self) -> bool:
         return False  # The click must first find its row, and focusing changes the rows.
@@ -155,19 +182,9 @@ class AgentList(Canvas, can_focus=True):
         self._scroll(-2)
 
     def _scroll(self, distance: int) -> None:
-        self._first, self._follow_selection = self._first + distance, False
+        self._first = self._first + distance
+        self._follow_selection = False
         self.redraw()
-
-
-_URGENCY = {
-    State.NEEDS_YOU: 0,
-    State.PAUSED: 1,
-    State.PAUSING: 1,
-    State.RUNNING: 2,
-    State.WAITING: 2,
-    State.RATE_LIMITED: 2,
-    State.QUEUED: 3,
-}
 
 
 def _is_current(agent: AgentView, since: float) -> bool:

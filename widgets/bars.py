@@ -28,6 +28,11 @@ from bandstand.widgets.drawing.lines import (
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
 FRAMES_A_SECOND = 8
+# From this width on, the meters have room for bars.
+WIDE_FROM = 100
+# A bar takes the warning colour from this share on.
+CONTEXT_WARNING = 0.7
+CAP_WARNING = 0.8
 _POLICY_COLOURS = {"read-only": "accent", "workspace": "warning", "high-risk": "error"}
 _TODO_MARKS = {"done": ("✓", "success"), "in_progress": ("▸", "accent"), "pending": ("○", "muted")}
 
@@ -40,9 +45,11 @@ def header(view: ConversationView, agent: AgentView, place: str, label: str, wid
         facts = [agent.spec.persona, agent.facts.model or agent.spec.model]
     else:
         left = [span(view.lead.facts.title or "Bandstand", palette.bold)]
-        model = " ".join(filter(None, [status.model, status.reasoning and f"({status.reasoning})"]))
+        reasoning = f"({status.reasoning})" if status.reasoning else ""
+        model = " ".join(filter(None, [status.model, reasoning]))
         facts = [status.agent_name or status.persona, model, place]
-    left = [span(f"{label}  ", palette.warning + palette.bold), *left] if label else left
+    if label:
+        left.insert(0, span(f"{label}  ", palette.warning + palette.bold))
     shown = [fact for fact in facts if fact]
     while len(shown) > 1 and len(" · ".join(shown)) > width - min(width_of(left), width // 3) - 4:
         shown.pop(0 if len(shown) > 2 else -1)
@@ -52,7 +59,9 @@ def header(view: ConversationView, agent: AgentView, place: str, label: str, wid
 def meters(
     view: ConversationView, agent: AgentView, keys: Sequence[tuple[str, str]], width: int, palette: Palette
 ) -> Line:
-    status, total, wide = view.status, view.total, width >= 100
+    status = view.status
+    total = view.total
+    wide = width >= WIDE_FROM
     policy = status.policy or ""
     groups = [[span(policy, getattr(palette, _POLICY_COLOURS.get(policy, "muted")))] if policy else []]
     if status.unsaved:
@@ -61,7 +70,7 @@ def meters(
         groups.append([span(f"commands ask: {one_line(status.no_sandbox, 40)}", palette.warning)])
     if (used := agent.context) and used.window:
         share = used.tokens / used.window
-        bar = [*meter(share, 5, palette.warning if share >= 0.7 else palette.accent, palette), Segment(" ")]
+        bar = [*meter(share, 5, palette.warning if share >= CONTEXT_WARNING else palette.accent, palette), Segment(" ")]
         groups.append([span("context ", palette.muted), *(bar if wide else []), span(f"{share:.0%}", palette.muted)])
     elif used:
         groups.append([span(f"context {short_number(used.tokens)}", palette.muted)])
@@ -70,10 +79,14 @@ def meters(
     if (cap := status.cap) is not None:
         share = view.cost / cap if cap else 1.0
         spend += [span(f" of {money(cap)}", palette.muted)]
-        spend += [Segment(" "), *meter(share, 5, palette.warning if share >= 0.8 else palette.accent, palette)] * wide
+        if wide:
+            ink = palette.warning if share >= CAP_WARNING else palette.accent
+            spend += [Segment(" "), *meter(share, 5, ink, palette)]
     states = Counter(each.state for each in view.agents.values() if each.spec)
     working = sum(states[state] for state in (State.RUNNING, State.WAITING, State.NEEDS_YOU, State.PAUSING))
-    groups += [spend, [span(f"{working} working", palette.muted)] if working and wide else []]
+    groups.append(spend)
+    if working and wide:
+        groups.append([span(f"{working} working", palette.muted)])
     if limited := sum(each.state is State.RATE_LIMITED for each in view.agents.values()):
         groups.append([span(f"{limited} rate limited" if limited > 1 else "rate limited", palette.warning)])
     left = joined(groups, Segment(" · ", palette.muted))
@@ -85,16 +98,19 @@ class Activity(Canvas):
 
     def __init__(self) -> None:
         super().__init__()
-        self._agent, self._max_rows = AgentView(""), 1
+        self._agent = AgentView("")
+        self._max_rows = 1
         # A passing message, shown in place of the activity.
         self.flash: tuple[str, str] | None = None
 
     def show(self, agent: AgentView, max_rows: int) -> None:
-        self._agent, self._max_rows = agent, max(1, max_rows)
+        self._agent = agent
+        self._max_rows = max(1, max_rows)
         self.set_rows(len(self.draw(self.screen.size.width, 0)))
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        palette, doing = self.palette, [self._doing(width)]
+        palette = self.palette
+        doing = [self._doing(width)]
         if self.flash:
             text, severity = self.flash
             style = {"error": palette.error, "warning": palette.warning}.get(severity, palette.accent)
@@ -104,17 +120,19 @@ class Activity(Canvas):
         return [Line(), *above] if len(above) > 1 or (self._max_rows > 2 and not self._agent.state.ended) else above
 
     def _doing(self, width: int) -> Line:
-        agent, palette, now = self._agent, self.palette, self.host.now()
+        agent = self._agent
+        palette = self.palette
+        now = self.host.now()
         if agent.state.ended or agent.state is State.NEEDS_YOU:
             return Line()
         still = agent.state in (State.PAUSED, State.QUEUED)
         mark = "‖" if still else SPINNER[int(now * FRAMES_A_SECOND) % len(SPINNER)]
         words = "waiting for subagents" if agent.state is State.WAITING else agent.activity or "starting"
-        words = f"{agent.state} {words}" if agent.state in (State.PAUSED, State.PAUSING) else words
-        left = [
-            span(f"{mark} ", state_style(agent.state, palette)),
-            span("queued" if agent.state is State.QUEUED else words, palette.muted),
-        ]
+        if agent.state in (State.PAUSED, State.PAUSING):
+            words = f"{agent.state} {words}"
+        elif agent.state is State.QUEUED:
+            words = "queued"
+        left = [span(f"{mark} ", state_style(agent.state, palette)), span(words, palette.muted)]
         retry = agent.retry
         seconds = max(0, math.ceil(retry.until - now)) if retry else 0
         if agent.state is State.RATE_LIMITED:
@@ -125,11 +143,8 @@ class Activity(Canvas):
             wait = f"in {seconds} s (attempt {retry.attempt + 1} of {retry.attempts})"
             left[1:] = [span(f"Retrying {wait}. ", palette.warning), span(retry.error, palette.muted)]
         right = [span(clock(agent.elapsed(now)), palette.muted)]
-        right += (
-            []
-            if agent.spec
-            else [Segment("   "), *hints([(self.host.key_for("composer.escape"), "interrupt")], palette)]
-        )
+        if not agent.spec:
+            right += [Segment("   "), *hints([(self.host.key_for("composer.escape"), "interrupt")], palette)]
         return spread(left, right, width)
 
     def _queue(self, width: int) -> list[Line]:
@@ -146,12 +161,10 @@ class Activity(Canvas):
         if first_open is None or room < 1:
             return []
         room = 1 if self._agent.state.ended else room
-        start = max(0, min(first_open - (room > 2), len(todos) - room))
-        done = [
-            span(
-                f"{sum(todo['status'] == 'done' for todo in todos)} of {count(len(todos), 'todo')} done", palette.muted
-            )
-        ]
+        finished_shown = 1 if room > 2 else 0
+        start = max(0, min(first_open - finished_shown, len(todos) - room))
+        finished = sum(todo["status"] == "done" for todo in todos)
+        done = [span(f"{finished} of {count(len(todos), 'todo')} done", palette.muted)]
         lines: list[Line] = []
         for todo in todos[start : start + room]:
             mark, colour = _TODO_MARKS[todo["status"]]

@@ -40,7 +40,7 @@ def key_name(key: str) -> str:
 
 
 class Guarded(MessagePump):
-    """A fault in a handler is shown in one line. Textual would end the app, and the agents' work with it."""
+    """Reports a handler's exception in one line. Textual would otherwise end the app, and the agents' work with it."""
 
     async def _on_message(self, message: Message) -> None:
         try:
@@ -50,7 +50,7 @@ class Guarded(MessagePump):
 
 
 class Canvas(Widget, Guarded):
-    """Hands the compositor ready strips, and repaints only the rows that changed."""
+    """A widget that a subclass fills with lines in `draw`. Only the rows that changed are repainted."""
 
     ALLOW_SELECT = False
     DEFAULT_CSS = "Canvas { height: 1; }"
@@ -92,7 +92,8 @@ class Canvas(Widget, Guarded):
     def set_rows(self, rows: int) -> None:
         """Change the height. Only a real change costs a layout pass."""
         if rows != self._rows:
-            self._rows, self.display = rows, rows > 0
+            self._rows = rows
+            self.display = rows > 0
             self.styles.height = rows
         self.redraw()
 
@@ -106,7 +107,7 @@ class Canvas(Widget, Guarded):
         return self._strips[y] if 0 <= y < len(self._strips) else self._blank.strip(width, self.palette)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self.render_line(0)
+        self.render_line(0)  # This redraws the strips if the size has changed.
         strips = self._strips[crop.y : crop.bottom]
         strips += [self._blank.strip(self.size.width, self.palette)] * (crop.height - len(strips))
         return strips if crop.width == self.size.width else [strip.crop(crop.x, crop.right) for strip in strips]
@@ -124,6 +125,8 @@ class Row(Canvas):
 
 
 class LineMaker(Protocol):
+    """Draws a `Row` at a given width."""
+
     def __call__(self, width: int, palette: Palette, /) -> Line: ...
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 from rich.segment import Segment
+from rich.style import Style
 from textual.message import Message
 
 from bandstand.runtime.api.updates import LEAD, Asked
@@ -19,10 +20,12 @@ from bandstand.widgets.drawing.code import code_lines, diff_parts
 from bandstand.widgets.drawing.lines import Line, Part, chunks, clip, hanging, hints, span, spans, spread, wrap
 from bandstand.widgets.drawing.markdown import draw_block
 
-# A double press must not answer the card that comes next.
+# A card ignores answers for this long after it appears, so that a double press cannot answer the next request.
 GUARD_SECONDS = 0.4
 
 Scope = Literal["conversation", "project"]
+# What the hints call a yes and a no. A question has no yes, since it needs an answer in words.
+_ANSWER_WORDS = {"approval": ("approve", "deny"), "cap": ("raise", "stop"), "question": ("", "skip")}
 
 
 def request_parts(request: Asked) -> list[Part]:
@@ -40,10 +43,12 @@ def request_parts(request: Asked) -> list[Part]:
         return wrap(spans(piece), width, words=request.kind != "approval")
 
     pieces = chunks(revealed(request.body).rstrip("\n")) if request.body else []
-    return [Part(partial(draw, piece, not number), piece) for number, piece in enumerate(pieces)]
+    return [Part(partial(draw, piece, number == 0), piece) for number, piece in enumerate(pieces)]
 
 
 class Card(Canvas, can_focus=True):
+    """Shows an approval, a question or a confirmation above the composer, and takes the user's answer."""
+
     BINDING_GROUP_TITLE = "Approval card"
     BINDINGS = [
         bind("card.approve", "y", "decide(True)", "Approve once"),
@@ -63,6 +68,8 @@ class Card(Canvas, can_focus=True):
 
     @dataclass
     class Decided(Message):
+        """The user has answered a request."""
+
         request: Asked
         yes: bool
         text: str = ""
@@ -74,26 +81,38 @@ class Card(Canvas, can_focus=True):
         self.request: Asked | None = None
         self.showing_rule = False
         self._scope: Scope = "conversation"
-        self._asker, self._waiting, self._alike, self._max_rows = "", 0, 0, 0
+        self._asker = ""
+        # How many requests wait, and how many of those ask the same as the one shown.
+        self._waiting = 0
+        self._alike = 0
+        self._max_rows = 0
         self._shown_at = 0.0
         self._answered: set[str] = set()
-        self._body: tuple[object, list[Line], int] = None, [], 0
+        # The last result of `_body_lines`, and what it was drawn for.
+        self._body: tuple[list[Line], int] = [], 0
+        self._body_key: object = None
 
     def show(self, view: ConversationView, max_rows: int) -> None:
         self._answered &= view.requests.keys()
         waiting = [each for each in view.requests.values() if each.id not in self._answered]
         request = waiting[0] if waiting else None
         if request is not self.request:
-            self.request, self.showing_rule = request, False
+            self.request = request
+            self.showing_rule = False
             self.guard()
         if request:
             asker = view.agents.get(request.agent)
-            self._asker = asker.name if asker and asker.name else "The agent" if request.agent == LEAD else ""
+            if asker and asker.name:
+                self._asker = asker.name
+            else:
+                self._asker = "The agent" if request.agent == LEAD else ""
             self._alike = sum(bool(each.key) and each.key == request.key for each in waiting)
-        self._waiting, self._max_rows = len(waiting), max_rows
+        self._waiting = len(waiting)
+        self._max_rows = max_rows
         self.set_rows(len(self.draw(self.screen.size.width, max_rows)))
 
     def guard(self) -> None:
+        """Ignore answers for the next `GUARD_SECONDS`."""
         self._shown_at = time.monotonic()
 
     @property
@@ -103,42 +122,62 @@ class Card(Canvas, can_focus=True):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         if not (request := self.request):
             return []
-        palette, inner = self.palette, width - 4
+        palette = self.palette
+        inner = width - 4
         ink = palette.accent if request.kind == "question" else palette.warning
-        about_asker = request.title[:1].islower() and not request.title.endswith("price")
-        title = [span(f"{self._asker} " * about_asker, palette.bold + ink), span(request.title, palette.bold)]
-        title += [span(f"  {revealed(request.subject)}")] if request.body_kind != "command" else []
-        place = request.subject if request.body_kind == "command" else ""
-        position = f"1 of {self._waiting}" if self._waiting > 1 else ""
-        corner = "   ".join(
-            filter(None, [place if len(place) < width // 3 else f"…{place[-(width // 3) :]}", position])
-        )
-        head = [Line(spread(title, [span(corner, palette.muted)], inner + 2).spans[1:])]
-        if len(request.subject) > inner // 2 and not place:  # The path is part of what is approved.
-            head = [*head, *wrap([span(revealed(request.subject))], inner, words=False)[:3]]
-        foot = [line for at, text in enumerate(request.choices, 1) for line in self._choice(at, text, inner)]
-        foot += [Line(clip([span(f"Asking because {request.why}.", palette.muted)], inner))] if request.why else []
-        foot = [] if self.showing_rule else foot[: max(0, self._max_rows - len(head) - 2)]
-        foot.append(Line(hints(self._hints(request), palette, inner)))
+        head = self._head_lines(request, ink, inner)
+        foot = self._foot_lines(request, max(0, self._max_rows - len(head) - 2), inner)
         room = max(1, self._max_rows - len(head) - len(foot))
         body, total = self._rule_lines(request, inner) if self.showing_rule else self._body_lines(request, inner)
         if total > room:
             more = f"… {count(total - room + 1, 'more line')}: {'' if self.has_focus else 'tab, then '}v shows all"
             body = [*body[: room - 1], Line([span(more, ink)])]
-        return [line.behind(Segment(" ┃ ", ink), fill=line.fill or palette.surface) for line in (*head, *body, *foot)][
-            -max(1, self._max_rows) :
-        ]
+        lines = [line.behind(Segment(" ┃ ", ink), fill=line.fill or palette.surface) for line in (*head, *body, *foot)]
+        return lines[-max(1, self._max_rows) :]
+
+    def _head_lines(self, request: Asked, ink: Style, width: int) -> list[Line]:
+        palette = self.palette
+        # A title in lower case continues the asker's name, except "<model> has no known price".
+        about_asker = request.title[:1].islower() and not request.title.endswith("price")
+        asker = f"{self._asker} " if about_asker else ""
+        title = [span(asker, palette.bold + ink), span(request.title, palette.bold)]
+        if request.body_kind == "command":
+            place = request.subject
+        else:
+            place = ""
+            title.append(span(f"  {revealed(request.subject)}"))
+        short_place = place if len(place) < width // 3 else f"…{place[-(width // 3) :]}"
+        position = f"1 of {self._waiting}" if self._waiting > 1 else ""
+        corner = "   ".join(filter(None, [short_place, position]))
+        lines = [Line(spread(title, [span(corner, palette.muted)], width + 2).spans[1:])]
+        # The title may cut a long path short. The path is part of what is approved, so it gets lines of its own.
+        if len(request.subject) > width // 2 and not place:
+            lines += wrap([span(revealed(request.subject))], width, words=False)[:3]
+        return lines
+
+    def _foot_lines(self, request: Asked, room: int, width: int) -> list[Line]:
+        """The choices and the reason for asking in at most `room` lines, and then the key hints."""
+        palette = self.palette
+        keys = Line(hints(self._hints(request), palette, width))
+        if self.showing_rule:
+            return [keys]
+        lines = [line for at, text in enumerate(request.choices, 1) for line in self._choice(at, text, width)]
+        if request.why:
+            lines.append(Line(clip([span(f"Asking because {request.why}.", palette.muted)], width)))
+        return [*lines[:room], keys]
 
     def _choice(self, number: int, text: str, width: int) -> list[Line]:
         return hanging(wrap([span(text)], width - 3)[:2], Segment(f"{number}  ", self.palette.accent))
 
     def _body_lines(self, request: Asked, width: int) -> tuple[list[Line], int]:
         """The first lines, and about how many there are in all."""
-        if self._body[0] != (key := (request.id, width, self.palette)):
+        key = request.id, width, self.palette
+        if self._body_key != key:
             parts = request_parts(request)
             lines = parts[0].draw(width, self.palette) if parts else []
-            self._body = key, lines, len(lines) + sum(part.source.count("\n") + 1 for part in parts[1:])
-        return self._body[1:]
+            self._body = lines, len(lines) + sum(part.source.count("\n") + 1 for part in parts[1:])
+            self._body_key = key
+        return self._body
 
     def _rule_lines(self, request: Asked, width: int) -> tuple[list[Line], int]:
         lines = [
@@ -154,9 +193,7 @@ class Card(Canvas, can_focus=True):
 
     def _hints(self, request: Asked) -> list[tuple[str, str]]:
         key = self.host.key_for
-        yes, no = {"approval": ("approve", "deny"), "cap": ("raise", "stop"), "question": ("", "skip")}.get(
-            request.kind, ("yes", "no")
-        )
+        yes, no = _ANSWER_WORDS.get(request.kind, ("yes", "no"))
         if not self.has_focus:
             more = (key("composer.tab"), "more" if yes else "answer")
             return [(key("chat.approve"), yes), (key("chat.deny"), no), more] if yes else [more, (key("chat.deny"), no)]
@@ -168,14 +205,18 @@ class Card(Canvas, can_focus=True):
                 ("card.leave", "back"),
             ]
             return [(key(name), words) for name, words in pairs]
-        pairs = (
-            [(f"1–{len(request.choices)}", "choose")] if request.choices else [(key("card.approve"), yes)] * bool(yes)
-        )
+        pairs = []
+        if request.choices:
+            pairs.append((f"1–{len(request.choices)}", "choose"))
+        elif yes:
+            pairs.append((key("card.approve"), yes))
         pairs.append((key("card.deny" if yes else "chat.deny"), no))
-        pairs += [(key("card.approve_all"), f"all {self._alike}")] * (self._alike > 1)
-        pairs += [(key("card.always"), "always")] * bool(request.rules)
-        writing = {"approval": "reason", "question": "write", "cap": "other amount"}.get(request.kind)
-        pairs += [(key("card.reason"), writing)] if writing else []
+        if self._alike > 1:
+            pairs.append((key("card.approve_all"), f"all {self._alike}"))
+        if request.rules:
+            pairs.append((key("card.always"), "always"))
+        if writing := {"approval": "reason", "question": "write", "cap": "other amount"}.get(request.kind):
+            pairs.append((key("card.reason"), writing))
         return [*pairs, (key("card.view"), "view"), (key("card.open"), "open"), (key("card.leave"), "back")]
 
     def answer(self, decided: Decided) -> None:
@@ -198,14 +239,15 @@ class Card(Canvas, can_focus=True):
 
     def action_decide(self, yes: bool, all_alike: bool = False) -> None:
         if self.ready and self.request and not (yes and self.request.kind == "question"):
-            self.answer(self.Decided(self.request, yes, all_alike=all_alike))
+            self.answer(self.Decided(self.request, yes=yes, all_alike=all_alike))
 
     def action_choose(self, number: int) -> None:
         if self.ready and self.request and number <= len(self.request.choices):
-            self.answer(self.Decided(self.request, True, self.request.choices[number - 1]))
+            self.answer(self.Decided(self.request, yes=True, text=self.request.choices[number - 1]))
 
     async def action_offer_rule(self) -> None:
-        self.showing_rule, self._scope = True, "conversation"
+        self.showing_rule = True
+        self._scope = "conversation"
         await self.screen.run_action("redraw")
 
     def action_scope(self, scope: Scope) -> None:
@@ -214,7 +256,7 @@ class Card(Canvas, can_focus=True):
 
     def action_keep_rule(self) -> None:
         if self.ready and self.request:
-            self.answer(self.Decided(self.request, True, always=self._scope))
+            self.answer(self.Decided(self.request, yes=True, always=self._scope))
 
     async def action_leave(self) -> None:
         showed_rule, self.showing_rule = self.showing_rule, False

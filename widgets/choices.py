@@ -11,9 +11,13 @@ from textual.message import Message
 from bandstand.widgets.canvas import Canvas
 from bandstand.widgets.drawing.lines import Line, cell, span, spread, width_of
 
+_NO_MATCH = 4
+
 
 @dataclass(frozen=True)
 class Choice:
+    """One row of a list: the `value` that picking it yields, and the texts that show it."""
+
     value: str
     label: str
     detail: str = ""
@@ -32,6 +36,8 @@ def in_order(query: str) -> str:
 def narrowed(choices: Sequence[Choice], query: str) -> list[Choice]:
     """Best first: labels that start with the query, then hold it, then other text that does, then loose matches."""
     words = query.lower().split()
+    if not words:
+        return list(choices)
     loose = re.compile(in_order("".join(words)))
 
     def rank(choice: Choice) -> int:
@@ -39,20 +45,25 @@ def narrowed(choices: Sequence[Choice], query: str) -> list[Choice]:
         if all(word in label for word in words):
             return 0 if label.lstrip("/").startswith(words[0].lstrip("/")) else 1
         everything = f"{label} {choice.detail} {choice.keywords}".lower()
-        return 2 if all(word in everything for word in words) else 3 if loose.match(label) else 4
+        if all(word in everything for word in words):
+            return 2
+        return 3 if loose.match(label) else _NO_MATCH
 
-    ranked = sorted(((rank(choice), at) for at, choice in enumerate(choices))) if words else None
-    return list(choices) if ranked is None else [choices[at] for score, at in ranked if score < 4]
+    ranked = sorted((rank(choice), at) for at, choice in enumerate(choices))
+    return [choices[at] for score, at in ranked if score != _NO_MATCH]
 
 
 class ChoiceList(Canvas):
+    """A scrolling list with a cursor, for pickers and completions. Its owner handles the keys."""
+
     class Picked(Message):
-        pass
+        """The user has clicked a choice, which is `current` by the time this arrives."""
 
     def __init__(self, *, id: str | None = None, empty: str = "") -> None:
         super().__init__(id=id)
         self.choices: Sequence[Choice] = []
         self.index = self._first = 0
+        # Whether the user has moved the cursor since the choices last changed.
         self.moved = False
         self._empty = empty
 
@@ -62,7 +73,9 @@ class ChoiceList(Canvas):
 
     def offer(self, choices: Sequence[Choice], *, rows: int, start: str | None = None) -> None:
         if choices != self.choices:
-            self.choices, self._first, self.moved = choices, 0, False
+            self.choices = choices
+            self._first = 0
+            self.moved = False
             self.index = next((at for at, choice in enumerate(choices) if choice.value == start), 0)
         self.set_rows(rows)
 
@@ -79,21 +92,24 @@ class ChoiceList(Canvas):
         shown = self.choices[self._first : self._first + height]
         widest = max((width_of([span(choice.label)]) for choice in self.choices[:300] or shown), default=0)
         notes = max((width_of([span(choice.note)]) for choice in shown), default=0)
-        column = min(widest, max(width - 6 - notes - 16 * any(choice.detail for choice in shown), width // 3))
+        details = 16 if any(choice.detail for choice in shown) else 0
+        column = min(widest, max(width - 6 - notes - details, width // 3))
         lines = []
         for at, choice in enumerate(shown, self._first):
             chosen = at == self.index
             style = palette.bold if chosen else palette.text
             label = cell(choice.label, column, style) if choice.detail else span(choice.label, style)
             left = [Segment("› " if chosen else "  ", palette.accent), label]
-            left += [span(f"  {choice.detail}", palette.muted)] if choice.detail else []
+            if choice.detail:
+                left.append(span(f"  {choice.detail}", palette.muted))
             right = [span(choice.note, palette.muted)] if choice.note else []
             lines.append(spread(left, right, width, palette.selection if chosen else None))
         return lines or [Line([span(f"   {self._empty}", palette.muted)])]
 
     def on_click(self, event: events.Click) -> None:
         if self._first + event.y < len(self.choices):
-            self.index, self.moved = self._first + event.y, True
+            self.index = self._first + event.y
+            self.moved = True
             self.post_message(self.Picked())
 
     def on_mouse_scroll_down(self) -> None:

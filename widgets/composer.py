@@ -15,6 +15,8 @@ from bandstand.widgets.editor import Editor
 COLLAPSED_FROM_LINES = 12
 COLLAPSED_FROM_CHARACTERS = 1500
 MAX_PASTE_CHARACTERS = 2_000_000
+LONGEST_PLAIN_DRAFT = 10_000
+COMPLETION_ROWS = 8
 _PASTE = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
 
 # From the text before the cursor: how many of its last characters a choice replaces, and the choices.
@@ -22,6 +24,8 @@ Completer = Callable[[str], tuple[int, Sequence[Choice]]]
 
 
 class Composer(Editor):
+    """The message field, with history, completion, and short tokens in place of long pastes."""
+
     BINDING_GROUP_TITLE = "Composer"
     BINDINGS = [
         bind("composer.send", "enter", "send", "Send, or queue while the agent works"),
@@ -36,8 +40,10 @@ class Composer(Editor):
 
     @dataclass
     class Submitted(Message):
+        """The user has sent the draft, with its pastes expanded."""
+
         text: str
-        # The question that was open from the first letter to the last.
+        # The question that this answers. It must have been open ever since the user began typing.
         answers: Asked | None = None
 
     def __init__(self, completions: ChoiceList, complete: Completer) -> None:
@@ -45,14 +51,21 @@ class Composer(Editor):
         self.earlier: list[str] = []
         self.has_queue = False
         self.question: Asked | None = None
+        # The question that was open when the user began the draft.
         self._begun_under: Asked | None = None
+        # The draft as `take_back` left it, until the user types.
         self._returned = ""
         self.max_rows = 10
-        self._completions, self._complete = completions, complete
-        self._replaces, self._dismissed = 0, ""
+        self._completions = completions
+        self._complete = complete
+        # How many characters before the cursor a completion replaces.
+        self._replaces = 0
+        # The text for which the user closed the completions.
+        self._dismissed = ""
         self._pastes: dict[str, str] = {}
         # How far back in history the text is from, and the draft that it displaced.
-        self._recalled, self._draft = 0, ""
+        self._recalled = 0
+        self._draft = ""
         self._rows = 1
 
     @property
@@ -60,7 +73,8 @@ class Composer(Editor):
         return _PASTE.sub(lambda match: self._pastes.get(match[0], match[0]), self.text)
 
     def type(self, text: str) -> None:
-        if text == "/" and self.text and self.text == self._returned:  # Such as /redo after /undo, or /retry.
+        # A slash typed after a message came back begins a command, such as /redo or /retry, so the message makes way.
+        if text == "/" and self.text and self.text == self._returned:
             self.put_aside()
         if not self.text:
             self._begun_under = self.question
@@ -73,7 +87,7 @@ class Composer(Editor):
         self.set_text("")
 
     def take_back(self, text: str) -> None:
-        """Text that will not be sent after all comes before the draft."""
+        """Put a message that will not be sent after all back in the composer, ahead of the draft."""
         draft = self.full_text
         self.set_draft("\n\n".join(filter(None, [text, draft])))
         self._returned = "" if draft else self.text
@@ -88,23 +102,24 @@ class Composer(Editor):
 
     def set_draft(self, text: str) -> None:
         self._begun_under = None
-        self.set_text(self._collapsed(text) if len(text) > 10_000 or printable(text) != text else text)
+        self.set_text(self._collapsed(text) if len(text) > LONGEST_PLAIN_DRAFT or printable(text) != text else text)
 
     def _collapsed(self, text: str) -> str:
         """A token that stands for long text, and for any that holds control characters."""
         lines = text.rstrip("\n").count("\n") + 1
         if lines < COLLAPSED_FROM_LINES and len(text) < COLLAPSED_FROM_CHARACTERS and printable(text) == text:
             return text
-        token = (
-            f"[Paste {len(self._pastes) + 1}: {count(lines, 'line') if lines > 1 else count(len(text), 'character')}]"
-        )
+        size = count(lines, "line") if lines > 1 else count(len(text), "character")
+        token = f"[Paste {len(self._pastes) + 1}: {size}]"
         self._pastes[token] = text
         return token
 
     def _widen_to_paste(self, column: int) -> bool:
         """Select the whole token that a deletion at this column would break."""
+        if not self.selection.is_empty:
+            return False
         row = self.cursor_location[0]
-        for match in _PASTE.finditer(self.document[row]) if self.selection.is_empty else []:
+        for match in _PASTE.finditer(self.document[row]):
             if match[0] in self._pastes and match.start() <= column < match.end():
                 self.selection = type(self.selection)((row, match.start()), (row, match.end()))
                 return True
@@ -132,18 +147,21 @@ class Composer(Editor):
         self.fit()
 
     def fit(self) -> None:
-        if (rows := max(1, min(self.wrapped_document.height, self.max_rows))) != self._rows:
+        rows = max(1, min(self.wrapped_document.height, self.max_rows))
+        if rows != self._rows:
             self._rows = self.styles.height = rows
             self.call_after_refresh(self.scroll_cursor_visible)
 
     def suggest(self) -> None:
         text = self.text
         quiet = text == self._dismissed or self._is_recalled or not ("@" in text or text.startswith("/"))
-        self._replaces, choices = (
-            (0, []) if quiet else self._complete(self.get_text_range((0, 0), self.cursor_location))
-        )
+        choices: Sequence[Choice] = []
+        if quiet:
+            self._replaces = 0
+        else:
+            self._replaces, choices = self._complete(self.get_text_range((0, 0), self.cursor_location))
         if choices or self._completions.choices:
-            self._completions.offer(choices, rows=min(len(choices), 8, self.max_rows))
+            self._completions.offer(choices, rows=min(len(choices), COMPLETION_ROWS, self.max_rows))
 
     def _accept(self, choice: Choice) -> None:
         row, column = self.cursor_location
@@ -161,15 +179,13 @@ class Composer(Editor):
             return
         self.suggest()
         typed = self.document[row][column - self._replaces : column]
-        if (
-            (choice := self._completions.current)
-            and choice.value.strip() != typed
-            and (typed or self._completions.moved)
-        ):
+        choice = self._completions.current
+        if choice and choice.value.strip() != typed and (typed or self._completions.moved):
             self._accept(choice)
             if not choice.final:
                 return
-        if (text := self.full_text).strip():
+        text = self.full_text
+        if text.strip():
             self.set_text("")
             self._recalled = 0
             self.post_message(self.Submitted(text, self.question if self.question is self._begun_under else None))
@@ -213,7 +229,8 @@ class Composer(Editor):
 
     def _recall(self, distance: int) -> None:
         if not self._is_recalled:
-            self._recalled, self._draft = 0, self.full_text
+            self._recalled = 0
+            self._draft = self.full_text
         self._recalled = min(max(self._recalled + distance, 0), len(self.earlier))
         self.set_draft(self.earlier[-self._recalled] if self._recalled else self._draft)
 

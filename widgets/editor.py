@@ -8,11 +8,12 @@ from textual.widgets import TextArea
 from bandstand.runtime.base.text import printable
 from bandstand.widgets.canvas import Guarded, bind
 
+# For this long after a cut, `just_cut` is true.
 YANK_SECONDS = 5.0
 
 
 class Editor(TextArea, Guarded, inherit_bindings=False):
-    """The app hands it typed and pasted text directly, so that text and bound keys keep their order."""
+    """The base of every text field. The app hands it text directly, so that text and bound keys keep their order."""
 
     BINDING_GROUP_TITLE = "Editing"
     BINDINGS = [
@@ -39,7 +40,8 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
         self.set_reactive(TextArea.cursor_blink, False)  # A blink would wake an idle program twice a second.
         self.set_reactive(TextArea.match_cursor_bracket, False)
         self.set_placeholder(placeholder)
-        self._cut, self._cut_at = "", -YANK_SECONDS
+        self._cut = ""
+        self._cut_at = -YANK_SECONDS
 
     def set_placeholder(self, text: str) -> None:
         self.placeholder = Content(printable(text))  # A plain string would be read as markup.
@@ -58,7 +60,8 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
         return time.monotonic() - self._cut_at < YANK_SECONDS
 
     def action_cut_to(self, where: str) -> None:
-        here = row, column = self.cursor_location
+        here = self.cursor_location
+        row, column = here
         line = self.document[row]
         there = {
             "line_start": (row, 0) if column else self.get_cursor_left_location(),
@@ -67,7 +70,8 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
             "word_right": self.get_cursor_word_right_location(),
         }[where]
         if cut := self.delete(here, there, maintain_selection_offset=False).replaced_text:
-            self._cut, self._cut_at = cut, time.monotonic()
+            self._cut = cut
+            self._cut_at = time.monotonic()
 
     def action_yank(self) -> None:
         self.type(self._cut)

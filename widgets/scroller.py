@@ -29,10 +29,13 @@ class Place(NamedTuple):
 
 
 START = Place(0, 0, -1)
+# A line, and a column in it.
 Point = tuple[Place, int]
 
 
 class Scroller(Canvas):
+    """Shows a document made of sections, each a list of parts, and draws only the parts that are in view."""
+
     def __init__(self, parts: Sequence[Part] = (), *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.parts = parts
@@ -61,7 +64,8 @@ class Scroller(Canvas):
         """A click that was not on a link, and selected nothing."""
 
     def lines_of(self, part: Part) -> list[Line]:
-        key = self._width, self.palette, part.stamp and part.stamp()
+        stamp = part.stamp() if part.stamp else None
+        key = self._width, self.palette, stamp
         if (cached := self._cache.get(part)) and cached[0] == key:
             self._cache.move_to_end(part)
             return cached[1]
@@ -87,9 +91,10 @@ class Scroller(Canvas):
             for number in numbers[::step]:
                 lines = self.lines_of(parts[number])
                 gap = parts[number].gap if number else self.gap_before(index)
-                for line in range(-gap, len(lines))[::step]:
+                for line in range(-1 if gap else 0, len(lines))[::step]:
                     place = Place(index, number, line)
-                    if place >= start if step > 0 else place <= start:
+                    reached = place >= start if step > 0 else place <= start
+                    if reached:
                         yield place, lines[line] if line >= 0 else BLANK
 
     def _last_rows(self, height: int) -> list[tuple[Place, Line]]:
@@ -106,22 +111,24 @@ class Scroller(Canvas):
 
     def _rewrap(self, width: int) -> None:
         """Keep the reading place: the same share of the way through the same part."""
-        top, parts = (
-            self.top,
-            self.section(self.top.section) if self.top and self.top.section < self.section_count() else [],
-        )
+        top = self.top
+        parts = self.section(top.section) if top and top.section < self.section_count() else []
         self.selected = None
         if not top or top.line <= 0 or top.part >= len(parts) or not self._width:
             self._width = width
             return
-        before, self._width = len(self.lines_of(parts[top.part])), width
+        before = len(self.lines_of(parts[top.part]))
+        self._width = width
         self.top = top._replace(line=top.line * len(self.lines_of(parts[top.part])) // before)
 
     def decorate(self, place: Place, line: Line, width: int) -> Strip:
-        strip, palette = line.strip(width, self.palette), self.palette
-        for match in self.pattern.finditer(text := line.text) if self.pattern else []:
-            style = palette.current_match if place == self.found else palette.match
-            strip = restyled(strip, cell_len(text[: match.start()]), cell_len(text[: match.end()]), style)
+        strip = line.strip(width, self.palette)
+        palette = self.palette
+        if self.pattern:
+            text = line.text
+            for match in self.pattern.finditer(text):
+                style = palette.current_match if place == self.found else palette.match
+                strip = restyled(strip, cell_len(text[: match.start()]), cell_len(text[: match.end()]), style)
         if self.selected and self.selected[0][0] <= place <= self.selected[1][0]:
             strip = restyled(strip, *self._selected_cells(place, line), palette.selection)
         return strip
@@ -130,7 +137,8 @@ class Scroller(Canvas):
         if not self.rows:
             return
         step = 1 if distance > 0 else -1
-        *_, (self.top, _) = islice(self.walk(self.rows[0][0], step), abs(distance) + 1)
+        places = [place for place, _ in islice(self.walk(self.rows[0][0], step), abs(distance) + 1)]
+        self.top = places[-1]
         self.scrolled()
 
     def scroll_pages(self, pages: int) -> None:
@@ -164,12 +172,16 @@ class Scroller(Canvas):
         index, within = divmod(max(fraction, 0.0) * self.section_count(), 1)
         parts = self.section(int(index))
         number, within = divmod(within * len(parts), 1)
-        self.go_to(Place(int(index), int(number), int(within * len(self.lines_of(parts[int(number)]))) or -1))
+        line = int(within * len(self.lines_of(parts[int(number)])))
+        self.go_to(Place(section=int(index), part=int(number), line=line or -1))
 
     def selected_text(self) -> str:
+        if not self.selected:
+            return ""
+        (first, _), (last, _) = self.selected
         pieces: list[str] = []
-        for place, line in self.walk(self.selected[0][0]) if self.selected else []:
-            if self.selected and place > self.selected[1][0]:
+        for place, line in self.walk(first):
+            if place > last:
                 break
             text = Strip(list(line.spans)).crop(*self._selected_cells(place, line)).text
             if pieces and line.joint == "\n":
@@ -233,14 +245,16 @@ class ScrollThumb(Canvas):
 
     def __init__(self, scroller: Scroller) -> None:
         super().__init__()
-        self._scroller, self._dragging = scroller, False
+        self._scroller = scroller
+        self._dragging = False
         self._bar = Line()
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         scroller, rows = self._scroller, self._scroller.rows
         if not rows or (scroller.at_end and rows[0][0] <= Place(0, 0, 0)):
             return []
-        start, end = scroller.fraction(rows[0][0]), 1.0 if scroller.at_end else scroller.fraction(rows[-1][0])
+        start = scroller.fraction(rows[0][0])
+        end = 1.0 if scroller.at_end else scroller.fraction(rows[-1][0])
         # While the end is followed the thumb keeps still, whatever streams past.
         length = 2 if scroller.at_end else max(2, min(height - 1, round((end - start) * height)))
         first = height - length if scroller.at_end else min(round(start * height), height - length - 1)

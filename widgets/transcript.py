@@ -23,6 +23,8 @@ _COMPACT = {"tool", "notice", "runtime"}
 
 
 class Transcript(Scroller, can_focus=True):
+    """Scrolls through an agent's entries, one section each, and lets the user fold, find and copy them."""
+
     FOCUS_ON_CLICK = False
     BINDING_GROUP_TITLE = "Transcript"
     BINDINGS = [
@@ -39,11 +41,15 @@ class Transcript(Scroller, can_focus=True):
 
     @dataclass
     class Copy(Message):
+        """Asks the screen to copy `text`. `what` names it in the confirmation."""
+
         text: str
         what: str
 
     @dataclass
     class OpenLinks(Message):
+        """Asks the screen to offer these links for opening."""
+
         urls: list[str]
 
     def __init__(self, welcome: Part) -> None:
@@ -52,6 +58,7 @@ class Transcript(Scroller, can_focus=True):
         self.top = None
         self.everything_unfolded = False
         self.cursor: int | None = None
+        # Each match is the index of an entry, and the number of the match within that entry.
         self.matches: list[tuple[int, int]] = []
         self._welcome = welcome
         self._toggled: set[Entry] = set()
@@ -62,9 +69,10 @@ class Transcript(Scroller, can_focus=True):
 
     def show(self, agent: AgentView) -> None:
         if agent is not self.agent:
-            # Another view of the same agent means another conversation.
+            # A new view with the same id means that another conversation was opened, so the saved places are void.
             self._places = {} if agent.id == self.agent.id else {**self._places, self.agent.id: self.top}
-            self.agent, self.top = agent, self._places.get(agent.id)
+            self.agent = agent
+            self.top = self._places.get(agent.id)
             self.selected = self.cursor = self.found = None
         self.redraw()
 
@@ -93,20 +101,21 @@ class Transcript(Scroller, can_focus=True):
     def draw(self, width: int, height: int) -> Sequence[Line | Strip]:
         entries = self.agent.entries
         drawn = list(super().draw(width, height))
-        if len(drawn) < height and all(entry.kind == "notice" for entry in entries):
-            drawn += self._welcome.draw(width, self.palette) if self.agent.spec is None else []
+        if len(drawn) < height and all(entry.kind == "notice" for entry in entries) and self.agent.spec is None:
+            drawn += self._welcome.draw(width, self.palette)
         latest = (len(entries), entries[-1].version) if entries else None
         if self.at_end:
             self._seen = latest
         elif latest != self._seen and drawn:
-            palette, key = self.palette, self.host.key_for("chat.to_end")
+            palette = self.palette
+            key = self.host.key_for("chat.to_end")
             news = [Segment("↓ new output   ", palette.accent), *hints([(key, "follow")], palette)]
             drawn[-1] = spread([], news, width, palette.surface)
         return drawn
 
     def decorate(self, place: Place, line: Line, width: int) -> Strip:
         strip = super().decorate(place, line, width)
-        if place.section != self.cursor or place[1:] == (0, -1):
+        if place.section != self.cursor or _is_gap_before_entry(place):
             return strip
         return Strip([Segment("▌", self.palette.base + self.palette.accent), *strip.crop(1, width)], width)
 
@@ -118,15 +127,16 @@ class Transcript(Scroller, can_focus=True):
     def toggle_everything(self) -> None:
         self.everything_unfolded = not self.everything_unfolded
         self._toggled.clear()
-        self.go_to(self.top and Place(self.top.section, 0, -1))
+        self.go_to(Place(self.top.section, 0, -1) if self.top else None)
 
     def clicked(self, place: Place) -> None:
         entry = self.agent.entries[place.section] if place.section < self.section_count() else None
-        if entry and place[1:] != (0, -1) and (entry.kind != "reply" or not self._unfolded(entry)):
+        if entry and not _is_gap_before_entry(place) and (entry.kind != "reply" or not self._unfolded(entry)):
             self._toggle(place.section)
 
     def _toggle(self, index: int) -> None:
-        if can_fold(entry := self.agent.entries[index]):
+        entry = self.agent.entries[index]
+        if can_fold(entry):
             self._toggled ^= {entry}
             # The block's first line stays where it is, unless it was out of view.
             self.go_to(min(self.rows[0][0], Place(index, 0, -1)) if self.rows else START)
@@ -134,20 +144,27 @@ class Transcript(Scroller, can_focus=True):
     def find(self, query: str) -> None:
         """Match `query` as it is typed, ignoring case unless it has a capital."""
         flags = 0 if query != query.lower() else re.IGNORECASE
-        self.pattern, self.matches, self.found = re.compile(re.escape(query), flags) if query else None, [], None
-        for index in reversed(range(self.section_count())) if self.pattern else []:
-            found = len(self.pattern.findall(searchable_text(self.agent.entries[index]))) if self.pattern else 0
-            self.matches += [(index, number) for number in reversed(range(min(found, MAX_MATCHES)))]
-            if len(self.matches) >= MAX_MATCHES:
-                break
-        self.matches.reverse()
+        self.pattern = re.compile(re.escape(query), flags) if query else None
+        self.matches = self._latest_matches(self.pattern) if self.pattern else []
+        self.found = None
         self.redraw()
+
+    def _latest_matches(self, pattern: re.Pattern[str]) -> list[tuple[int, int]]:
+        """The matches in order. The search runs from the end, so that it is the oldest that the limit drops."""
+        matches: list[tuple[int, int]] = []
+        for index in reversed(range(self.section_count())):
+            found = len(pattern.findall(searchable_text(self.agent.entries[index])))
+            matches += [(index, number) for number in reversed(range(min(found, MAX_MATCHES)))]
+            if len(matches) >= MAX_MATCHES:
+                break
+        return matches[::-1]
 
     def go_to_match(self, number: int) -> None:
         index, skip = self.matches[number]
         if not self.pattern or index >= self.section_count():
             return
-        if not self._unfolded(entry := self.agent.entries[index]) and can_fold(entry):
+        entry = self.agent.entries[index]
+        if not self._unfolded(entry) and can_fold(entry):
             self._toggled ^= {entry}
         self.found = Place(index, 0, 0)
         for at, part in enumerate(self.section(index)):
@@ -155,7 +172,8 @@ class Transcript(Scroller, can_focus=True):
                 continue
             lines = [y for y, line in enumerate(self.lines_of(part)) for _ in self.pattern.findall(line.text)] or [0]
             self.found = Place(index, at, lines[min(skip, len(lines) - 1)])
-            if (skip := skip - here) < 0:
+            skip -= here
+            if skip < 0:
                 break
         self.redraw()
         self.reveal(self.found)
@@ -170,13 +188,14 @@ class Transcript(Scroller, can_focus=True):
 
     @property
     def _current(self) -> Entry | None:
-        return (
-            self.agent.entries[self.cursor] if self.cursor is not None and self.cursor < self.section_count() else None
-        )
+        if self.cursor is None or self.cursor >= self.section_count():
+            return None
+        return self.agent.entries[self.cursor]
 
     def action_move(self, distance: int) -> None:
         if self.cursor is not None and self.section_count():
-            self.cursor, self._code_copied = min(max(self.cursor + distance, 0), self.section_count() - 1), 0
+            self.cursor = min(max(self.cursor + distance, 0), self.section_count() - 1)
+            self._code_copied = 0
             self.reveal(Place(self.cursor, 0, 0))
 
     def action_fold(self) -> None:
@@ -189,7 +208,8 @@ class Transcript(Scroller, can_focus=True):
 
     def action_copy_code(self) -> None:
         if self._current and (blocks := code_blocks(self._current.text)):
-            number, self._code_copied = self._code_copied % len(blocks), self._code_copied + 1
+            number = self._code_copied % len(blocks)
+            self._code_copied += 1
             self.post_message(self.Copy(blocks[number], f"code block {number + 1} of {len(blocks)}"))
         else:
             self.app.notify("This block has no code.")
@@ -199,4 +219,9 @@ class Transcript(Scroller, can_focus=True):
         styles = [
             each.style for part in parts if ":" in part.source for line in self.lines_of(part) for each in line.spans
         ]
-        self.post_message(self.OpenLinks(list(dict.fromkeys(style.link for style in styles if style and style.link))))
+        urls = dict.fromkeys(style.link for style in styles if style and style.link)
+        self.post_message(self.OpenLinks(list(urls)))
+
+
+def _is_gap_before_entry(place: Place) -> bool:
+    return place.part == 0 and place.line == -1

@@ -17,22 +17,26 @@ _HABITS |= {"demo": "--demo", "login": "/login"}
 
 
 def _meant(word: str) -> str:
-    """The command that a lone word nearly is. Sent as a prompt, it would cost money."""
+    """The command that a lone word is probably a mistake for, if any. Sending it as a prompt would cost money."""
     if word in COMMANDS or not word.isalpha():
         return ""
     from difflib import get_close_matches
 
-    return next((_HABITS.get(each, each) for each in get_close_matches(word, [*COMMANDS, *_HABITS], 1, 0.82)), "")
+    matches = get_close_matches(word, [*COMMANDS, *_HABITS], n=1, cutoff=0.82)
+    return _HABITS.get(matches[0], matches[0]) if matches else ""
 
 
 class _Commands(click.Group):
+    """Imports each command only when it runs, and opens the chat when the arguments name no command."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in (*COMMANDS, "chat"):
             return None
-        module = import_module(f"{__name__}.{COMMANDS.get(cmd_name, ['chat'])[0]}")
+        module_name = "chat" if cmd_name == "chat" else COMMANDS[cmd_name][0]
+        module = import_module(f"{__name__}.{module_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

@@ -72,19 +72,25 @@ def edit(key: str, **fields: Any) -> None:
 
 
 def _save(library: Library, data: dict[str, Any], fields: dict[str, Any]) -> None:
-    given, config = {key: value for key, value in fields.items() if value is not None}, data.setdefault("config", {})
+    given = {key: value for key, value in fields.items() if value is not None}
+    config = data.setdefault("config", {})
     data |= {key: given[key] for key in ("name", "description") if key in given}
     for flag, key in {"tools": "tools", "denied_tools": "deniedTools", "skills": "skills"}.items():
-        config |= {key: given[flag].replace(",", " ").split()} if flag in given else {}
-    config |= {"persona": library.persona(given["persona"]).name} if "persona" in given else {}
-    config |= {"maxCostUSD": given["max_cost"]} if "max_cost" in given else {}
-    config |= {"llm": with_model(config.get("llm", {}), given["model"])} if "model" in given else {}
+        if flag in given:
+            config[key] = given[flag].replace(",", " ").split()
+    if "persona" in given:
+        config["persona"] = library.persona(given["persona"]).name
+    if "max_cost" in given:
+        config["maxCostUSD"] = given["max_cost"]
+    if "model" in given:
+        config["llm"] = with_model(config.get("llm", {}), given["model"])
     if "max_context_tokens" in given:
         config.setdefault("llm", {})["maxContextTokens"] = given["max_context_tokens"]
-    _saved(library, save_agent(library.agent_paths.get(data["id"]) or agent_path(library.home, data["id"]), data))
+    path = library.agent_paths.get(data["id"]) or agent_path(library.home, data["id"])
+    _report_saved(save_agent(path, data))
 
 
-def _saved(library: Library, saved: AgentFile) -> None:
+def _report_saved(saved: AgentFile) -> None:
     _warn_about(saved)
     click.echo(f"Saved {saved.id}. Chat with it: bandstand agent chat {saved.id}")
 
@@ -107,7 +113,7 @@ def _form(library: Library, existing: AgentFile | None) -> None:
         raise app.failure
     if app.saved:
         library.reload()
-        _saved(library, library.agent(app.saved.id))
+        _report_saved(library.agent(app.saved.id))
 
 
 @agent.command("list")

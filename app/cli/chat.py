@@ -14,6 +14,8 @@ from bandstand.runtime.base.home import Home
 
 
 class _Chat(click.Command):
+    """The default command, which presents itself as plain `bandstand`."""
+
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
@@ -42,7 +44,7 @@ def open_chat(prompt: str, *, demo: bool, resume: bool, **flags: Any) -> None:
     home = Home.find()
     start_logging(home)
     options, conversation = chosen(home, **flags)
-    gc.disable()  # Nothing made while starting is garbage.
+    gc.disable()  # Launch makes no garbage worth collecting. `ChatApp` turns the collector back on.
     from bandstand.app.application import Application
     from bandstand.runtime.api.client import Target
     from bandstand.runtime.host.local import LocalClient

@@ -5,7 +5,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from importlib.metadata import version
 
 import click
@@ -28,6 +28,7 @@ from bandstand.runtime.llm.remote import RemoteLLM
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from bandstand.themes.loader import Themes
 
+# A level, a title and the details.
 Finding = tuple[str, str, str]
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 
@@ -49,25 +50,18 @@ def doctor() -> None:
 def _folders(home: Home) -> Iterator[Finding]:
     for title, folder in (("Settings folder", home.settings), ("Data folder", home.data)):
         existing = next(each for each in (folder, *folder.parents) if each.exists())
-        writable = existing.is_dir() and os.access(existing, os.W_OK)
-        yield (
-            (OK if writable else PROBLEM),
-            title,
-            short_path(folder) + " cannot be written: set BANDSTAND_HOME" * (not writable),
-        )
+        if existing.is_dir() and os.access(existing, os.W_OK):
+            yield OK, title, short_path(folder)
+        else:
+            yield PROBLEM, title, f"{short_path(folder)} cannot be written: set BANDSTAND_HOME"
 
 
 def _configuration(home: Home) -> Iterator[Finding]:
-    library, themes = Library(home, workspace_of(current_folder())), Themes(home)
+    library = Library(home, workspace_of(current_folder()))
+    themes = Themes(home)
     themes.load()
-    yield (
-        OK,
-        "Library",
-        ", ".join(
-            count(len(found), noun)
-            for noun, found in (("agent", library.agents), ("persona", library.personas), ("skill", library.skills))
-        ),
-    )
+    contents: dict[str, Sized] = {"agent": library.agents, "persona": library.personas, "skill": library.skills}
+    yield OK, "Library", ", ".join(count(len(found), noun) for noun, found in contents.items())
     yield from ((PROBLEM, "File", problem) for problem in (*library.problems.values(), *themes.problems))
     yield from ((NOTE, "Settings", warning) for warning in library.settings.unknown_keys())
     for agent in library.agents.values():
@@ -77,7 +71,8 @@ def _configuration(home: Home) -> Iterator[Finding]:
     if hooks := load_extensions(library.settings, home):
         yield OK, "Hooks", ", ".join(type(hook).__name__ for hook in hooks)
     yield OK, "Keys", ", ".join(providers_with_keys(home)) or "none"
-    yield OK, "Local models", ", ".join(local := asyncio.run(local_models())) or "none running"
+    local = asyncio.run(local_models())
+    yield OK, "Local models", ", ".join(local) or "none running"
     yield _model(library, local)
     yield from _mcp_servers()
 
@@ -87,8 +82,10 @@ def _mcp_servers() -> Iterator[Finding]:
     yield from ((PROBLEM, "MCP", problem) for file in place.files for problem in file.problems)
     for name, entry in place.consent.entries(place.files).items():
         title = f"MCP {name}"
-        if entry.held:
-            yield NOTE, title, entry.held + ": review it with `bandstand mcp trust`" * (entry.held == "not trusted")
+        if entry.held == "not trusted":
+            yield NOTE, title, f"{entry.held}: review it with `bandstand mcp trust`"
+        elif entry.held:
+            yield NOTE, title, entry.held
         elif obstacle := place.obstacle(entry.spec):
             yield PROBLEM, title, obstacle
         else:
@@ -113,14 +110,15 @@ def _model(library: Library, local: list[str]) -> Finding:
 
 
 def _programs() -> Iterator[Finding]:
-    missing = why_no_sandbox()
-    yield (
-        (NOTE, "Sandbox", f"{missing}, so commands ask under the workspace policy")
-        if missing
-        else (OK, "Sandbox", "bubblewrap works")
-    )
+    if missing := why_no_sandbox():
+        yield NOTE, "Sandbox", f"{missing}, so commands ask under the workspace policy"
+    else:
+        yield OK, "Sandbox", "bubblewrap works"
     for name, without in (("git", "/undo cannot restore files"), ("rg", "grep is slower")):
-        yield (OK, name, found) if (found := shutil.which(name)) else (NOTE, name, f"not installed, so {without}")
+        if found := shutil.which(name):
+            yield OK, name, found
+        else:
+            yield NOTE, name, f"not installed, so {without}"
 
 
 @click.command()

@@ -22,7 +22,8 @@ class Place:
     """The servers that apply in the current folder."""
 
     def __init__(self) -> None:
-        self.home, self.workspace = Home.find(), workspace_of(current_folder())
+        self.home = Home.find()
+        self.workspace = workspace_of(current_folder())
         self.files = config.read_server_files(self.home, self.workspace)
         self.consent = config.Consent(ProjectFile(self.home, self.workspace))
 
@@ -33,7 +34,7 @@ class Place:
         return file
 
     def write(self, file: config.ServerFile, name: str, entry: dict[str, Any] | None) -> None:
-        """The user's own edit keeps the trust that the file had, and gives none that it lacked."""
+        """Set a server's entry, or with None remove it. A project's file stays trusted only if it was before."""
         trusted = self.consent.trusts(file)
         config.write_server(file.path, name, entry, private=not file.of_project)
         if file.of_project and trusted:
@@ -51,7 +52,7 @@ class Place:
 
 
 def _names_in(file: config.ServerFile) -> list[str]:
-    """Faulty entries too."""
+    """The names of the file's servers, including those whose entries are faulty."""
     return [] if file.unreadable else list(read_json_object(file.path).get("mcpServers") or {})
 
 

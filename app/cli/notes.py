@@ -36,7 +36,8 @@ def list_notes(collection: str, tag: str | None, limit: int | None, as_json: boo
     else:
         known = ", ".join(f"{name} ({number})" for name, number in store.collections().items())
         hint = f"The collections: {known}." if known else "Add one with: bandstand notes add TITLE BODY"
-        click.echo(printable(f"No notes in {collection}{f' have the tag {tag}' if tag else ''}. {hint}"))
+        with_tag = f" have the tag {tag}" if tag else ""
+        click.echo(printable(f"No notes in {collection}{with_tag}. {hint}"))
 
 
 @notes.command()
@@ -48,7 +49,7 @@ def list_notes(collection: str, tag: str | None, limit: int | None, as_json: boo
 def add(title: str, body: str | None, tags: tuple[str, ...], collection: str, as_json: bool) -> None:
     """Add a note. Without BODY, or with - in its place, piped input is the body."""
     if body == "-" or (body is None and sys.stdin and not sys.stdin.isatty()):
-        # Enough bytes to be over the limit in any encoding.
+        # The read is bounded, but takes enough bytes for too long a body to exceed the limit in any encoding.
         body = decode_document(sys.stdin.buffer.read(MAX_BODY * 8 + 16)).removesuffix("\n")
     note = SharedNotes(Home.find()).write(title, body or "", tags, collection)
     click.echo(json.dumps(note) if as_json else printable(f"Added note {note['id']} to {note['collection']}."))
@@ -66,7 +67,8 @@ def serve(host: str, port: int) -> None:
     from bandstand.runtime.features.notes.service import serving
 
     async def run() -> None:
-        ended, file = asyncio.Event(), notes_file(Home.find())
+        ended = asyncio.Event()
+        file = notes_file(Home.find())
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ended.set)
         async with serving(file, host, port, service_token()) as url:

@@ -15,11 +15,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _dollars(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
+    if value is None:
+        return None
     try:
-        amount = None if value is None else float(value.removeprefix("$"))
+        amount = float(value.removeprefix("$"))
     except ValueError:
         amount = math.nan
-    if amount is not None and not amount >= 0:
+    if math.isnan(amount) or amount < 0:
         raise click.BadParameter("give dollars, such as 2 or 0.50.")
     return amount
 

@@ -27,13 +27,20 @@ from bandstand.runtime.base.text import describe_error, money, printable
 from bandstand.runtime.conversation import Conversation, summarise
 from bandstand.runtime.engine.composing import MAX_MESSAGE_CHARACTERS
 
-# Some callers leave a pipe open and never write to it. With a prompt already given, it is not waited for longer.
+# Some callers leave a pipe open and never write to it. If a prompt was given, input gets this long to arrive.
 SILENT_INPUT_SECONDS = 3
+# The exit statuses.
+DONE = 0
+FAILED = 1
+WRONG_USAGE = 2
+INTERRUPTED = 130
 
 
 @dataclass
 class Outcome:
-    status: int = 1
+    """How the run ended, filled in as it goes so that a failure can still report what was spent."""
+
+    status: int = FAILED
     answer: str = ""
     error: str = ""
     conversation: str | None = None
@@ -41,26 +48,40 @@ class Outcome:
 
     def as_json(self) -> str:
         total, calls = summarise(self.updates)
-        usage = {"promptTokens": total.prompt_tokens, "completionTokens": total.completion_tokens}
+        usage = {
+            "promptTokens": total.prompt_tokens,
+            "completionTokens": total.completion_tokens,
+            "totalTokens": total.tokens,
+        }
+        if total.estimated:
+            usage["estimated"] = True
         result = {
             "ok": not self.status,
             "answer": self.answer,
             "costUSD": None if total.unpriced else round(total.cost, 8),
             "conversationId": self.conversation,
-            "tokenUsage": {**usage, "totalTokens": total.tokens, **({"estimated": True} if total.estimated else {})},
+            "tokenUsage": usage,
             "toolCalls": calls,
         }
-        return redact(json.dumps(result | ({"error": self.error} if self.status else {})))
+        if self.status:
+            result["error"] = self.error
+        return redact(json.dumps(result))
+
+    def fail(self, status: int, error: str) -> None:
+        self.status = status
+        self.error = error
 
 
 class _Run(click.Command):
+    """Reports wrong usage as JSON too when `--json` is given, so that a script always gets an object."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             if as_json:
-                click.echo(Outcome(2, error=error.format_message()).as_json())
+                click.echo(Outcome(status=WRONG_USAGE, error=error.format_message()).as_json())
             raise
 
 
@@ -78,7 +99,9 @@ def run(
 
     Calls that need approval are declined. Exit status: 0 done, 1 failed or cut off, 2 wrong usage, 130 interrupted.
     """
-    outcome, home, report = Outcome(), Home.find(), _Report(events)
+    outcome = Outcome()
+    home = Home.find()
+    report = _Report(events)
     start_logging(home)
     try:
         with redirect_stdout(sys.stderr):  # A hook or a library may print.
@@ -88,11 +111,11 @@ def run(
             with _traced(trace, conversation.id, outcome):
                 asyncio.run(_turn(conversation, text, timeout, outcome, report))
     except click.UsageError as error:
-        outcome.status, outcome.error = 2, error.format_message()
+        outcome.fail(WRONG_USAGE, error.format_message())
     except KeyboardInterrupt:
-        outcome.status, outcome.error = 130, "Interrupted."
+        outcome.fail(INTERRUPTED, "Interrupted.")
     except Exception as error:
-        outcome.status, outcome.error = 1, describe_error(error)
+        outcome.fail(FAILED, describe_error(error))
     _finish(outcome, report, as_json=as_json)
     sys.exit(outcome.status)
 
@@ -106,18 +129,19 @@ def _traced(path: str | None, conversation_id: str, outcome: Outcome) -> Iterato
 
     with ATIFTrace(path, session_id=conversation_id) as trace:
         yield
-        trace.save()  # Even if time ran out before the first run began.
+        trace.save()  # This writes the file even if time ran out before the first run began.
     if trace.error:
         problem = f"The trace was not written to {path}. {describe_error(trace.error)}"
-        outcome.status, outcome.error = outcome.status or 1, f"{outcome.error} {problem}".strip()
+        outcome.fail(outcome.status or FAILED, f"{outcome.error} {problem}".strip())
 
 
 def _whole_prompt(words: tuple[str, ...], report: "_Report") -> str:
-    piped, patient = b"", words[-1:] == ("-",)
-    prompt = " ".join(words[:-1] if patient else words)
+    piped = b""
+    wait_for_pipe = words[-1:] == ("-",)
+    prompt = " ".join(words[:-1] if wait_for_pipe else words)
     if sys.stdin and not sys.stdin.isatty():
-        regular = stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
-        if not prompt or patient or regular or select.select([sys.stdin], [], [], SILENT_INPUT_SECONDS)[0]:
+        is_file = stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+        if not prompt or wait_for_pipe or is_file or select.select([sys.stdin], [], [], SILENT_INPUT_SECONDS)[0]:
             piped = sys.stdin.buffer.read(4 * MAX_MESSAGE_CHARACTERS + 1)
         else:
             report.say(f"No input came within {SILENT_INPUT_SECONDS} s, so none is used. For a slow pipe, end with -")
@@ -136,20 +160,31 @@ async def _turn(
 ) -> None:
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task
+
+    def cancel_once() -> None:
+        if not task.cancelling():
+            task.cancel()
+
+    def keep_if_saved(update: up.Update) -> None:
+        if update.saved:
+            outcome.updates.append(update)
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        loop.add_signal_handler(number, cancel_once)
     conversation.subscribe(report.warn)
     try:
-        async with asyncio.timeout(timeout and timeout / 1000), conversation:
+        async with asyncio.timeout(None if timeout is None else timeout / 1000), conversation:
             outcome.conversation = conversation.id
-            conversation.subscribe(lambda update: outcome.updates.append(update) if update.saved else None)
+            conversation.subscribe(keep_if_saved)
             conversation.subscribe(report.event)
             result = await conversation.ask(text)
-        outcome.status, outcome.answer, outcome.error = int(not result.ok), result.answer, result.error
+        outcome.status = DONE if result.ok else FAILED
+        outcome.answer = result.answer
+        outcome.error = result.error
     except TimeoutError:
         outcome.error = f"Stopped after {timeout} ms: raise --timeout, and go on with --continue."
     except asyncio.CancelledError:
-        outcome.status, outcome.error = 130, "Interrupted."
+        outcome.fail(INTERRUPTED, "Interrupted.")
 
 
 class _Report:
@@ -198,10 +233,12 @@ class _Report:
 def _finish(outcome: Outcome, report: _Report, *, as_json: bool) -> None:
     total, _ = summarise(outcome.updates)
     if outcome.status and not as_json:
-        report.say(outcome.error + f" Cost so far: {money(total.known_cost)}." * bool(total.calls), "error")
+        cost = f" Cost so far: {money(total.known_cost)}." if total.calls else ""
+        report.say(outcome.error + cost, "error")
     answer = outcome.as_json() if as_json else redact(outcome.answer).rstrip("\n")
     if answer:
         try:
             print(printable(answer) if sys.stdout.isatty() else answer, flush=True)
         except BrokenPipeError:
+            # Python flushes stdout again on exit, which would fail in the same way.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,7 +3,8 @@
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import markdown
 from bandstand.app.screens.agent_form import agent_form
-from bandstand.app.screens.dialogs import Pager, Picker
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.picker import Picker
 from bandstand.runtime.api.commands.choices import Choose
 from bandstand.runtime.api.commands.library import ListLibrary
 from bandstand.runtime.exceptions import BandstandError
@@ -11,7 +12,7 @@ from bandstand.widgets.choices import Choice
 
 
 async def _switch(app: ChatApp, **choice: str) -> None:
-    if app.view.busy:  # Their tools come from the lead's, and would change under them.
+    if app.view.busy:  # Subagents take their tools from the lead, so a switch would change them mid-run.
         raise BandstandError("Agents are working. Switch once they have finished, or stop them.")
     await app.request(Choose(choice))
 
@@ -48,7 +49,8 @@ async def persona(app: ChatApp, name: str) -> None:
         picker = Picker(
             "Persona", choices, start=app.view.status.persona, preview=lambda choice: personas[choice.value].text
         )
-        name = picked.value if (picked := await app.dialog(picker)) else ""
+        picked = await app.dialog(picker)
+        name = picked.value if picked else ""
     if name:
         await _switch(app, persona=name)
         app.notify(f"Persona: {app.view.status.persona}.")

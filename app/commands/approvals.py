@@ -3,8 +3,9 @@
 from typing import get_args
 
 from bandstand.app.chat_app import ChatApp
-from bandstand.app.screens.dialogs import Confirm, Picker
+from bandstand.app.screens.confirm import Confirm
 from bandstand.app.screens.guidance import POLICIES
+from bandstand.app.screens.picker import Picker
 from bandstand.runtime.api.commands.approvals import ListReadOnlyPrograms, ListRules, RevokeRule, SetPolicy
 from bandstand.runtime.api.options import PolicyName
 from bandstand.runtime.base.text import revealed
@@ -14,9 +15,11 @@ _SCOPES = {"conversation": "this conversation", "project": "this project", "sett
 
 
 async def approvals(app: ChatApp, _: str) -> None:
-    text = f"These only read, and need no rule: {', '.join(await app.request(ListReadOnlyPrograms()))}."
+    programs = await app.request(ListReadOnlyPrograms())
+    text = f"These only read, and need no rule: {', '.join(programs)}."
     while True:
-        rules, current = await app.request(ListRules()), app.view.status.policy
+        rules = await app.request(ListRules())
+        current = app.view.status.policy
         choices = [Choice(name, name, words, "in force" if name == current else "") for name, words in POLICIES.items()]
         choices += [Choice(str(at), "rule", revealed(rule.text), _SCOPES[rule.scope]) for at, rule in enumerate(rules)]
         picker = Picker("Approvals", choices, text=text, start=current, verb="use the policy, or revoke the rule")

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.conversations import ago, may_stop_work
 from bandstand.app.commands.documents import paragraph
-from bandstand.app.screens.dialogs import Confirm, Pager, Picker
+from bandstand.app.screens.confirm import Confirm
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.picker import Picker
 from bandstand.runtime.api.commands.changes import (
     ChangedFile,
     Changes,
@@ -30,7 +32,7 @@ async def diff(app: ChatApp, _: str) -> None:
     if not changes.files:
         raise BandstandError("The agents have changed no files in this conversation.")
     title = f"{count(len(changes.files), 'file')} changed"
-    await app.dialog(Pager(title, diff_parts(changes.diff, names=True), text=_edited(changes.files)))
+    await app.dialog(Pager(title, diff_parts(changes.diff, names=True), text=_own_edits_warning(changes.files)))
 
 
 async def undo(app: ChatApp, _: str) -> None:
@@ -71,22 +73,24 @@ async def _preview(app: ChatApp, changes: Changes) -> str | None:
     else:
         parts = paragraph("No files would change.", "muted")
         actions = {"enter": "restore the conversation"}
-    notes = [_edited(changes.files)]
+    notes = [_own_edits_warning(changes.files)]
     if changes.head_moved:
         notes.append("Git's HEAD has moved since then. Commits are kept; only files are restored.")
     title = f"Undo: {count(len(changes.files), 'file')} would change"
     return await app.dialog(Pager(title, parts, text="\n".join(filter(None, notes)), actions=actions))
 
 
-def _edited(files: Sequence[ChangedFile]) -> str:
+def _own_edits_warning(files: Sequence[ChangedFile]) -> str:
     names = [each.path for each in files if each.edited_since]
     return f"You have also edited: {one_line(', '.join(names), 300)}" if names else ""
 
 
 async def _spare_own_edits(app: ChatApp, files: list[ChangedFile]) -> list[ChangedFile] | None:
-    """The files to restore, once the user has ruled on those that they edited. None backs out."""
-    if not _edited(files):
+    """The files to restore, once the user has ruled on those that they edited. None if they back out."""
+    if not _own_edits_warning(files):
         return files
-    text = f"{_edited(files)}. With n those files stay as they are, and the rest is restored."
+    text = f"{_own_edits_warning(files)}. With n those files stay as they are, and the rest is restored."
     overwrite = await app.dialog(Confirm("Overwrite your own edits?", text, "overwrite", "keep mine"))
-    return None if overwrite is None else [each for each in files if overwrite or not each.edited_since]
+    if overwrite is None:
+        return None
+    return [each for each in files if overwrite or not each.edited_since]

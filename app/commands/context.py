@@ -2,7 +2,7 @@
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import bars, heading, pairs, paragraph
-from bandstand.app.screens.dialogs import Pager
+from bandstand.app.screens.pager import Pager
 from bandstand.runtime.api.commands.choices import ReportContext
 from bandstand.runtime.api.commands.turns import Compact
 from bandstand.runtime.base.text import short_number

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from bandstand.app import desktop
 from bandstand.app.chat_app import ChatApp
-from bandstand.app.screens.dialogs import Confirm, Picker, Prompt
+from bandstand.app.screens.confirm import Confirm
+from bandstand.app.screens.picker import Picker
+from bandstand.app.screens.prompt import Prompt
 from bandstand.runtime.api.commands.conversations import (
     CopyConversation,
     DeleteConversation,
@@ -27,13 +29,17 @@ from bandstand.widgets.agent_list import cost_text
 from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.blocks import code_blocks
 
+NAMES_SHOWN = 8
+
 
 async def may_stop_work(app: ChatApp, action: str) -> bool:
     """Say what an action would stop, and let the user back out."""
     live = [agent.name for agent in app.view.subagents() if not agent.state.ended]
     if not live:
         return True
-    names = ", ".join(live[:8]) + " and more" * (len(live) > 8)
+    names = ", ".join(live[:NAMES_SHOWN])
+    if len(live) > NAMES_SHOWN:
+        names += " and more"
     text = f"This stops {count(len(live), 'subagent')}: {names}. Their transcripts are kept."
     return bool(await app.dialog(Confirm(f"{action.capitalize()}?", text, f"stop them and {action}")))
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 from rich.cells import cell_len
 from rich.segment import Segment
 
 from bandstand.themes.palette import Palette
 from bandstand.widgets.drawing.blocks import Splitter
-from bandstand.widgets.drawing.lines import Line, Part, cell, chunks, clip, meter, span, spans, wrap
+from bandstand.widgets.drawing.lines import BLANK, Line, Part, cell, chunks, clip, meter, span, spans, wrap
 from bandstand.widgets.drawing.markdown import draw_block
 
 
@@ -21,14 +22,14 @@ def paragraph(text: str, style: str = "text", *, gap: bool = False) -> list[Part
     def draw(piece: str, width: int, palette: Palette) -> list[Line]:
         return wrap(spans(piece, getattr(palette, style)), width)
 
-    return [Part(partial(draw, piece), piece, gap and not at) for at, piece in enumerate(chunks(text))]
+    return [Part(partial(draw, piece), piece, gap=gap and at == 0) for at, piece in enumerate(chunks(text))]
 
 
 def markdown(text: str) -> list[Part]:
     splitter = Splitter()
     tail = splitter.update(text)
     parts = [
-        Part(partial(draw_block, block), block.source, not block.continues) for block in (*splitter.settled, *tail)
+        Part(partial(draw_block, block), block.source, gap=not block.continues) for block in (*splitter.settled, *tail)
     ]
     return [replace(part, gap=False) for part in parts[:1]] + parts[1:]
 
@@ -39,16 +40,11 @@ def pairs(rows: Sequence[tuple[str, str]], column: int = 0) -> list[Part]:
 
     def draw(name: str, meaning: str, width: int, palette: Palette) -> list[Line]:
         column = min(size, width // 2)
-        names, meanings = wrap(spans(name), column - 2), wrap(spans(meaning, palette.muted), width - column)
-        rows = range(max(len(names), len(meanings)))
+        names = wrap(spans(name), column - 2)
+        meanings = wrap(spans(meaning, palette.muted), width - column)
         return [
-            Line(
-                [
-                    cell(names[y].text if y < len(names) else "", column),
-                    *(meanings[y].spans if y < len(meanings) else []),
-                ]
-            )
-            for y in rows
+            Line([cell(left.text, column), *right.spans])
+            for left, right in zip_longest(names, meanings, fillvalue=BLANK)
         ]
 
     return [Part(partial(draw, name, meaning), f"{name} {meaning}") for name, meaning in rows]

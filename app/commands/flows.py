@@ -4,7 +4,9 @@ import asyncio
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.command_list import COMMANDS
-from bandstand.app.screens.dialogs import Pager, Picker, Prompt
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.picker import Picker
+from bandstand.app.screens.prompt import Prompt
 from bandstand.runtime.base.text import one_line, parse_dollars, revealed
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.widgets.card import GUARD_SECONDS, request_parts
@@ -13,7 +15,9 @@ from bandstand.widgets.choices import Choice
 
 async def palette(app: ChatApp, _: str) -> None:
     """Every command, and every action that a key has."""
-    chat, bindings, request = app.chat, app.bindings_by_id, app.chat.card.request
+    chat = app.chat
+    bindings = app.bindings_by_id
+    request = chat.card.request
     choices = [Choice(f"/{each.name}", each.description, note=f"/{each.name}", keywords=each.name) for each in COMMANDS]
     owners = {
         "chat": chat,
@@ -46,10 +50,12 @@ async def palette(app: ChatApp, _: str) -> None:
         if focus and chat.focused is not owners[owner]:
             await chat.run_action(focus)
         if owner == "card" or picked.value in ("chat.approve", "chat.deny"):
-            await asyncio.sleep(GUARD_SECONDS + 0.1)  # The card was hidden, and takes no answer at first.
+            # The card ignores answers for a moment after a dialog, such as this palette, has covered it.
+            await asyncio.sleep(GUARD_SECONDS + 0.1)
             if chat.card.request is not request:
                 return
-        await owners[owner].run_action(bindings[picked.value][1].action)
+        _group, binding = bindings[picked.value]
+        await owners[owner].run_action(binding.action)
 
 
 async def search_history(app: ChatApp, _: str) -> None:
@@ -69,9 +75,10 @@ async def view_request(app: ChatApp, _: str) -> None:
     actions = {"y": "approve", "n": "deny"} if request.kind == "approval" else {}
     asker = app.view.agents[request.agent].name or "The agent"
     title = f"{asker} {request.title}" if request.kind in ("approval", "question") else request.title
-    text = "\n".join(filter(None, [revealed(request.subject), request.why and f"Asking because {request.why}."]))
+    why = f"Asking because {request.why}." if request.why else ""
+    text = "\n".join(filter(None, [revealed(request.subject), why]))
     if key := await app.dialog(Pager(title, request_parts(request), text=text, actions=actions)):
-        card.answer(card.Decided(request, key == "y"))
+        card.answer(card.Decided(request, yes=key == "y"))
 
 
 async def write_answer(app: ChatApp, _: str) -> None:
@@ -87,7 +94,7 @@ async def write_answer(app: ChatApp, _: str) -> None:
         return
     if request.kind == "cap" and parse_dollars(typed) is None:
         raise BandstandError(f'"{typed}" is not an amount. Write one like 5 or 2.50.')
-    card.answer(card.Decided(request, request.kind != "approval", typed))
+    card.answer(card.Decided(request, yes=request.kind != "approval", text=typed))
 
 
 async def open_link(app: ChatApp, urls: str) -> None:

@@ -4,7 +4,8 @@ import asyncio
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import heading, pairs, paragraph
-from bandstand.app.screens.dialogs import Pager, Picker
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.picker import Picker
 from bandstand.runtime.base.text import count, suggestion
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.exceptions import BandstandError
@@ -18,7 +19,7 @@ from bandstand.runtime.features.mcp.commands import (
 from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.lines import Part
 
-SECONDS_BETWEEN_LOOKS = 0.25
+REFRESH_SECONDS = 0.25
 _VERBS = {"r": "restart", "d": "disable", "e": "enable", "t": "trust"}
 
 
@@ -36,7 +37,7 @@ async def mcp(app: ChatApp, argument: str) -> None:
             raise BandstandError(f'There is no MCP server "{argument}".{hint}')
         if not (name := argument or await _pick(app, name)):
             return
-        if not (server := (await _servers(app)).get(name)):  # It has left the file meanwhile.
+        if not (server := (await _servers(app)).get(name)):  # It was removed while the picker was open.
             continue
         keys = {"disabled": "e", "not trusted": "t"}.get(server.state, "rd")
         pager = Pager(f"{name}: {server.state}", _page(server), actions={key: _VERBS[key] for key in keys})
@@ -89,7 +90,7 @@ async def _pick(app: ChatApp, start: str) -> str:
 
     async def follow() -> None:
         while True:
-            await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
+            await asyncio.sleep(REFRESH_SECONDS)
             picker.update(await _choices(app))
 
     following = asyncio.create_task(follow())

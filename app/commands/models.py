@@ -2,8 +2,10 @@
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.command_list import REASONING_LEVELS
-from bandstand.app.screens.dialogs import Confirm, Picker, Prompt
+from bandstand.app.screens.confirm import Confirm
 from bandstand.app.screens.model_picker import pick_model
+from bandstand.app.screens.picker import Picker
+from bandstand.app.screens.prompt import Prompt
 from bandstand.runtime.api.commands.choices import Choose
 from bandstand.runtime.api.commands.conversations import PrepareTour
 from bandstand.runtime.api.commands.models import (
@@ -27,7 +29,8 @@ async def model(app: ChatApp, name: str) -> None:
     chosen = name if "/" in name else await pick_model(app, models, app.view.status.model, name)
     if not chosen:
         return
-    check, known = await app.request(CheckModel(chosen)), [each.name for each in models]
+    check = await app.request(CheckModel(chosen))
+    known = [each.name for each in models]
     if not (check.in_catalog or chosen in known or f"{chosen}:latest" in known):
         # A typo would otherwise become the default for every later launch.
         text = f"Neither the catalog nor a server of yours lists it.{suggestion(chosen, known)}"
@@ -68,7 +71,8 @@ async def login(app: ChatApp, provider: str) -> None:
             choices,
             as_typed=lambda text: Choice(text.lower(), text, "another provider") if text.isidentifier() else None,
         )
-        provider = picked.value if (picked := await app.dialog(picker)) else ""
+        picked = await app.dialog(picker)
+        provider = picked.value if picked else ""
     if provider and not (provider.isidentifier() and len(provider) < 30):
         raise BandstandError("Give the provider's name, such as /login openai. The key is asked for next, unseen.")
     if provider:
@@ -89,10 +93,11 @@ async def _ask_for_key(app: ChatApp, provider: str) -> bool:
 
 
 async def setup(app: ChatApp, _: str) -> None:
-    """The first run: whatever is at hand becomes a working model, with no file to edit."""
+    """Lead a new user to a working model through a local server, a key or an address, with no file to edit."""
     if app.target.is_tour:
         await app.open(None)
-    local, providers = await app.request(FindServedModels()), await app.request(ListProviders())
+    local = await app.request(FindServedModels())
+    providers = await app.request(ListProviders())
     choices = [Choice(each.name, each.name, f"running in {each.server}", "free") for each in local]
     choices += [
         Choice("key", "Paste a key", ", ".join(each.title for each in providers)),

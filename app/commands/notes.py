@@ -2,7 +2,8 @@
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import paragraph
-from bandstand.app.screens.dialogs import Pager, Picker
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.picker import Picker
 from bandstand.runtime.base.text import count, head_and_tail, one_line
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.features.notes.commands import AddNote, CountNotes, NoteInfo, ReadNotes
@@ -40,7 +41,7 @@ async def _browse(app: ChatApp, totals: dict[str, int], collection: str) -> None
             text=f"The newest {MOST_NOTES}. `bandstand notes list` prints all." if is_cut else "",
             actions={"c": "another collection"} if len(totals) > 1 else {},
         )
-        pager.scroller.top = None
+        pager.scroller.top = None  # It opens at the end, where the newest notes are.
         if not await app.dialog(pager):
             return
         choices = [Choice(name, one_line(name), note=count(number, "note")) for name, number in totals.items()]

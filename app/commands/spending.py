@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import bars, heading, paragraph
-from bandstand.app.screens.dialogs import Pager, Prompt
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.prompt import Prompt
 from bandstand.runtime.api.commands.choices import Choose
 from bandstand.runtime.api.updates import Spent
 from bandstand.runtime.api.view import ConversationView, Total
@@ -17,6 +18,7 @@ from bandstand.widgets.agent_list import cost_text
 from bandstand.widgets.drawing.lines import Part
 
 MOST_PERIODS = 10
+# The lengths, in seconds, of the periods that spending over time can be grouped by.
 _PERIODS = (10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
 
 
@@ -48,8 +50,10 @@ async def cost(app: ChatApp, _: str) -> None:
         f"{short_number(total.completion_tokens)} out.",
         f"The cache served {cached:.0%} of the input, and {effect} {money(abs(total.cache_saving))}.",
     ]
-    lines += ["~ marks a figure that includes an estimate, for a call that reported no usage."] * total.estimated
-    lines += ['A model has no price: set it under "models" in config.json.'] * total.unpriced
+    if total.estimated:
+        lines.append("~ marks a figure that includes an estimate, for a call that reported no usage.")
+    if total.unpriced:
+        lines.append('A model has no price: set it under "models" in config.json.')
     names = {each.id: "  " * each.depth + each.name for each in view.subagents()}
     by_agent = _grouped(view.spends, lambda spent: names.get(spent.agent, "lead"))
     parts = paragraph("\n".join(lines), "muted")
@@ -78,7 +82,12 @@ def _over_time(spends: Sequence[Spent]) -> dict[str, Total]:
     size = next(
         (size for size in _PERIODS if len({spent.at // size for spent in spends}) <= MOST_PERIODS), _PERIODS[-1]
     )
-    form = "%H:%M:%S" if size < 60 else "%b %d %H:%M" if size < 86_400 else "%b %d"
+    if size < 60:
+        form = "%H:%M:%S"
+    elif size < 86_400:
+        form = "%b %d %H:%M"
+    else:
+        form = "%b %d"
     ordered = sorted(spends, key=lambda spent: spent.at)
     return _grouped(ordered, lambda spent: time.strftime(form, time.localtime(math.floor(spent.at / size) * size)))
 

@@ -4,7 +4,10 @@ import time
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.commands.documents import paragraph
-from bandstand.app.screens.dialogs import Confirm, Pager, Picker, Prompt
+from bandstand.app.screens.confirm import Confirm
+from bandstand.app.screens.pager import Pager
+from bandstand.app.screens.picker import Picker
+from bandstand.app.screens.prompt import Prompt
 from bandstand.runtime.api.commands.team import (
     CarryOn,
     ListJobs,
@@ -69,12 +72,12 @@ async def board(app: ChatApp, _: str) -> None:
     parts: list[Part] = []
     for post in app.view.board:
         byline = f"{post.number}  {post.author}  {time.strftime('%H:%M', time.localtime(post.at))}"
-        parts += paragraph(
-            byline + "  untrusted" * post.untrusted, "warning" if post.untrusted else "accent", gap=bool(parts)
-        )
+        if post.untrusted:
+            byline += "  untrusted"
+        parts += paragraph(byline, "warning" if post.untrusted else "accent", gap=bool(parts))
         parts += paragraph(post.text)
     pager = Pager(f"Blackboard: {count(len(app.view.board), 'post')}", parts)
-    pager.scroller.top = None
+    pager.scroller.top = None  # It opens at the end, where the newest posts are.
     await app.dialog(pager)
 
 

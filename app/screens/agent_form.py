@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from bandstand.app.client_app import ClientApp
-from bandstand.app.screens.dialogs import Picker, Prompt
 from bandstand.app.screens.model_picker import pick_model
+from bandstand.app.screens.picker import Picker
+from bandstand.app.screens.prompt import Prompt
 from bandstand.runtime.api.client import Client
 from bandstand.runtime.api.commands.library import AgentInfo, LibraryListing, ListLibrary, SaveAgent, ToolSwitch
 from bandstand.runtime.api.commands.models import ListModels
@@ -31,7 +32,8 @@ async def agent_form(app: ClientApp, library: LibraryListing, agent: AgentInfo) 
             Choice("tools", "Tools", f"all but {', '.join(off)}" if off else "all"),
             Choice("save", "Save", "write its file"),
         ]
-        if not (picked := await app.dialog(Picker(title, choices, start="description" if field == "name" else field))):
+        start = "description" if field == "name" else field
+        if not (picked := await app.dialog(Picker(title, choices, start=start))):
             return None
         field = picked.value
     return await app.request(SaveAgent(agent))
@@ -50,7 +52,9 @@ async def _edited(app: ClientApp, library: LibraryListing, agent: AgentInfo, fie
             picked = await app.dialog(Picker("Persona", choices, start=agent.persona))
             return replace(agent, persona=picked.value) if picked else agent
         case "model":
-            return replace(agent, model=await pick_model(app, await app.request(ListModels()), None) or agent.model)
+            models = await app.request(ListModels())
+            chosen = await pick_model(app, models, current=None)
+            return replace(agent, model=chosen or agent.model)
         case "tools":
             return replace(agent, tools=await _switched(app, agent.tools))
     return agent

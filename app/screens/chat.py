@@ -17,7 +17,7 @@ from textual.widget import Widget
 from bandstand.app import desktop
 from bandstand.app.client_app import ClientApp
 from bandstand.app.completion import Completions
-from bandstand.app.drafts import Typed
+from bandstand.app.drafts import DraftStore
 from bandstand.app.screens import guidance
 from bandstand.app.screens.find import FindBar
 from bandstand.runtime.api.client import News, Target
@@ -40,12 +40,14 @@ from bandstand.widgets.drawing.lines import Line, Part, span
 from bandstand.widgets.scroller import START
 from bandstand.widgets.transcript import Transcript
 
+# A second Ctrl+C within this time quits.
 QUIT_SECONDS = 2.0
+SAVE_DRAFT_AFTER_SECONDS = 0.5
 _NEXT_POLICY: dict[str, PolicyName] = {"read-only": "low-risk", "low-risk": "workspace"}
 
 
 class ChatOwner(ClientApp, inherit_bindings=False):
-    """What the chat screen needs of its app. The commands stand on the screen, so it knows them only by name."""
+    """What the chat screen needs of its app. The commands import the screen, so it calls them only by name."""
 
     target: Target
 
@@ -97,18 +99,23 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.agent: AgentView = app.view.lead
         self.left_at = float("inf")
         self.transcript = Transcript(Part(partial(guidance.welcome, app)))
-        self.activity, self.card, self.subagents = bars.Activity(), Card(), AgentList()
+        self.activity = bars.Activity()
+        self.card = Card()
+        self.subagents = AgentList()
         self.completions = ChoiceList()
-        complete = Completions(lambda: app.view, lambda: self.folder, self._suggest_again)
+        complete = Completions(view=lambda: app.view, folder=lambda: self.folder, ask_again=self._suggest_again)
         self.composer: Composer = Composer(self.completions, complete)
-        self.header, self.meters = Row(self._header), Row(self._meters)
+        self.header = Row(self._header)
+        self.meters = Row(self._meters)
         self.marker = Row(self._marker, classes="marker")
         self.find_bar: FindBar | None = None
-        self.typed = Typed(app.home, app.target.folder)
+        self.drafts = DraftStore(app.home, app.target.folder)
         self.attention = desktop.Attention(app)
+        # The folder and branch that the header shows. Emptying it makes the header read them again.
         self._place = ""
-        # Which key press last asked to quit, and when.
-        self._cancelled = -1, 0.0
+        # Which key press last asked to quit, counted from launch, and when.
+        self._cancel_press = -1
+        self._cancel_time = 0.0
         self._ticker: Timer | None = None
         self._draft_due = False
         self._placeholder = ""
@@ -127,9 +134,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.view_agent(self.agent)
 
     def opened(self) -> None:
-        """The first conversation is open, so the first frame is long past."""
-        self.composer.earlier = [*self.typed.history(), *self.composer.earlier]
-        if (draft := self.typed.draft()) and not self.composer.text and not self.owner.target.is_tour:
+        """Called once the first conversation is open, to do the reading that would have delayed the first frame."""
+        self.composer.earlier = [*self.drafts.history(), *self.composer.earlier]
+        if (draft := self.drafts.draft()) and not self.composer.text and not self.owner.target.is_tour:
             self.composer.set_draft(draft)
         if self.owner.look_problems:
             self.owner.notify(" ".join(self.owner.look_problems), severity="warning")
@@ -151,7 +158,8 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         for update in news:
             only_text &= isinstance(update, Streamed | ToolProgress)
             if isinstance(update, Snapshot):
-                self.agent, self._place = self.owner.view.lead, ""
+                self.agent = self.owner.view.lead
+                self._place = ""
             elif isinstance(update, DraftReturned):
                 self.composer.take_back(update.text)
             elif isinstance(update, StatusChanged) and Status.read(update.status).look_edited:
@@ -160,22 +168,26 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
                 self._place = ""
         if not only_text:
             self.action_redraw()
-        elif self.meters.is_attached:  # The figures that streamed text moves can wait for the next tick.
+        elif self.meters.is_attached:  # Streamed text also changes the meters, but the next tick redraws those.
             self.transcript.show(self.agent)
 
     def view_agent(self, agent: AgentView) -> None:
-        self.agent, self._place = agent, ""
+        self.agent = agent
+        self._place = ""
         self.action_redraw()
 
     def action_redraw(self) -> None:
         if not (self.owner.is_running and self.meters.is_attached):
             return
-        view, height, request = self.owner.view, self.size.height, self.card.request
+        view = self.owner.view
+        height = self.size.height
+        previous_request = self.card.request
         self.activity.flash = self.owner.flash
-        self.composer.has_queue, self.composer.max_rows = bool(self.agent.queue), max(1, height // 3)
+        self.composer.has_queue = bool(self.agent.queue)
+        self.composer.max_rows = max(1, height // 3)
         self.card.show(view, max(4, (height - 4) * 2 // 5 + 2))
         # Keys meant for one request must never reach the next.
-        if self.focused is self.card and self.card.request is not request:
+        if self.focused is self.card and self.card.request is not previous_request:
             self.action_focus_composer()
         asked = self.card.request
         self.composer.question = asked if asked and asked.kind == "question" and asked.agent == self.agent.id else None
@@ -184,14 +196,16 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.transcript.show(self.agent)
         for row in (self.header, self.meters, self.marker):
             row.redraw()
-        if (
-            placeholder := guidance.placeholder(self.owner, self.agent, self._focus, self.composer.question)
-        ) != self._placeholder:
+        placeholder = guidance.placeholder(self.owner, self.agent, self._focus, self.composer.question)
+        if placeholder != self._placeholder:
             self.composer.set_placeholder(placeholder)
             self._placeholder = placeholder
         self.attention.update(view)
         if self._ticker:
-            (self._ticker.resume if any(each.working_since for each in view.agents.values()) else self._ticker.pause)()
+            if any(each.working_since for each in view.agents.values()):
+                self._ticker.resume()
+            else:
+                self._ticker.pause()
 
     def _tick(self) -> None:
         for canvas in (self.activity, self.subagents, self.meters):
@@ -203,7 +217,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def _header(self, width: int, palette: Palette) -> Line:
         if not self._place:
             branch = desktop.branch_of(self.folder)
-            self._place = short_path(self.folder) + f" ({branch})" * bool(branch)
+            self._place = short_path(self.folder) + (f" ({branch})" if branch else "")
         label, place = ("Scripted tour", "scratch folder") if self.owner.target.is_tour else ("", self._place)
         return bars.header(self.owner.view, self.agent, place, label, width, palette)
 
@@ -224,13 +238,12 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         return "composer" if self.focused in (self.composer, None) else "card"
 
     def _marker(self, width: int, palette: Palette) -> Line:
-        ink = (
-            palette.muted
-            if self.focused is not self.composer
-            else palette.special
-            if self.agent.spec
-            else palette.accent
-        )
+        if self.focused is not self.composer:
+            ink = palette.muted
+        elif self.agent.spec:
+            ink = palette.special
+        else:
+            ink = palette.accent
         return Line([span(" › ", ink + palette.bold)])
 
     def on_resize(self) -> None:
@@ -241,7 +254,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.action_redraw()
 
     def on_screen_resume(self) -> None:
-        self.card.guard()  # A dialog was hiding it.
+        self.card.guard()  # A dialog was hiding the card, so the user has not yet had time to read it.
         self.action_redraw()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
@@ -262,20 +275,21 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def on_text_area_changed(self) -> None:
         if not self._draft_due:
             self._draft_due = True
-            self.set_timer(0.5, self._save_draft)
+            self.set_timer(SAVE_DRAFT_AFTER_SECONDS, self._save_draft)
 
     def _save_draft(self) -> None:
         self._draft_due = False
         if not self.owner.target.is_tour:
-            self.typed.save_draft(self.composer.full_text)
+            self.drafts.save_draft(self.composer.full_text)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.composer.earlier = [*(text for text in self.composer.earlier if text != event.text), event.text]
-        self.typed.remember(event.text)
+        self.drafts.remember(event.text)
         self._save_draft()
         if (question := event.answers) and question is self.card.request and not event.text.startswith(("/", "!")):
             numbered = {str(number): choice for number, choice in enumerate(question.choices, 1)}
-            self.card.answer(Card.Decided(question, True, numbered.get(event.text.strip(), event.text)))
+            reply = numbered.get(event.text.strip(), event.text)
+            self.card.answer(Card.Decided(question, yes=True, text=reply))
         else:
             self.submit(event.text)
 
@@ -288,7 +302,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.owner.do(Send(text, agent_id), unsent=text)
 
     def on_card_decided(self, decided: Card.Decided) -> None:
-        answer = Answer(decided.yes, decided.text, decided.always, decided.all_alike)
+        answer = Answer(yes=decided.yes, text=decided.text, always=decided.always, all_alike=decided.all_alike)
         self.owner.do(AnswerRequest(decided.request.id, answer))
         self.action_redraw()
 
@@ -345,6 +359,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.owner.do(TakeBack(self.agent.id))
 
     def action_answer(self, yes: bool) -> None:
+        # Ctrl+Y is also readline's yank, so just after a cut it pastes instead of approving.
         if yes and self.focused is self.composer and self.composer.just_cut:
             self.composer.action_yank()
         else:
@@ -360,7 +375,8 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             return
         view = self.owner.view
         policy = _NEXT_POLICY.get(view.status.policy or "", "read-only")
-        view.status = view.status.updated(Status(policy=policy))  # The next press may come before the runtime's news.
+        # The view changes at once, because the next press may come before the runtime confirms this one.
+        view.status = view.status.updated(Status(policy=policy))
         self.owner.do(SetPolicy(policy))
         self.owner.notify(f"{policy}: {guidance.POLICIES[policy]}")
 
@@ -387,10 +403,11 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             app.spawn(desktop.copy(app, selected, "the selection"))
         elif self.composer.text:
             self.composer.put_aside()
-        elif app.keys_pressed == self._cancelled[0] + 1 and time.monotonic() < self._cancelled[1] + QUIT_SECONDS:
+        elif app.keys_pressed == self._cancel_press + 1 and time.monotonic() < self._cancel_time + QUIT_SECONDS:
             app.leave()
         else:
-            self._cancelled = app.keys_pressed, time.monotonic()
+            self._cancel_press = app.keys_pressed
+            self._cancel_time = time.monotonic()
             app.do(Interrupt())
             app.notify(
                 f"Press {app.key_for('chat.cancel')} again to quit{guidance.what_stops(app.view)}.",

@@ -11,6 +11,8 @@ from bandstand.widgets.transcript import MAX_MATCHES, Transcript
 
 
 class FindField(Editor):
+    """Searches the transcript as the user types, and steps through the matches from the newest."""
+
     BINDING_GROUP_TITLE = "Find"
     BINDINGS = [
         bind("find.previous", "enter,up", "step(-1)", "The match before"),
@@ -20,7 +22,9 @@ class FindField(Editor):
 
     def __init__(self, transcript: Transcript) -> None:
         super().__init__(placeholder="Find in this transcript")
-        self._transcript, self._number, self._query = transcript, 0, ""
+        self._transcript = transcript
+        self._match_index = 0
+        self._query = ""
         self.counter = Row(self._count, id="find-count")
 
     def on_text_area_changed(self) -> None:
@@ -30,29 +34,33 @@ class FindField(Editor):
         if self.text != self._query:
             self._query = self.text
             self._transcript.find(self.text)
-            self._number = len(self._transcript.matches) - 1
-            self._go()
+            self._match_index = len(self._transcript.matches) - 1
+            self._show_match()
 
     def action_step(self, distance: int) -> None:
         self._search()
-        self._number += distance
-        self._go()
+        self._match_index += distance
+        self._show_match()
 
-    def _go(self) -> None:
+    def _show_match(self) -> None:
         if matches := self._transcript.matches:
-            self._number %= len(matches)
-            self._transcript.go_to_match(self._number)
+            self._match_index %= len(matches)
+            self._transcript.go_to_match(self._match_index)
         self.counter.redraw()
 
     def _count(self, width: int, palette: Palette) -> Line:
         total = len(self._transcript.matches)
-        text = (
-            f"{self._number + 1} of {total}{'+' * (total >= MAX_MATCHES)}" if total else "no matches" * bool(self.text)
-        )
+        if total:
+            more = "+" if total >= MAX_MATCHES else ""
+            text = f"{self._match_index + 1} of {total}{more}"
+        else:
+            text = "no matches" if self.text else ""
         return spread([], [span(text, palette.muted)], width)
 
 
 class FindBar(Widget):
+    """The row above the composer that holds the search field and the count of matches."""
+
     DEFAULT_CSS = "FindBar { height: 1; layout: horizontal; } #find-label { width: 7; } #find-count { width: 18; }"
 
     def __init__(self, transcript: Transcript) -> None:

@@ -20,7 +20,8 @@ POLICIES = {
 
 
 def welcome(app: ClientApp, width: int, palette: Palette) -> list[Line]:
-    key, status = app.key_for, app.view.status
+    key = app.key_for
+    status = app.view.status
     tips = [
         ("@", "attach a file"),
         ("!", "run a command yourself"),
@@ -68,7 +69,8 @@ def keys(
         pairs = [("chat.cancel", "copy")]
     else:
         pairs = [("composer.escape", "back to the lead")] if agent.spec else []
-        pairs += [("composer.down", "subagents")] if app.view.lead.children else []
+        if app.view.lead.children:
+            pairs.append(("composer.down", "subagents"))
         hints = [(app.key_for(name), words) for name, words in pairs]
         return [*hints, ("/", "commands"), (app.key_for("chat.help"), "help")]
     return [(app.key_for(name), words) for name, words in pairs]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bandstand.app.base_app import BaseApp
-from bandstand.app.screens.dialogs import Picker
+from bandstand.app.screens.picker import Picker
 from bandstand.runtime.api.commands.models import ModelListing
 from bandstand.runtime.base.text import short_number
 from bandstand.widgets.choices import Choice

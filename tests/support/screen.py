@@ -2,7 +2,7 @@
 
 from textual import events
 
-from bandstand.app.screens.dialogs import Dialog
+from bandstand.app.screens.dialog import Dialog
 from bandstand.runtime.api.commands.team import ListJobs
 from bandstand.widgets.canvas import Canvas
 from support.driving import until

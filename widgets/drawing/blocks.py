@@ -44,6 +44,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Block:
+    """A piece of Markdown that can be drawn alone: a paragraph, a list item, some lines of code or a table's row."""
+
     kind: Literal["prose", "item", "code", "head", "row"]
     source: str
     # It continues the block before it, with no gap.
@@ -68,6 +70,8 @@ class _Open:
 
 
 class Splitter:
+    """Splits one growing text, and parses only what follows the blocks that have settled."""
+
     def __init__(self) -> None:
         self.settled: list[Block] = []
         self._offset = 0
@@ -89,12 +93,14 @@ class Splitter:
     def _split(self, text: str) -> list[tuple[Block, int, _Open]]:
         """Each block, with the line where it starts and what must be known to parse again from there."""
         source = self._open.prefix + text
-        skipped, lines = self._open.prefix.count("\n"), source.split("\n")
+        skipped = self._open.prefix.count("\n")
+        lines = source.split("\n")
         tokens = parser(inline=False).parse(source)
         starts = [at for at, token in enumerate(tokens) if token.level == 0 and token.nesting >= 0]
         pieces: list[tuple[Block, int, _Open]] = []
         for number, (at, end) in enumerate(zip(starts, [*starts[1:], len(tokens)], strict=False)):
-            token, resumed = tokens[at], _Open() if number else self._open
+            token = tokens[at]
+            resumed = _Open() if number else self._open
             assert token.map
             if token.type == "fence":
                 pieces += _code(token, lines, resumed)
@@ -114,14 +120,17 @@ def _text(lines: list[str], token: "Token") -> str:
 
 def _code(token: "Token", lines: list[str], resumed: _Open) -> list[tuple[Block, int, _Open]]:
     assert token.map
-    code, language = token.content.removesuffix("\n").split("\n"), next(iter(token.info.split()), "")
-    inside, pieces, start = _Open("code", lines[token.map[0]] + "\n"), [], 0
+    code = token.content.removesuffix("\n").split("\n")
+    language = next(iter(token.info.split()), "")
+    inside = _Open("code", prefix=lines[token.map[0]] + "\n")
+    pieces = []
+    start = 0
     for end in range(1, len(code) + 1):
         text = "\n".join(code[start:end])
         if end == len(code) or end - start >= MOST_CODE_LINES or (end - start >= FEWEST_CODE_LINES and _can_cut(text)):
             continues = bool(start) or resumed.kind == "code"
             line, state = (token.map[0] + 1 + start, inside) if continues else (token.map[0], _Open())
-            pieces.append((Block("code", text, continues, language), line, state))
+            pieces.append((Block("code", text, continues=continues, language=language), line, state))
             start = end
     return pieces
 
@@ -138,9 +147,10 @@ def _items(tokens: "list[Token]", lines: list[str], resumed: _Open) -> list[tupl
     for token in tokens:
         if token.type == "list_item_open" and token.level == 1:
             assert token.map
-            block = Block("item", _text(lines, token), bool(state.marker) and not state.loose, number=state.number)
+            continues = bool(state.marker) and not state.loose
+            block = Block("item", _text(lines, token), continues=continues, number=state.number)
             pieces.append((block, token.map[0], state))
-            state = _Open("item", "", marker, state.number + 1, loose=not lines[token.map[1] - 1].strip())
+            state = _Open("item", marker=marker, number=state.number + 1, loose=not lines[token.map[1] - 1].strip())
     return pieces
 
 
@@ -154,15 +164,19 @@ def _table(tokens: "list[Token]", lines: list[str], resumed: _Open) -> list[tupl
         elif token.type == "inline":
             rows[-1][1].append(token.content)
     aligns = [str(token.attrs.get("style", "")).rpartition(":")[2] for token in tokens if token.type == "th_open"]
-    table = resumed.table or Table("\n".join(lines[first : first + 2]) + "\n", aligns, [1] * len(aligns))
+    if resumed.table:
+        table = resumed.table
+        rows = rows[1:]  # The head was put before the text only so that it parses as a table.
+    else:
+        table = Table(head="\n".join(lines[first : first + 2]) + "\n", aligns=aligns, widths=[1] * len(aligns))
     pieces = []
-    for line, cells in rows[bool(resumed.table) :]:
+    for line, cells in rows:
         table.measure(cells)
         if line == first:
             pieces.append((Block("head", lines[line], cells=tuple(cells), table=table), line, _Open()))
         else:
             block = Block("row", lines[line], continues=True, cells=tuple(cells), table=table)
-            pieces.append((block, line, _Open("row", table.head, table=table)))
+            pieces.append((block, line, _Open("row", prefix=table.head, table=table)))
     return pieces
 
 

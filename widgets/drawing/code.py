@@ -21,15 +21,29 @@ if TYPE_CHECKING:
 MAX_HIGHLIGHTED_CHARACTERS = 20_000
 ROWS_A_PART = 30
 
-# The first that a token's name starts with decides its colour.
-_ROLES = (
-    *(("Comment.Preproc", "keyword"), ("Comment", "muted"), ("Keyword.Type", "type"), ("Keyword.Constant", "number")),
-    *(("Keyword", "keyword"), ("Operator.Word", "keyword"), ("Literal.String", "string"), ("Literal.Number", "number")),
-    *(("Name.Function", "function"), ("Name.Decorator", "function"), ("Name.Tag", "function"), ("Name.Class", "type")),
-    *(("Name.Builtin", "type"), ("Name.Exception", "type"), ("Name.Attribute", "type"), ("Name.Constant", "number")),
-    *(("Generic.Inserted", "success"), ("Generic.Deleted", "error"), ("Generic.Subheading", "accent")),
-    ("Generic.Heading", "accent"),
-)
+# A token takes the colour of the first key that its name starts with.
+_ROLES = {
+    "Comment.Preproc": "keyword",
+    "Comment": "muted",
+    "Keyword.Type": "type",
+    "Keyword.Constant": "number",
+    "Keyword": "keyword",
+    "Operator.Word": "keyword",
+    "Literal.String": "string",
+    "Literal.Number": "number",
+    "Name.Function": "function",
+    "Name.Decorator": "function",
+    "Name.Tag": "function",
+    "Name.Class": "type",
+    "Name.Builtin": "type",
+    "Name.Exception": "type",
+    "Name.Attribute": "type",
+    "Name.Constant": "number",
+    "Generic.Inserted": "success",
+    "Generic.Deleted": "error",
+    "Generic.Subheading": "accent",
+    "Generic.Heading": "accent",
+}
 _compiling = threading.Lock()
 _HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
 
@@ -37,7 +51,7 @@ _HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
 @functools.cache
 def _role(token: Any) -> str:
     name = ".".join(token)
-    return next((role for start, role in _ROLES if name.startswith(start)), "text")
+    return next((role for start, role in _ROLES.items() if name.startswith(start)), "text")
 
 
 @functools.lru_cache(maxsize=64)
@@ -70,7 +84,7 @@ def highlight(code: str, language: str, palette: Palette) -> list[list[Segment]]
         first, *rest = "".join(text for _, _, text in tokens).split("\n")
         lines[-1].append(Segment(first, style))
         lines += [[Segment(each, style)] for each in rest]
-    # Colour is optional; showing exactly the text is not.
+    # If the lexer changed the text in any way, the text is shown without colour instead.
     whole = "\n".join("".join(each.text for each in line) for line in lines) == code + "\n"
     return lines[:-1] if whole else plain
 
@@ -81,6 +95,8 @@ def code_lines(code: str, language: str, width: int, palette: Palette) -> list[L
 
 @dataclass(frozen=True, slots=True)
 class _Row:
+    """One line of a diff as it is shown."""
+
     # "+", "-" or " " for code; "file", "gap" or "note" otherwise.
     mark: str
     text: str
@@ -106,21 +122,29 @@ def diff_parts(diff: str, *, exact: bool = False, names: bool = False) -> list[P
 def _rows(diff: str, *, names: bool) -> list[_Row]:
     rows: list[_Row] = []
     old = new = old_left = new_left = 0
-    language, first_hunk = "", True
+    language = ""
+    first_hunk = True
     for line in diff.removesuffix("\n").split("\n"):
         mark = line[:1]
         if mark == "\\":
             rows.append(_Row("note", line[2:]))
         elif old_left > 0 or new_left > 0:
-            rows.append(_Row(mark, line[1:], old if mark == "-" else new, language))
-            old, old_left = (old, old_left) if mark == "+" else (old + 1, old_left - 1)
-            new, new_left = (new, new_left) if mark == "-" else (new + 1, new_left - 1)
+            rows.append(_Row(mark, line[1:], number=old if mark == "-" else new, language=language))
+            if mark != "+":
+                old += 1
+                old_left -= 1
+            if mark != "-":
+                new += 1
+                new_left -= 1
         elif line.startswith("+++ b/"):
-            language, first_hunk = language_of(line), True
-            rows += [_Row("file", line[6:])] if names else []
+            language = language_of(line)
+            first_hunk = True
+            if names:
+                rows.append(_Row("file", line.removeprefix("+++ b/")))
         elif hunk := _HUNK.match(line):
             old, old_left, new, new_left = map(int, hunk.groups())
-            rows += [] if first_hunk else [_Row("gap", "")]
+            if not first_hunk:
+                rows.append(_Row("gap", ""))
             first_hunk = False
     return rows or [_Row("note", "No content changes")]
 

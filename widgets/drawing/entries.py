@@ -17,7 +17,10 @@ from bandstand.widgets.drawing.lines import Line, Part, chunks, clip, hanging, s
 from bandstand.widgets.drawing.markdown import draw_block, linked
 
 INDENT = 3
+# How many of its last lines of output a folded call shows.
 LIVE_LINES = 5
+FAILED_LINES = 3
+OWN_COMMAND_LINES = 20
 FOLDED_DIFF_LINES = 14
 FOLDED_MESSAGE_LINES = 12
 
@@ -63,7 +66,7 @@ def _filled(line: Line, width: int) -> Line:
     if not (fill := line.fill):
         return line
     parts = [Segment(part.text, fill + part.style if part.style else fill) for part in line.spans]
-    return Line([*parts, Segment(" " * (width - width_of(parts)), fill)], None, line.margin, line.joint)
+    return Line([*parts, Segment(" " * (width - width_of(parts)), fill)], margin=line.margin, joint=line.joint)
 
 
 class Layout:
@@ -73,23 +76,29 @@ class Layout:
         self.entry = entry
         self._key: object = None
         self._parts: list[Part] = []
-        self._splitter, self._seen, self._settled = Splitter(), "", 0
+        self._splitter = Splitter()
+        self._seen = ""
+        self._settled = 0
 
     def parts(self, *, unfolded: bool) -> list[Part]:
         entry = self.entry
-        if self._key != (key := (entry.version, unfolded)):
+        key = entry.version, unfolded
+        if self._key != key:
             self._key = key
             if entry.kind == "reply" and unfolded:
                 self._reply()
             else:
-                self._parts, self._seen = _KINDS[entry.kind](entry, unfolded), ""
+                self._parts = _KINDS[entry.kind](entry, unfolded)
+                self._seen = ""
         return self._parts
 
     def _reply(self) -> None:
         text = self.entry.text.replace("\r\n", "\n").removesuffix("\r").replace("\r", "\\r")
         if not self._seen or not text.startswith(self._seen):
-            self._splitter, self._settled = Splitter(), 0
-        self._seen, tail = text, self._splitter.update(text)
+            self._splitter = Splitter()
+            self._settled = 0
+        self._seen = text
+        tail = self._splitter.update(text)
         fresh = self._splitter.settled[self._settled :]
         self._parts[self._settled :] = [_block_part(block) for block in (*fresh, *tail)]
         self._settled += len(fresh)
@@ -99,12 +108,12 @@ class Layout:
 
 def _block_part(block: Block) -> Part:
     table = block.table
-    return _indented(
-        Part(partial(draw_block, block), block.source, not block.continues, (lambda: table.widths) if table else None)
-    )
+    # A later row can widen the columns, and the earlier rows must then be drawn again.
+    stamp = (lambda: table.widths) if table else None
+    return _indented(Part(partial(draw_block, block), block.source, gap=not block.continues, stamp=stamp))
 
 
-def _one(draw: Callable[[int, Palette], list[Segment]], source: str = "") -> Part:
+def _single_line(draw: Callable[[int, Palette], list[Segment]], source: str = "") -> Part:
     return _indented(Part(lambda width, palette: [Line(clip(draw(width, palette), width))], source))
 
 
@@ -124,23 +133,26 @@ def _message(entry: Entry, unfolded: bool) -> list[Part]:
 
     def draw(piece: str, first: bool, width: int, palette: Palette) -> list[Line]:
         parts = list(linked(printable(piece).expandtabs(4), None, palette))
-        parts += [Segment(f"\n… {count(hidden, 'more line')}", palette.muted)] if hidden else []
+        if hidden:
+            parts.append(Segment(f"\n… {count(hidden, 'more line')}", palette.muted))
         ink = palette.accent if entry.kind == "user" else palette.special
-        marker = (" › " if entry.kind == "user" else " » ") if first else "   "
+        arrow = " › " if entry.kind == "user" else " » "
+        marker = arrow if first else "   "
         return hanging(wrap(parts, width - INDENT - 1), Segment(marker, ink + palette.bold), palette.surface)
 
-    parts = [Part(partial(draw, piece, not number), piece) for number, piece in enumerate(chunks(text))]
+    parts = [Part(partial(draw, piece, number == 0), piece) for number, piece in enumerate(chunks(text))]
     if attached := entry.display.attached:
-        parts.append(_one(lambda width, palette: [span(f"↳ attached {', '.join(attached)}", palette.muted)]))
+        parts.append(_single_line(lambda width, palette: [span(f"↳ attached {', '.join(attached)}", palette.muted)]))
     return parts
 
 
 def _folded_reply(entry: Entry, unfolded: bool) -> list[Part]:
-    return [_one(lambda width, palette: [span(f"▸ {one_line(entry.text)}", palette.muted)])]
+    return [_single_line(lambda width, palette: [span(f"▸ {one_line(entry.text)}", palette.muted)])]
 
 
 def _reasoning(entry: Entry, unfolded: bool) -> list[Part]:
-    text, thinking = entry.text.strip(), entry.status == "open"
+    text = entry.text.strip()
+    thinking = entry.status == "open"
     glimpse = one_line(text[-400:].rpartition("\n")[2] if thinking else text, 400).replace("**", "")
 
     def header(width: int, palette: Palette) -> list[Segment]:
@@ -148,29 +160,29 @@ def _reasoning(entry: Entry, unfolded: bool) -> list[Part]:
         shown = glimpse[-max(1, width - 13) :] if thinking else glimpse
         return [title] if unfolded else [title, span(shown, palette.muted + Style(italic=True))]
 
-    return [_one(header), *(_text_parts(text, "muted", by=INDENT + 2, italic=True) if unfolded else [])]
+    return [_single_line(header), *(_text_parts(text, "muted", by=INDENT + 2, italic=True) if unfolded else [])]
 
 
 def _runtime(entry: Entry, unfolded: bool) -> list[Part]:
     summary = entry.display.summary or one_line(entry.text.removeprefix("[Bandstand] "))
-    header = _one(lambda width, palette: [span(f"{'▾' if unfolded else '↳'} {summary}", palette.muted)])
+    header = _single_line(lambda width, palette: [span(f"{'▾' if unfolded else '↳'} {summary}", palette.muted)])
     return [header, *(_text_parts(entry.text, "muted", by=INDENT + 2) if unfolded else [])]
 
 
 def _notice(entry: Entry, unfolded: bool) -> list[Part]:
     def draw(width: int, palette: Palette) -> list[Line]:
-        mark, ink = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}.get(
-            entry.status, ("· ", palette.muted)
-        )
+        looks = {"error": ("✗ ", palette.error), "warning": ("! ", palette.warning)}
+        mark, ink = looks.get(entry.status, ("· ", palette.muted))
         return hanging(wrap(spans(entry.text, ink), width - 2), Segment(mark, ink))
 
     return [_indented(Part(draw, entry.text))]
 
 
 def _tool(entry: Entry, unfolded: bool) -> list[Part]:
-    by = INDENT + 2 * entry.nested
+    by = INDENT + 2 if entry.nested else INDENT
     parts = [_indented(Part(partial(_tool_line, entry), f"{entry.name} {entry.arguments}"), by)]
-    diff, output = entry.display.diff, plain_output(entry.text).strip("\n")
+    diff = entry.display.diff
+    output = plain_output(entry.text).strip("\n")
     if unfolded:
         parts += [_indented(part, by + 2) for part in (diff_parts(str(diff)) if diff else _arguments(entry))]
         return parts + (_text_parts(output, "muted", by=by + 2, words=False) if output and not diff else [])
@@ -178,9 +190,15 @@ def _tool(entry: Entry, unfolded: bool) -> list[Part]:
         return [*parts, _indented(Part(partial(_short_diff, str(diff))), by + 2)]
     own = entry.name == OWN_COMMAND
     if output and not entry.nested and (own or entry.status in ("running", "error")):
-        keep = 20 if own else LIVE_LINES if entry.status == "running" else 3
+        if own:
+            keep = OWN_COMMAND_LINES
+        elif entry.status == "running":
+            keep = LIVE_LINES
+        else:
+            keep = FAILED_LINES
         lines = [line for line in output[-8000:].split("\n") if not line.startswith(("[exit code", "[It ran in a"))]
-        parts += [_indented(Part(partial(_last_lines, lines[-keep:])), by + 2)] if lines else []
+        if lines:
+            parts.append(_indented(Part(partial(_last_lines, lines[-keep:])), by + 2))
     return parts
 
 
@@ -195,17 +213,10 @@ def _tool_line(entry: Entry, width: int, palette: Palette) -> list[Line]:
     subject = clip([span(entry.subject)], max(width // 2, width - width_of(head) - width_of(notes)))
     printed = name == "$" and entry.status == "ok" and said != "no output"
     if printed and (last := plain_output(entry.text[-300:]).strip().rpartition("\n")[2]):
-        notes.append(
-            span(f" · {last.strip()}", palette.muted)
-        )  # Often its verdict, which a pipe can hide from the status.
-    return [
-        Line(
-            clip(
-                [*head, *subject, *notes] if entry.subject else [*head[:1], span(entry.name, palette.bold), *notes],
-                width,
-            )
-        )
-    ]
+        # A command's last line is often its verdict, which a pipe can hide from the exit status.
+        notes.append(span(f" · {last.strip()}", palette.muted))
+    call = [*head, *subject] if entry.subject else [head[0], span(entry.name, palette.bold)]
+    return [Line(clip([*call, *notes], width))]
 
 
 def _arguments(entry: Entry) -> list[Part]:
@@ -219,12 +230,13 @@ def _arguments(entry: Entry) -> list[Part]:
         f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for name, value in values.items()
     )
-    pieces += [(piece, "") for piece in chunks("\n".join(listed))] if values else []
+    if values:
+        pieces += [(piece, "") for piece in chunks("\n".join(listed))]
     return [Part(partial(code_lines, printable(piece), language), piece) for piece, language in pieces]
 
 
 def _short_diff(diff: str, width: int, palette: Palette) -> list[Line]:
-    total = diff.count("\n") - 3
+    total = diff.count("\n") - 3  # The two file names and the first hunk's header are not shown.
     lines = diff_parts("\n".join(line[:500] for line in diff.split("\n", 40)[:40]))[0].draw(width, palette)
     if len(lines) <= FOLDED_DIFF_LINES + 1 and total < 30:
         return lines

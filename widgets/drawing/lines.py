@@ -14,10 +14,13 @@ from bandstand.themes.palette import Palette
 
 Spans = Sequence[Segment]
 _WORDS = re.compile(r"\n| +|[^ \n]+")
+_HINT_GAP = "   "
 
 
 @dataclass(slots=True, eq=False)
 class Line:
+    """One row of styled text, which caches the strip that it was last turned into."""
+
     spans: Spans = ()
     # A style for the whole width.
     fill: Style | None = None
@@ -39,8 +42,8 @@ class Line:
         return self._strip[2]
 
     def behind(self, *lead: Segment, fill: Style | None = None) -> "Line":
-        """The line after some decoration."""
-        return Line([*lead, *self.spans], fill or self.fill, self.margin + width_of(lead), self.joint)
+        """A copy of the line with `lead` before it, as decoration that copying leaves out."""
+        return Line([*lead, *self.spans], fill=fill or self.fill, margin=self.margin + width_of(lead), joint=self.joint)
 
 
 BLANK = Line()
@@ -54,17 +57,17 @@ class Part:
     source: str = ""
     # A blank line comes before it.
     gap: bool = False
-    # Anything else that its drawing depends on.
+    # Returns whatever else the drawing depends on. The part is drawn again when that changes.
     stamp: Callable[[], object] | None = None
 
 
 def span(text: str, style: Style | None = None) -> Segment:
-    """Outside text, made safe for one line."""
+    """Text from any source as one line, with its control characters made safe to show."""
     return Segment(text if text.isprintable() else printable(text).replace("\n", " ").replace("\t", " "), style)
 
 
 def spans(text: str, style: Style | None = None) -> list[Segment]:
-    """Outside text that may have several lines, for `wrap`."""
+    """Like `span`, but it keeps the line breaks for `wrap`."""
     return [Segment(printable(text).expandtabs(4), style)]
 
 
@@ -76,8 +79,11 @@ def clip(parts: Spans, width: int) -> list[Segment]:
     """At most `width` cells, ending in an ellipsis if anything was cut."""
     if width_of(parts) <= width:
         return list(parts)
-    kept, room = list[Segment](), width - 1
-    for part in parts if width > 0 else []:
+    if width <= 0:
+        return []
+    kept: list[Segment] = []
+    room = width - 1
+    for part in parts:
         if (size := cell_len(part.text)) > room:
             return [*kept, Segment(set_cell_size(part.text, room) + "…", part.style)]
         kept.append(part)
@@ -111,10 +117,11 @@ def hints(pairs: Iterable[tuple[str, str]], palette: Palette, width: int = 1000)
     groups: list[Spans] = []
     for key, action in pairs:
         group = [span(key, palette.text), span(f" {action}", palette.muted)]
-        if (width := width - width_of(group) - 3 * bool(groups)) < 0:
+        width -= width_of(group) + (len(_HINT_GAP) if groups else 0)
+        if width < 0:
             break
         groups.append(group)
-    return joined(groups, Segment("   "))
+    return joined(groups, Segment(_HINT_GAP))
 
 
 def meter(fraction: float, cells: int, style: Style, palette: Palette) -> list[Segment]:
@@ -125,14 +132,20 @@ def meter(fraction: float, cells: int, style: Style, palette: Palette) -> list[S
 def wrap(parts: Spans, width: int, *, words: bool = True) -> list[Line]:
     """Break at spaces, or with `words` off at the edge, which keeps every space as code needs."""
     width = max(width, 2)
-    if "\n" not in (whole := "".join(part.text for part in parts)) and cell_len(whole) <= width:
+    whole = "".join(part.text for part in parts)
+    if "\n" not in whole and cell_len(whole) <= width:
         return [Line([part for part in parts if part.text])]
-    lines, current, used, joint = list[Line](), list[Segment](), 0, "\n"
+    lines: list[Line] = []
+    current: list[Segment] = []
+    used = 0
+    joint = "\n"
 
     def finish(next_joint: str) -> None:
         nonlocal current, used, joint
         lines.append(Line(list(Segment.simplify(current)), joint=joint))
-        current, used, joint = [], 0, next_joint
+        current = []
+        used = 0
+        joint = next_joint
 
     for word, size in _units(parts, words):
         text = word[0].text

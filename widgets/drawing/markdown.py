@@ -20,7 +20,7 @@ COLUMN_GAP = 2
 _URL = re.compile(r"(https?://[!#-&*-;=?-Z\\^_a-z~]*[\w/#=&])", re.ASCII)
 _LINKABLE = re.compile(r"(https?://|mailto:)[!-~]+")
 _EMPHASIS = {"strong": Style(bold=True), "em": Style(italic=True), "s": Style(strike=True)}
-# The only way to break a line in a table.
+# HTML is otherwise shown as written, but <br> is the only way to break a line in a table's cell.
 _BREAK = re.compile(r"<br ?/?>")
 _TASK = re.compile(r"\[([ xX])\] ")
 
@@ -49,7 +49,8 @@ def prepare_markdown() -> None:
 def linked(text: str, style: Style | None, palette: Palette) -> Iterator[Segment]:
     """Safe text, with its web addresses clickable."""
     for number, piece in enumerate(_URL.split(text) if "://" in text else [text]):
-        yield Segment(piece, (style or Style()) + _link(piece, palette) if number % 2 else style)
+        is_url = number % 2 == 1  # `split` puts what the pattern's group matched at the odd positions.
+        yield Segment(piece, (style or Style()) + _link(piece, palette) if is_url else style)
 
 
 def _link(url: str, palette: Palette) -> Style:
@@ -59,7 +60,8 @@ def _link(url: str, palette: Palette) -> Style:
 def _nodes(nodes: "Sequence[SyntaxTreeNode]", width: int, palette: Palette, *, tight: bool = False) -> list[Line]:
     lines: list[Line] = []
     for node in nodes:
-        lines += [BLANK] if lines and not (tight and node.type.endswith("_list")) else []
+        if lines and not (tight and node.type.endswith("_list")):
+            lines.append(BLANK)
         lines += _node(node, width, palette)
     return lines or [BLANK]
 
@@ -82,16 +84,16 @@ def _node(node: "SyntaxTreeNode", width: int, palette: Palette) -> list[Line]:
             rows = [
                 [each.children[0].content for each in row.children] for part in node.children for row in part.children
             ]
-            table = Table("", [""] * len(rows[0]), [1] * len(rows[0]))
+            table = Table(head="", aligns=[""] * len(rows[0]), widths=[1] * len(rows[0]))
             for row in rows:
                 table.measure(row)
-            return [line for at, row in enumerate(rows) for line in _row(row, table, width, palette, head=not at)]
+            return [line for at, row in enumerate(rows) for line in _row(row, table, width, palette, head=at == 0)]
         case _:
             return wrap(list(_inline(node, Style(), palette)), width)
 
 
 def _inline(node: "SyntaxTreeNode", style: Style, palette: Palette, *, in_cell: bool = False) -> Iterator[Segment]:
-    # A character reference such as &#27; becomes a control character only now.
+    # The text is made safe after parsing, which turns a reference such as &#27; into a control character.
     for child in node.children:
         if child.type == "text":
             text = printable(child.content).replace("\t", " ")
@@ -117,7 +119,8 @@ def _list(node: "SyntaxTreeNode", width: int, palette: Palette, start: int) -> l
         marker = f"{number}. " if node.type == "ordered_list" else "• "
         first = next((each for each in item.walk() if each.type == "text"), None)
         if first and first.token and (task := _TASK.match(first.content)):
-            first.token.content, marker = first.content[4:], "○ " if task[1] == " " else "✓ "
+            first.token.content = first.content[task.end() :]
+            marker = "○ " if task[1] == " " else "✓ "
         lines += hanging(
             _nodes(item.children, width - len(marker), palette, tight=True), Segment(marker, palette.muted)
         )
@@ -136,7 +139,8 @@ def _row(cells: Sequence[str], table: Table, width: int, palette: Palette, *, he
     style = palette.bold if head else Style()
     trees = [SyntaxTreeNode(parser(inline=True).parseInline(text)) for text in cells]
     texts = [list(_inline(tree, style, palette, in_cell=True)) for tree in trees]
-    if min(widths) < min(3, *table.widths):  # Too many columns for the screen: nothing may be cut off.
+    # If the columns cannot fit on the screen, the row wraps as running text so that nothing is cut off.
+    if min(widths) < min(3, *table.widths):
         return wrap([part for text in texts for part in (*text, Segment(" │ ", palette.line))][:-1], width)
     columns = [wrap(text, size) for text, size in zip(texts, widths, strict=True)]
     lines = []
