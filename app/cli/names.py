@@ -7,6 +7,7 @@ COMMANDS = {
     "mcp": ("mcp", "Add, list or remove MCP servers."),
     "notes": ("notes", "List, add or serve shared notes."),
     "spend": ("spend", "Show what was spent, by day, model and agent."),
+    "clean": ("clean", "Show the disk in use, and free what no conversation needs."),
     "doctor": ("doctor", "Show what is set up, and what is wrong."),
     "completion": ("doctor", "Print the script for shell completion."),
 }

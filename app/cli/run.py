@@ -210,6 +210,8 @@ class _Report:
     def event(self, update: up.Update) -> None:
         if self._events:
             self._print(json.dumps(update.to_json(), default=repr))
+        elif isinstance(update, up.Notice) and update.level == "warning" and not update.passing:
+            self.say(update.text)
         elif isinstance(update, up.Retrying) and update.attempts:
             self.say(f"{update.error} Retrying in {max(0.0, update.until - update.at):.0f} s.")
         elif isinstance(update, up.StateChanged) and update.state is up.State.RATE_LIMITED:

@@ -26,6 +26,8 @@ class UndoRecord(TypedDict):
     order: list[str] | None
     # For each agent, the stored facts that the undo replaced.
     facts: dict[str, dict[str, Any]]
+    # The workspace to which the paths are relative. A record of the first release lacks this and the facts.
+    root: str
 
 
 class Facts(Record):

@@ -277,8 +277,17 @@ class StatusChanged(Update, type="status"):
 
 @dataclass(frozen=True)
 class FilesChanged(Update, type="files", saved=True):
-    """For each path, its content before and after as `mode:hash`, empty where there was no file."""
+    """For each path, its version before and after: `mode:hash`, then any unusual permissions; empty for no file.
+
+    The first release recorded only `files`.
+    """
 
     files: dict[str, list[str]]
-    # The id of the agent whose call made the change, or "you". The first release did not record it.
+    # The id of the agent whose call made the change, or "you".
     author: str = ""
+    # The workspace to which the paths are relative.
+    root: str = ""
+    # The earlier permissions of the folders above these files, where they were unusual.
+    folders: dict[str, int] = field(default_factory=dict)
+    # The paths that someone else may have changed instead. Undo asks before it overwrites them.
+    doubtful: list[str] = field(default_factory=list)

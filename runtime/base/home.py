@@ -38,6 +38,10 @@ class Home:
         return self.data / "conversations"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.data / "checkpoints"
+
+    @property
     def logs(self) -> Path:
         return self.data / "logs"
 

@@ -80,6 +80,7 @@ class Engine:
         self.presence = presence
         self.tasks = Tasks()
         root = workspace_of(folder)
+        first_root = workspace_of(Path(str(log.header["folder"])))
         facts = _lead_facts(saved)
         self.library = Library(self.home, root)
         self.choices = Choices(self.library, resumed(facts.options, options), llm)
@@ -89,7 +90,14 @@ class Engine:
         self.journal = journal = Journal(log, listener)
         self.notices = Notices(journal.publish)
         self.requests = Requests(journal.publish, can_answer=presence.can_answer)
-        self.workspace = Workspace(root, self.home, journal.publish, partial(self.notices.warn_once, passing=False))
+        self.workspace = Workspace(
+            root,
+            self.home,
+            journal.publish,
+            partial(self.notices.warn_once, passing=False),
+            conversation=log.folder.name,
+            first_root=first_root,
+        )
         self.timeline = Timeline(self.workspace.changes)
         journal.keepers += [self.workspace.changes.observe, self.timeline.observe]
 
@@ -153,6 +161,11 @@ class Engine:
         if log.damaged:
             skipped = count(log.damaged, "damaged record")
             self.notices.warn_once(f"Skipped {skipped} in {short_path(log.folder)}; the rest loaded.")
+        if first_root != root:
+            self.notices.warn_once(
+                f"This conversation began in {short_path(first_root)}. Its agents now work in {short_path(folder)}, "
+                "and /diff and /undo cover only the changes made here."
+            )
         self.configuration.apply()
 
     async def start(self, ambient: Sequence[Hook], given: Sequence[Hook], stack: AsyncExitStack) -> None:
@@ -164,6 +177,7 @@ class Engine:
         for feature in self.features:
             await feature.start(stack)
         stack.push_async_callback(self._close)
+        self.workspace.recorder.recover()
         self.inspection.warm_up()
 
     async def handle(self, command: Command[Reply]) -> Reply:

@@ -1,8 +1,10 @@
 """The user's `!command`."""
 
 import asyncio
+from contextlib import nullcontext
 
 from bandstand.runtime.api.updates import LEAD, OwnCommand
+from bandstand.runtime.approvals.shell_rules import only_reads
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import head_and_tail
@@ -21,8 +23,9 @@ async def run_own_command(team: Team, command: str) -> None:
     lead.bench.publish(OwnCommand(LEAD, call_id, command))
     output, display = "", Display(status="interrupted")
     try:
-        job = await start_command(lead.bench, command, lead.bench.folder)
-        result = await finish_command(lead.bench, job, call_id, None, printed.append)
+        with nullcontext() if only_reads(command) else lead.workspace.recorder.user_at_work():
+            job = await start_command(lead.bench, command, lead.bench.folder)
+            result = await finish_command(lead.bench, job, call_id, None, printed.append)
         output, display = result.text, Display(status="error" if result.is_error else "ok").updated(result.display)
     except (OSError, ValueError) as error:
         output, display = f"The command could not start: {error}", Display(status="error")

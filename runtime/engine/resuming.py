@@ -64,9 +64,14 @@ def _apply(agent: Agent, update: up.Update, unfinished: set[str]) -> None:
 
 
 def _close(agent: Agent, *, unfinished: bool) -> None:
-    folder = Path(agent.facts.folder)
-    if folder.is_absolute() and folder.is_dir() and folder.is_relative_to(agent.workspace.root):
+    def is_usable(folder: Path) -> bool:
+        return folder.is_absolute() and folder.is_dir() and folder.is_relative_to(agent.workspace.root)
+
+    # Its folder may have gone, or may belong to another project, in which the conversation was open before.
+    if is_usable(folder := Path(agent.facts.folder)):
         agent.bench.folder = folder
+    elif agent.parent and not is_usable(agent.bench.folder):
+        agent.bench.folder = agent.parent.bench.folder
     for call in unanswered_calls(agent.history.messages):
         agent.history.append(stand_in_result(call))
     if unfinished:

@@ -1,34 +1,65 @@
 """The record of what has changed in a workspace, and putting earlier states back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
 
 from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.updates import LEAD, USER, FilesChanged, Update
+from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import decode_document
 from bandstand.runtime.base.unified_diff import unified_diff
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.workspace.checkpoints import CheckpointStore
+from bandstand.runtime.workspace.versions import (
+    VersionStore,
+    folders_above,
+    permissions_of,
+    with_permissions_of,
+    without_permissions,
+)
 
 
 class ChangeLog:
     """Every recorded change, in order, each with its author and its time. It is folded from the conversation's log.
 
-    The methods that look at files block, so they belong on a worker thread.
+    A conversation can be resumed in another folder, and only the changes made in this one count. The methods that look
+    at files block, so they belong on a worker thread.
     """
 
-    def __init__(self, store: CheckpointStore, publish: Callable[[Update], None]) -> None:
-        self._store, self._publish = store, publish
+    def __init__(self, store: VersionStore, publish: Callable[[Update], None], first_root: Path) -> None:
+        """`first_root` is the workspace in which the conversation began."""
+        self._store, self._publish, self._first_root = store, publish, first_root
         self.recorded: list[FilesChanged] = []
 
     def observe(self, update: Update) -> None:
-        if isinstance(update, FilesChanged):
+        if isinstance(update, FilesChanged) and self.is_here(update.root):
             self.recorded.append(update)
 
-    def record(self, author: str, files: dict[str, list[str]]) -> None:
+    def is_here(self, root: str) -> bool:
+        """Whether a stored root is this workspace's. The first release stored none."""
+        return Path(root or self._first_root) == self._store.workspace
+
+    def record(
+        self,
+        author: str,
+        files: dict[str, list[str]],
+        folder_permissions: Mapping[str, int],
+        doubtful: Collection[str] = (),
+    ) -> None:
+        if not files:
+            return
+        above = {folder for path in files for folder in folders_above(path)} if folder_permissions else set()
         # All changes go to the lead's log, whoever made them, because one file is what keeps them in order.
-        if files:
-            self._publish(FilesChanged(LEAD, files, author))
+        change = FilesChanged(
+            LEAD,
+            files,
+            author=author,
+            root=str(self._store.workspace),
+            folders={folder: permissions for folder, permissions in folder_permissions.items() if folder in above},
+            doubtful=sorted(doubtful),
+        )
+        self._publish(change)
 
     def differences(self, changes: Sequence[FilesChanged]) -> list[ChangedFile]:
         """The files that would have to be restored to reverse these changes."""
@@ -36,42 +67,54 @@ class ChangeLog:
         for change in changes:
             for path in change.files:
                 by_path.setdefault(path, []).append(change)
+        doubtful = {path for change in changes for path in change.doubtful}
         found = []
         current = self._store.keep_all(by_path)
         for path, own_changes in sorted(by_path.items()):
-            steps = [change.files[path] for change in own_changes]
-            first, last = steps[0][0], steps[-1][1]
-            if first in (last, current[path]):
+            first, last, now = own_changes[0].files[path][0], own_changes[-1].files[path][1], current[path]
+            if first == last:
+                continue
+            agents_set_permissions = any(_sets_permissions(*change.files[path]) for change in own_changes)
+            if now and last and (permissions_of(now) != permissions_of(last) or not agents_set_permissions):
+                # Permissions that someone else has set stay as they are.
+                first = with_permissions_of(now, first)
+            if first == now:
                 continue
             authors = list(dict.fromkeys(change.author for change in own_changes if change.author))
-            edited = _has_gap(steps) or current[path] != last
-            found.append(ChangedFile(path, now=current[path], then=first, edited_since=edited, authors=authors))
+            edited = path in doubtful or _has_gap(path, own_changes) or not _same_content(now, last)
+            found.append(ChangedFile(path, now=now, then=first, edited_since=edited, authors=authors))
         return found
 
-    def diff(self, files: Iterable[ChangedFile], *, backwards: bool) -> str:
+    def diff(self, files: Sequence[ChangedFile], *, backwards: bool) -> str:
         """What the agents did to these files or, backwards, what restoring them would do."""
+        self._store.require({each.path: each.then for each in files})
         parts = []
         for each in files:
             old, new = self._store.content(each.then), self._store.content(each.now)
             if backwards:
                 old, new = new, old
-            if b"\0" in old[:8192] + new[:8192] or old == new:
-                parts.append(f"--- a/{each.path}\n+++ b/{each.path}\n\\ A binary or empty file, or only its mode\n")
+            if why := _why_no_lines(old, new, both_exist=bool(each.then and each.now)):
+                parts.append(f"--- a/{each.path}\n+++ b/{each.path}\n\\ {why}\n")
             else:
                 parts.append(unified_diff(decode_document(old), decode_document(new), each.path))
         return "".join(parts)
 
     async def restore(self, files: Sequence[ChangedFile]) -> None:
         """Put each file back as it was then. Nothing is restored if one of them is no longer as it is said to be."""
+        store, paths = self._store, [each.path for each in files]
         done: dict[str, list[str]] = {}
+        folders_before: dict[str, int] = {}
+        folders_then = {name: mode for change in self.recorded for name, mode in change.folders.items()}
 
         def restore() -> None:
-            current = self._store.keep_all(each.path for each in files)
+            current = store.keep_all(paths)
             if stale := [each.path for each in files if current[each.path] != each.now]:
                 raise StoreError(f"{stale[0]} changed after the preview, so nothing was restored. Try again.")
+            store.require({each.path: each.then for each in files})
+            folders_before.update(store.unusual_folders(paths))
             # Deletions come first, because a deleted file may stand where a restored folder must go.
             for each in sorted(files, key=lambda each: bool(each.then)):
-                self._store.restore(each.path, each.then)
+                store.restore(each.path, each.then, folders_then | folders_before)
                 done[each.path] = [each.now, each.then]
 
         try:
@@ -79,14 +122,45 @@ class ChangeLog:
         except OSError as error:
             raise StoreError(f"Could not restore {error.filename}: {error.strerror}.") from error
         finally:
-            self.record(USER, done)
+            self.record(USER, done, folders_before)
 
 
-def _has_gap(steps: Sequence[list[str]]) -> bool:
-    """Whether a change began from a version that no recorded change made, so that someone else edited the file."""
-    known = {steps[0][0]}
-    for before, after in steps:
-        if before not in known:
+def _same_content(one: str, other: str) -> bool:
+    return without_permissions(one) == without_permissions(other)
+
+
+def _sets_permissions(before: str, after: str) -> bool:
+    return not (before and after) or permissions_of(before) != permissions_of(after)
+
+
+def _has_gap(path: str, changes: Iterable[FilesChanged]) -> bool:
+    """Whether a change began from a version that the one before it did not leave, so that someone else edited it."""
+    seen: set[str] = set()
+    for earlier, later in pairwise(changes):
+        seen.update(earlier.files[path])
+        began_from = later.files[path][0]
+        # The first release recorded no authors, and recorded a change once for each call that overlapped it.
+        is_repeat = not later.author and began_from in seen
+        if not is_repeat and not _same_content(began_from, earlier.files[path][1]):
             return True
-        known.add(after)
     return False
+
+
+def _why_no_lines(old: bytes, new: bytes, *, both_exist: bool) -> str:
+    """Words for a change that has no lines to show."""
+    if old == new:
+        return "Only its permissions differ" if both_exist else "An empty file"
+    if is_binary(old) or is_binary(new):
+        return "A binary file"
+    if old.splitlines() == new.splitlines() and old.endswith(b"\n") == new.endswith(b"\n"):
+        return f"Only its line endings differ: {_line_ending(old)} to {_line_ending(new)}"
+    if decode_document(old) == decode_document(new):
+        return "Only its encoding or its line endings differ"
+    return ""
+
+
+def _line_ending(data: bytes) -> str:
+    crlf = data.count(b"\r\n")
+    if crlf and crlf < data.count(b"\n"):
+        return "mixed"
+    return "CRLF" if crlf else "LF"

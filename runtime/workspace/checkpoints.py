@@ -1,185 +1,209 @@
-"""Copies of a workspace's files, in a git store of our own that never touches the user's repository."""
+"""The state of a whole workspace at one moment, and what differs between two such states."""
 
 import os
-import shutil
 import stat
 import subprocess
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
-from bandstand.runtime.base.files import make_private_folder, write_whole
-from bandstand.runtime.base.home import Home, folder_key
-from bandstand.runtime.base.text import one_line
+from bandstand.runtime.base.files import decode_document, read_start, write_whole
+from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.workspace.new_files import NewFiles, may_change_unnoticed
+from bandstand.runtime.workspace.versions import VersionStore, with_permissions
 
 MAX_FILES = 50_000
 MAX_TOTAL_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
-# Git's modes for the three kinds of file.
-_LINK = "120000"
-_EXECUTABLE = "100755"
-_PLAIN = "100644"
-# Paths are passed to git in batches, because a command line has a limit on its length.
-_PATHS_A_COMMAND = 500
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The files of a workspace at one moment."""
+    """Every file that is not ignored. Its fields are a stored format."""
 
-    # Each file's `mode:hash`, by its path in the workspace.
-    files: dict[str, str]
-    # By the file system's clock. Whatever existed before has an earlier ctime, and whatever is made later does not.
-    taken: int
+    # The hash of a git tree in the store.
+    tree: str
+    # Git keeps no permissions, so the unusual ones are here, by path.
+    file_permissions: dict[str, int]
+    folder_permissions: dict[str, int]
+    # Files that were there, but were too large or could not be read.
+    left_out: list[str]
 
 
 class TooLargeError(StoreError):
     """The workspace is past the limits for whole checkpoints."""
 
 
-class CheckpointStore:
-    """Keeps versions of a workspace's files, each named by its `mode:hash`, and puts them back."""
+class Checkpointer:
+    """Takes checkpoints. The store's index remembers what is unchanged, so all but the first are cheap. It blocks."""
 
-    def __init__(self, home: Home, workspace: Path) -> None:
-        self.workspace, self._home = workspace, home
-        self._folder = home.data / "checkpoints" / folder_key(workspace)
+    def __init__(self, store: VersionStore, home: Home) -> None:
+        self._store = store
+        self._own_folders = tuple(f"{os.path.relpath(each, store.workspace)}/" for each in (home.data, home.settings))
+        # Identifies the index as this object left it. If it differs, what is remembered below may be out of date.
+        self._index_stamp: object = None
+        self._tree = ""
+        self._new_files = NewFiles(store)
+        self._permissions: dict[str, int] = {}
+        self._left_out: set[str] = set()
+        # Git compares times to the second, so it would not notice a chmod of these.
+        self._just_changed: set[str] = set()
 
-    @staticmethod
-    def available() -> bool:
-        return bool(shutil.which("git"))
-
-    def snapshot(self, also: Iterable[str] = ()) -> Checkpoint:
-        """Store every file that is not ignored. The index remembers which are unchanged, so repeats are cheap."""
-        total, names = 0, []
-        listed = list_files(self.workspace, MAX_FILES + 1)
-        own = tuple(f"{os.path.relpath(each, self.workspace)}/" for each in (self._home.data, self._home.settings))
-        for name in dict.fromkeys([*listed, *also]):
+    def take(self) -> Checkpoint:
+        self._store.create()
+        with self._store.locked():
+            (self._store.folder / "index.lock").unlink(missing_ok=True)  # Left by a process that was killed.
             try:
-                facts = os.lstat(f"{self.workspace}/{name}")
+                self._refresh()
+            except TooLargeError:
+                raise
+            except StoreError:  # Git gives up if a file is replaced just as it reads it.
+                self._refresh()
+        return Checkpoint(self._tree, dict(self._permissions), dict(self._new_files.permissions), list(self._left_out))
+
+    def changes(self, before: Checkpoint, after: Checkpoint) -> dict[str, list[str]]:
+        """For each file that differs, its version in each."""
+        changed = self._changed_contents(before.tree, after.tree)
+        chmodded = {name for name, _ in before.file_permissions.items() ^ after.file_permissions.items()}
+        if chmodded := chmodded - changed.keys():
+            changed |= {name: [same, same] for name, same in self._versions_in(after.tree, chmodded).items()}
+        was_ignored = self._earlier_ignore_rules(changed)
+
+        def only_listing_changed(name: str, old: str, new: str) -> bool:
+            """A file that came into a checkpoint's reach was not created, and one that left it was not deleted."""
+            if not old:
+                return name in before.left_out or was_ignored(name)
+            path = self._store.workspace / name
+            return not new and path.is_file() and path.resolve() == path
+
+        return {
+            name: [
+                with_permissions(old, before.file_permissions.get(name)),
+                with_permissions(new, after.file_permissions.get(name)),
+            ]
+            for name, (old, new) in changed.items()
+            if not only_listing_changed(name, old, new)
+        }
+
+    def _refresh(self) -> None:
+        store, is_known = self._store, self._index_stamp == self._stamp()
+        self._index_stamp = None  # In case this fails halfway.
+        if not is_known:
+            self._start_afresh()
+        listed = store.names("diff-files", "-z", "--name-status")
+        letters = dict(zip(listed[1::2], listed[::2], strict=True))
+        rules_changed = any(os.path.basename(name) == ".gitignore" for name in letters)
+        new = self._new_files.find(MAX_FILES + 1, everywhere=rules_changed)
+        gone = [name for name, letter in letters.items() if letter == "D"]
+        present = {*letters, *new, *self._left_out}.difference(gone)
+        self._inspect(self._just_changed - present - letters.keys())
+        store.loose_bytes += self._update_index(present, gone)
+        if not self._tree:
+            self._tree = store.git("write-tree").decode().strip()
+        self._index_stamp = self._stamp()
+
+    def _start_afresh(self) -> None:
+        """Make the index hold what the user's own git would list, which includes ignored files that it tracks."""
+        store = self._store
+        self._tree, self._new_files = "", NewFiles(store)
+        self._permissions, self._left_out, self._just_changed = {}, set(), set()
+        own = "".join(f"\n/{folder}" for folder in self._own_folders if not folder.startswith(".."))
+        write_whole(store.folder / "info" / "exclude", _ignore_rules_outside_the_tree(store.workspace) + own.encode())
+        listed = list_files(store.workspace, MAX_FILES + 1)
+        self._update_index(listed, gone=set(store.names("ls-files", "-z")).difference(listed))
+
+    def _update_index(self, present: Collection[str], gone: Collection[str]) -> int:
+        """Store those of the `present` files that can be, forget the others, and return the bytes stored."""
+        sizes = self._inspect(present)
+        if len(present) > MAX_FILES or sum(sizes.values()) > MAX_TOTAL_BYTES:
+            raise TooLargeError(f"The workspace has more than {MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB")
+        left_out = {name for name in present if name not in sizes}
+        to_forget = [*gone, *(left_out - self._left_out)]
+        self._left_out = {name for name in left_out if os.path.isfile(self._store.workspace / name)}
+        for name in to_forget:
+            self._permissions.pop(name, None)
+        # Forgetting is a step of its own, because git refuses even to look at a path that now leads through a link.
+        for names, flags in ((to_forget, ["--force-remove"]), (list(sizes), ["--add", "--remove", "--replace"])):
+            if names:
+                self._tree = ""
+                self._store.git("update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
+        self._new_files.watch(sizes)
+        return sum(sizes.values())
+
+    def _inspect(self, names: Iterable[str]) -> dict[str, int]:
+        """Note the permissions of these files, and return the sizes of those that can be stored."""
+        sizes, root = {}, f"{self._store.workspace}/"
+        for name in names:
+            self._just_changed.discard(name)
+            self._permissions.pop(name, None)
+            try:
+                status = os.lstat(root + name)
             except OSError:
                 continue
-            kept = stat.S_ISLNK(facts.st_mode) or (stat.S_ISREG(facts.st_mode) and facts.st_mode & stat.S_IRUSR)
-            if kept and facts.st_size <= MAX_FILE_BYTES and not name.startswith(own):
-                names.append(name)
-                total += facts.st_size
-        if len(listed) > MAX_FILES or total > MAX_TOTAL_BYTES:
-            raise TooLargeError(f"The workspace has more than {MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB")
-        self._create()
-        with FileLock(self._folder / "snapshot.lock", timeout=120):
-            began = self._file_clock()
-            (self._folder / "index.lock").unlink(missing_ok=True)  # Left by a process that was killed.
-            self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given="\0".join([*names, ""]))
-            entries = os.fsdecode(self._git("ls-files", "--stage", "-z")).split("\0")[:-1]
-            # Wait for the clock's next tick, so that `taken` is later than every earlier ctime. A tick lasts some
-            # milliseconds, and git has nearly always taken longer than that.
-            while (taken := self._file_clock()) == began:
-                time.sleep(0.001)
-        stored = {}
-        for entry in entries:
-            details, _, name = entry.partition("\t")
-            mode, digest, _stage = details.split()
-            stored[name] = f"{mode}:{digest}"
-        return Checkpoint({name: stored[name] for name in names if name in stored}, taken)
+            mode = status.st_mode
+            readable = stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and mode & stat.S_IRUSR)
+            if not readable or status.st_size > MAX_FILE_BYTES or name.startswith(self._own_folders):
+                continue
+            sizes[name] = status.st_size
+            if (permissions := self._store.unusual_permissions(mode)) is not None:
+                self._permissions[name] = permissions
+            if may_change_unnoticed(status.st_ctime_ns, to_the_second=True):
+                self._just_changed.add(name)
+        return sizes
 
-    def changes(self, before: Checkpoint) -> dict[str, list[str]]:
-        after = self.snapshot(also=before.files)
-        changed = {}
-        for name in before.files.keys() | after.files.keys():
-            old, new = before.files.get(name, ""), after.files.get(name, "")
-            if old != new and not self._only_listing_changed(name, old, new, before.taken):
-                changed[name] = [old, new]
+    def _stamp(self) -> object:
+        """Git replaces the index whenever it writes it."""
+        with suppress(FileNotFoundError):
+            status = (self._store.folder / "index").stat()
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return "no index"
+
+    def _changed_contents(self, before: str, after: str) -> dict[str, list[str]]:
+        if before == after:
+            return {}
+        changed, fields = {}, self._store.names("diff-tree", "-r", "-z", "--no-renames", before, after)
+        for header, name in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_hash, new_hash, letter = header.removeprefix(":").split()
+            changed[name] = [
+                "" if letter == "A" else f"{old_mode}:{old_hash}",
+                "" if letter == "D" else f"{new_mode}:{new_hash}",
+            ]
         return changed
 
-    def _file_clock(self) -> int:
-        marker = self._folder / "clock"
-        marker.touch()
-        return marker.stat().st_ctime_ns
-
-    def _only_listing_changed(self, name: str, old: str, new: str, since: int) -> bool:
-        """A file that stopped being ignored was not created, and one that outgrew the limit was not deleted."""
-        path = self.workspace / name
-        with suppress(OSError):
-            return (not old and path.lstat().st_ctime_ns < since) or (not new and path.is_file())
-        return False
-
-    def keep_all(self, names: Iterable[str]) -> dict[str, str]:
-        """Store these files, and return the `mode:hash` of each; empty where there is no file."""
-        versions, plain = dict.fromkeys(names, ""), {}
-        if versions:
-            self._create()
-        for name in versions:
-            path = self.workspace / name
-            if path.is_symlink():
-                digest = self._git("hash-object", "-w", "--stdin", given=os.readlink(path))
-                versions[name] = f"{_LINK}:{digest.decode().strip()}"
-            elif path.is_file():
-                plain[name] = _EXECUTABLE if path.stat().st_mode & stat.S_IXUSR else _PLAIN
-        for start in range(0, len(plain), _PATHS_A_COMMAND):
-            batch = list(plain)[start : start + _PATHS_A_COMMAND]
-            digests = self._git("hash-object", "-w", "--no-filters", "--", *batch).decode().split()
-            versions |= {name: f"{plain[name]}:{digest}" for name, digest in zip(batch, digests, strict=True)}
+    def _versions_in(self, tree: str, wanted: Collection[str]) -> dict[str, str]:
+        versions = {}
+        for entry in self._store.names("ls-tree", "-r", "-z", tree):
+            header, _, name = entry.partition("\t")
+            if name in wanted:
+                mode, _, digest = header.split()
+                versions[name] = f"{mode}:{digest}"
         return versions
 
-    def content(self, version: str) -> bytes:
-        return self._git("cat-file", "blob", version.partition(":")[2]) if version else b""
+    def _earlier_ignore_rules(self, changed: dict[str, list[str]]) -> Callable[[str], bool]:
+        """Tells whether a path may have been ignored under the earlier version of a `.gitignore` that has changed."""
+        ignore_files = {name: old for name, (old, _) in changed.items() if os.path.basename(name) == ".gitignore"}
+        if not ignore_files:
+            return lambda name: False
+        from pathspec import GitIgnoreSpec
 
-    def restore(self, name: str, version: str) -> None:
-        path, data = self.workspace / name, self.content(version)
-        if path.parent.resolve() != path.parent:
-            raise StoreError(f"Cannot restore {name}: a folder above it has become a link.")
-        if path.is_symlink() or (path.is_file() and (not version or version.startswith(_LINK))):
-            path.unlink()
-        if not version:
-            for folder in path.parents:
-                if folder == self.workspace or not folder.is_relative_to(self.workspace) or not _remove_empty(folder):
-                    break
-        elif version.startswith(_LINK):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(os.fsdecode(data))
-        else:
-            write_whole(path, data)
-            mode = stat.S_IMODE(path.stat().st_mode)
-            is_executable = bool(mode & stat.S_IXUSR)
-            if version.startswith(_EXECUTABLE) and not is_executable:
-                path.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
-            elif is_executable and not version.startswith(_EXECUTABLE):
-                path.chmod(mode & ~0o111)
-
-    def _create(self) -> None:
-        attributes = self._folder / "info" / "attributes"
-        if attributes.exists():
-            return
-        make_private_folder(attributes.parent)
-        with FileLock(self._folder / "snapshot.lock", timeout=120):
-            if not attributes.exists():
-                for stale in ("config.lock", "HEAD.lock"):
-                    (self._folder / stale).unlink(missing_ok=True)
-                self._git("init", "--quiet", "--template=", "--object-format=sha1")
-                # Bytes are stored as they are, whatever the project's .gitattributes says.
-                write_whole(attributes, b"* -text -filter -ident -working-tree-encoding\n")
-
-    def _git(self, *arguments: str, given: str | bytes = b"") -> bytes:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        environment |= {"GIT_DIR": str(self._folder), "GIT_WORK_TREE": str(self.workspace)}
-        environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        command = ["git", "-c", "core.looseCompression=1", "-c", "core.fsync=none", *arguments]
-        done = subprocess.run(
-            command, input=os.fsencode(given), cwd=self.workspace, env=environment, capture_output=True, check=False
+        rules = {}
+        for name, old in ignore_files.items():
+            with suppress(ValueError):
+                lines = decode_document(self._store.content(old)).splitlines()
+                rules[name.removesuffix(".gitignore")] = GitIgnoreSpec.from_lines(lines)
+        return lambda name: any(
+            name.startswith(folder) and spec.match_file(name.removeprefix(folder)) for folder, spec in rules.items()
         )
-        if done.returncode:
-            raise StoreError(f"The checkpoint store failed: {one_line(done.stderr.decode(errors='replace'))}")
-        return done.stdout
 
 
-def _remove_empty(folder: Path) -> bool:
-    try:
-        folder.rmdir()
-    except OSError:
-        return False
-    return True
+def _ignore_rules_outside_the_tree(workspace: Path) -> bytes:
+    """Those of the user's git settings and of `.git/info/exclude`, which the store's own git would not read."""
+    rules = []
+    for question in (["config", "--type=path", "core.excludesFile"], ["rev-parse", "--git-path", "info/exclude"]):
+        answer = subprocess.run(["git", *question], cwd=workspace, capture_output=True, check=False).stdout
+        with suppress(OSError):
+            rules.append(read_start(workspace / os.fsdecode(answer).strip(), 1 << 20))
+    return b"\n".join(rules)

@@ -10,8 +10,10 @@ from bandstand.runtime.base.secrets import environment_without_secrets
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.changes import ChangeLog
 from bandstand.runtime.workspace.checkpointing import Recorder
-from bandstand.runtime.workspace.checkpoints import CheckpointStore
+from bandstand.runtime.workspace.checkpoints import Checkpointer
 from bandstand.runtime.workspace.sandbox import Sandbox, why_no_sandbox
+from bandstand.runtime.workspace.upkeep import Upkeep
+from bandstand.runtime.workspace.versions import VersionStore
 
 
 class Workspace:
@@ -26,13 +28,18 @@ class Workspace:
         home: Home,
         publish: Callable[[Update], None] = lambda update: None,
         warn: Callable[[str], None] = lambda text: None,
+        *,
+        conversation: str = "",
+        first_root: Path | None = None,
     ) -> None:
+        """`conversation` is the name of its folder on disk, and `first_root` the workspace in which it began."""
         self.root = root
         self.boundary = Boundary(root, home)
         self.sandbox = Sandbox(self.boundary)
-        self.checkpoints = CheckpointStore(home, root)
-        self.changes = ChangeLog(self.checkpoints, publish)
-        self.recorder = Recorder(self.checkpoints, self.changes, warn)
+        store = VersionStore(home, root)
+        self.changes = ChangeLog(store, publish, first_root or root)
+        self._upkeep = Upkeep(store, home)
+        self.recorder = Recorder(store, Checkpointer(store, home), self.changes, self._upkeep, conversation, warn)
         # The policy in force has commands run in the sandbox.
         self.confines_commands = False
         # Variables that commands may see although they look like secrets.
@@ -46,4 +53,5 @@ class Workspace:
 
     async def close(self) -> None:
         await self.recorder.settled()
+        await self._upkeep.close()
         await THREADS.run(self.sandbox.close)

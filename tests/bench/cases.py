@@ -1,16 +1,22 @@
 """What is measured. Each case yields (figure, value) pairs; a list of values is a list of key echoes."""
 
+import asyncio
+import functools
+import itertools
 import os
+import resource
+import statistics
 import subprocess
 import sys
 import time
 
 from bandstand.runtime.api.updates import LEAD, FactsChanged, MessageAdded, Spent
 from bandstand.runtime.base.home import Home
+from bandstand.runtime.hooks.results import Intent, Risk
 from bandstand.runtime.llm.messages import new_id, user_message
 from bandstand.runtime.store.listing import summary_of
 from bandstand.runtime.store.log import ConversationLog
-from bandstand.runtime.workspace.checkpoints import CheckpointStore
+from bandstand.runtime.workspace.workspace import Workspace
 from bench.model import ANSWER, CALL_SECONDS, CALLS_A_CHILD, END, SECONDS, mark, markdown
 from bench.programs import MODEL
 from support.driving import alive, pid_in
@@ -202,16 +208,55 @@ def repository(folder, size):
     subprocess.run(["git", "init", "-q"], cwd=folder, check=True, env={"PATH": os.environ["PATH"]})
 
 
+def cpu_ms(work):
+    """The processor time of this process and of the programs that `work` runs."""
+
+    def used():
+        return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+    before = used()
+    work()
+    return 1000 * (used() - before)
+
+
 @case("direct")
 def checkpoint(setting, scale):
-    repository(setting.project, 10_000)
+    project, rounds = setting.project, 9
+    repository(project, 30_000)
+    git = functools.partial(
+        subprocess.run, cwd=project, check=True, capture_output=True, env={"PATH": os.environ["PATH"]}
+    )
+    git(["git", "add", "."])
+    git(["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "gc.auto=0", "commit", "-m", "all"])
     time.sleep(2)  # git reads a file again while it is as new as the index.
-    store = CheckpointStore(Home.at(setting.home), setting.project)
-    for figure in ("The first checkpoint of 10,000 files, ms", "A later checkpoint of 10,000 files, ms"):
-        (setting.project / "changed.py").write_text(figure)
+    git(["git", "status"])
+    status = statistics.median(cpu_ms(lambda: git(["git", "status"])) for _ in range(rounds))
+    workspace, numbers = Workspace(project, Home.at(setting.home), conversation="bench"), itertools.count()
+
+    async def commands(at_once):
+        """All that surrounds commands which each change one file and make another."""
+        calls = [workspace.recorder.begin(LEAD, Intent(Risk.COMMAND, changes_anything=True)) for _ in range(at_once)]
+        await workspace.recorder.settled()
+        for call in calls:
+            workspace.sandbox.enter(project)
+            number = next(numbers)
+            (project / "package0" / "part0" / "module_0.py").write_text(str(number))
+            (project / "package1" / f"new_{number}.py").write_text("")
+            workspace.sandbox.leave()
+            workspace.recorder.end(call)
+        await workspace.recorder.settled()
+
+    with asyncio.Runner() as runner:
         start = time.perf_counter()
-        store.snapshot()
-        yield figure, 1000 * (time.perf_counter() - start)
+        runner.run(commands(1))
+        yield "The first checkpoint of 30,000 files, s", time.perf_counter() - start
+        time.sleep(2)
+        alone = statistics.median(cpu_ms(lambda: runner.run(commands(1))) for _ in range(rounds))
+        together = statistics.median(cpu_ms(lambda: runner.run(commands(10))) for _ in range(3)) / 10
+        runner.run(workspace.close())
+    yield "CPU of `git status` there, ms", status
+    yield "Checkpoints and sandbox for a later command: CPU over that, times", alone / status
+    yield "The same for each of ten commands at once, times", together / status
 
 
 @case("direct")

@@ -24,7 +24,7 @@ class ChangedFile:
     # The file as it is, and as it was, each as `mode:hash` or empty.
     now: str
     then: str
-    # Someone other than the agents has changed it since they did.
+    # Someone other than the agents has changed it too, or may have.
     edited_since: bool
     # The ids of the agents that changed it, in order, with "you" for an undo. The first release did not record them.
     authors: list[str]

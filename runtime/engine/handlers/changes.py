@@ -71,10 +71,11 @@ class ChangeHandlers:
             files={each.path: [each.now, each.then] for each in files},
             order=[message["id"] for message in lead.history.messages] if command.conversation else None,
             facts={agent.id: {key: agent.facts[key] for key in old} for agent, old in earlier_facts.items()},
+            root=str(self._workspace.root),
         )
         # The record comes first, so that /redo works even if restoring fails halfway.
         lead.update_state(Facts(undone=[*lead.facts.undone, record]))
-        await self._changes.restore(files)
+        await self._restore(files)
         if command.conversation:
             self._show_only(turn.seen_before, rewound_to=turn.id)
             for agent, old in earlier_facts.items():
@@ -86,13 +87,15 @@ class ChangeHandlers:
     @handles
     async def preview_redo(self, command: PreviewRedo) -> list[ChangedFile]:
         await self._workspace.recorder.settled()
-        return await THREADS.run(self._changes.differences, [FilesChanged(LEAD, self._last_undo()["files"])])
+        record = self._last_undo()
+        files = record["files"] if self._changes.is_here(record.get("root", "")) else {}
+        return await THREADS.run(self._changes.differences, [FilesChanged(LEAD, files)])
 
     @handles
     async def redo(self, command: Redo) -> None:
         files = _untouched(await self.preview_redo(PreviewRedo())) if command.files is None else command.files
         lead, record = self._resting_lead(), self._last_undo()
-        await self._changes.restore(files)
+        await self._restore(files)
         if record["order"] is not None:
             self._show_only(record["order"], rewound_to="")
         for agent in lead.subtree():
@@ -102,6 +105,10 @@ class ChangeHandlers:
         lead.update_state(Facts(undone=lead.facts.undone[:-1]))
         conversation = record["order"] is not None
         self._announce(f"Redid: {_restored(files, conversation)}.", files, conversation=conversation)
+
+    async def _restore(self, files: list[ChangedFile]) -> None:
+        with self._workspace.recorder.user_at_work([each.path for each in files]):
+            await self._changes.restore(files)
 
     async def _changed_since(self, turn: Turn) -> list[ChangedFile]:
         await self._workspace.recorder.settled()

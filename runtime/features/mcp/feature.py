@@ -1,6 +1,7 @@
 """The MCP servers of a conversation. The whole tree of agents shares them."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -280,7 +281,10 @@ class Mcp(Feature):
 
     def _may_use_any(self) -> bool:
         config = self._choices.agent.config
-        return any(pattern.startswith(("mcp", "*")) for pattern in config.tools) and "mcp_*" not in config.denied_tools
+        # The servers' tools are not known yet, so a pattern counts if its start can match the start of their names.
+        starts = (re.split(r"[*?\[]", pattern)[0] for pattern in config.tools)
+        may_match = any(start.startswith("mcp") or "mcp".startswith(start) for start in starts)
+        return may_match and "mcp_*" not in config.denied_tools
 
     async def _wait_for_new_servers(self) -> None:
         """Wait for the servers that have only just been started."""

@@ -1,0 +1,84 @@
+"""What the data folder holds, and freeing what no conversation needs."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bandstand.runtime.base.disk import LOCK_NAME, size_of, unless_in_use
+from bandstand.runtime.base.home import Home, short_path
+from bandstand.runtime.base.text import count
+from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.workspace.upkeep import keep_only, needed_objects, versions_by_conversation
+from bandstand.runtime.workspace.versions import GitStore
+
+
+@dataclass(frozen=True)
+class DiskUse:
+    """One kind of stored data. `size` is what it takes now, and `freed` what was, or would be, taken off that."""
+
+    title: str
+    size: int
+    freed: int = 0
+    remark: str = ""
+
+
+def clean_up(home: Home, *, dry_run: bool) -> list[DiskUse]:
+    """Conversations, the ledger, notes and memory are only measured."""
+    try:
+        referred_to = versions_by_conversation(home)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot read {short_path(Path(error.filename))}: {error.strerror}. "
+            "Nothing was freed, since that conversation may need it."
+        ) from error
+
+    def prune(folder: Path) -> int:
+        store = GitStore(folder)
+        needed = needed_objects(store, home, referred_to)
+        if not dry_run:
+            keep_only(store, needed)
+        return sum(needed.values())
+
+    def empty(folder: Path) -> int:
+        if not dry_run:
+            _empty(folder)
+        return 0
+
+    uses = [
+        DiskUse("Conversations", size_of(home.conversations), remark="Delete them in /resume."),
+        _free_each("Checkpoints", home.checkpoints, prune, dry_run=dry_run),
+        _free_each("Sandbox caches", home.data / "caches", empty, dry_run=dry_run),
+    ]
+    return [*uses, DiskUse("Everything else", max(0, size_of(home.data) - sum(use.size for use in uses)))]
+
+
+def _free_each(title: str, parent: Path, free: Callable[[Path], int], *, dry_run: bool) -> DiskUse:
+    """`free` is given each project's folder that is not in use, and returns about how many bytes it must keep."""
+    freed, busy, problems = 0, 0, []
+    for folder in sorted(filter(Path.is_dir, parent.glob("*"))):
+        try:
+            with unless_in_use(folder) as is_free:
+                if not is_free:
+                    busy += 1
+                    continue
+                before = size_of(folder)
+                kept = free(folder)
+                freed += max(0, before - (kept if dry_run else size_of(folder)))
+        except (StoreError, OSError) as error:
+            problems.append(f"{folder.name} was left: {getattr(error, 'strerror', None) or error}")
+    if busy:
+        problems.append(f"Those of {count(busy, 'project')} are left, since a conversation is using them.")
+    return DiskUse(title, size_of(parent), freed, " ".join(problems))
+
+
+def _empty(folder: Path) -> None:
+    # Go makes the folders of its module cache read-only.
+    for inner, _, _ in os.walk(folder):
+        os.chmod(inner, 0o700)
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        elif path.name != LOCK_NAME:
+            path.unlink()

@@ -1,0 +1,131 @@
+"""Keeping a checkpoint store small: packing what it holds, and pruning what no conversation needs."""
+
+import asyncio
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from bandstand.runtime.base.disk import in_use, size_of, unless_in_use
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.workspace.open_calls import OpenCall
+from bandstand.runtime.workspace.versions import GitStore, VersionStore
+
+# Packing keeps a file's versions as their differences. It is done whenever this much has been stored.
+PACK_AFTER_BYTES = 30_000_000
+# A store of this size is pruned as a conversation closes, at most once in this time.
+PRUNE_FROM_BYTES = 100_000_000
+PRUNE_EVERY_SECONDS = 7 * 24 * 3600
+# Past this, the versions of the conversations that were used longest ago are dropped.
+MOST_BYTES = 1_000_000_000
+
+_PACK = ("pack-objects", "--quiet", "--threads=1", "--delta-base-offset")
+_VERSION = re.compile(rb'"\d{6}:([0-9a-f]{40})')
+
+
+class Upkeep:
+    """Looks after the store while one conversation uses it."""
+
+    def __init__(self, store: VersionStore, home: Home) -> None:
+        self._store, self._home = store, home
+        self._held: ExitStack | None = None
+        self._packing: asyncio.Task[None] | None = None
+        self._packer: subprocess.Popen[bytes] | None = None
+
+    async def hold(self) -> None:
+        """From now until `close`, nobody prunes the store. This waits if someone is doing so."""
+        if not self._held:
+            held = ExitStack()
+            await THREADS.run(held.enter_context, in_use(self._store.folder))
+            self._held = held
+
+    def pack_if_due(self) -> None:
+        if self._store.loose_bytes >= PACK_AFTER_BYTES and (not self._packing or self._packing.done()):
+            self._store.loose_bytes = 0
+            self._packer = self._store.start_git(*_PACK, str(self._store.folder / "objects/pack/pack"))
+            self._packing = asyncio.create_task(THREADS.run(self._pack_loose_objects, self._packer))
+
+    async def close(self) -> None:
+        if self._packing and self._packer:
+            self._packer.terminate()
+            await self._packing
+        if self._held:
+            self._held.close()
+            self._held = None
+            with suppress(StoreError, OSError):  # It will be tried again, and `bandstand clean` tells of a failure.
+                await THREADS.run(self._prune_if_due)
+
+    def _pack_loose_objects(self, packer: subprocess.Popen[bytes]) -> None:
+        loose = "".join(f"{path.parent.name}{path.name}\n" for path in _loose_objects(self._store.folder))
+        packer.communicate(loose.encode())
+        if not packer.returncode:
+            with suppress(StoreError):
+                self._store.git("prune-packed", "--quiet")
+
+    def _prune_if_due(self) -> None:
+        folder, marker = self._store.folder, self._store.folder / "checked"
+        if not marker.exists():
+            marker.touch()
+        elif time.time() - marker.stat().st_mtime > PRUNE_EVERY_SECONDS:
+            with unless_in_use(folder) as is_free:
+                if is_free:
+                    marker.touch()
+                    if size_of(folder) >= PRUNE_FROM_BYTES:
+                        store = GitStore(folder)
+                        keep_only(store, needed_objects(store, self._home, versions_by_conversation(self._home)))
+
+
+def versions_by_conversation(home: Home) -> list[set[str]]:
+    """The hashes that each saved conversation refers to, the one that was used last first."""
+    logs = sorted(home.conversations.glob("*/lead.jsonl"), key=lambda log: -log.stat().st_mtime)
+    return [{digest.decode() for digest in _VERSION.findall(log.read_bytes())} for log in logs]
+
+
+def needed_objects(store: GitStore, home: Home, referred_to: list[set[str]]) -> dict[str, int]:
+    """The objects to keep, each with its size on disk."""
+    if not (store.folder / "objects").is_dir():
+        return {}
+    needed = store.sizes_on_disk(_needed_after_a_kill(store, home))
+    sizes = store.sizes_on_disk(set[str]().union(*referred_to))
+    has_room = True
+    for hashes in referred_to:
+        if has_room and (own := {digest: sizes[digest] for digest in hashes if digest in sizes}):
+            needed |= own
+            has_room = sum(needed.values()) < MOST_BYTES
+    return needed
+
+
+def keep_only(store: GitStore, needed: Iterable[str]) -> None:
+    """Replace all that the store holds with one pack of these objects. Nobody may be using the store."""
+    packs, kept = store.folder / "objects" / "pack", ""
+    if listed := "".join(f"{digest}\n" for digest in needed):
+        kept = "pack-" + store.git(*_PACK, str(packs / "pack"), given=listed).decode().strip()
+    # The index would name objects that are about to go. The next checkpoint makes a new one.
+    (store.folder / "index").unlink(missing_ok=True)
+    for path in [*packs.glob("*"), *store.folder.glob("objects/??/*")]:
+        if path.stem != kept:
+            path.unlink()
+    for folder in store.folder.glob("objects/??"):
+        os.rmdir(folder)
+
+
+def _needed_after_a_kill(store: GitStore, home: Home) -> set[str]:
+    """The states before the calls that a kill has left open, for when their conversations are resumed."""
+    needed: set[str] = set()
+    for call in OpenCall.all_in(store.folder):
+        if (home.conversations / call.conversation).is_dir() and (state := call.saved_state()):
+            needed |= {version.split(":")[1] for version in state.versions.values() if version}
+            if state.checkpoint:
+                reachable = store.git("rev-list", "--objects", "--no-object-names", state.checkpoint.tree)
+                needed |= set(reachable.decode().split())
+    return needed
+
+
+def _loose_objects(store: Path) -> Iterable[Path]:
+    """Git's temporary files have other names."""
+    return store.glob("objects/??/" + "[0-9a-f]" * 38)
