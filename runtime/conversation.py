@@ -122,10 +122,14 @@ class Conversation:
 
     def leave(self, listener: Callable[[up.Update], None]) -> Future[None]:
         """End what `subscribe` or `join` began."""
-        return self.call(lambda engine: self._listeners.remove(listener))
+
+        def leave(engine: Engine) -> None:
+            self._listeners = [each for each in self._listeners if each != listener]
+
+        return self.call(leave)
 
     def request(self, command: Command[Reply]) -> Future[Reply]:
-        """Send any command of `bandstand.runtime.api.commands`, or of a feature."""
+        """Send a command that concerns this conversation. Those that need none, such as `SaveKey`, are a host's."""
         return self.call(lambda engine: engine.handle(command))
 
     async def ask(self, prompt: str) -> TurnResult:

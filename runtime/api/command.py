@@ -1,7 +1,7 @@
 """A command is declared once, as a frozen dataclass. Its wire form, validation and dispatch follow from that."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args, get_type_hints
 
 Reply = TypeVar("Reply")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -27,7 +27,7 @@ class Command(Generic[Reply]):
 
 def handles(method: Method) -> Method:
     """Mark a method, plain or async, as the one that carries out the command that its `command` parameter names."""
-    method.handled_command = method.__annotations__["command"]  # type: ignore[attr-defined]
+    method.handled_command = get_type_hints(method)["command"]  # type: ignore[attr-defined]
     return method
 
 

@@ -1,9 +1,11 @@
 """Typed state that is stored and sent as a flat JSON object."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import UnionType
-from typing import Any, Literal, Self, Union, dataclass_transform, get_args, get_origin
+from typing import Any, Literal, Self, Union, dataclass_transform, get_args, get_origin, get_type_hints
+
+from typing_extensions import is_typeddict
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -14,6 +16,14 @@ class Record(Mapping[str, Any]):
     to it, and `dict(record)` is its stored form.
     """
 
+    def __init_subclass__(cls) -> None:
+        for name, annotation in get_type_hints(cls).items():
+            if not _survives_json(annotation):
+                raise TypeError(
+                    f"{cls.__name__}.{name} would not come back from JSON as it was. Use str, int, float, bool, None, "
+                    "Literal, TypedDict, or a Sequence, list, Mapping or dict of those."
+                )
+
     def __init__(self, **values: Any) -> None:
         vars(self).update(values)
 
@@ -22,6 +32,10 @@ class Record(Mapping[str, Any]):
         """This record's fields from a stored object. A field that is null, or has the wrong type, is left out."""
         kinds = _kinds_of(cls)
         return cls(**{name: value for name, value in (stored or {}).items() if isinstance(value, kinds.get(name, ()))})
+
+    @classmethod
+    def field_names(cls) -> Collection[str]:
+        return _kinds_of(cls).keys()
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         return self.read({**self, **changes})
@@ -52,7 +66,14 @@ class Record(Mapping[str, Any]):
 
 @functools.cache
 def _kinds_of(record: type) -> dict[str, tuple[type, ...]]:
-    return {name: _json_types(annotation) for name, annotation in record.__annotations__.items()}
+    return {name: _json_types(annotation) for name, annotation in get_type_hints(record).items()}
+
+
+def _survives_json(annotation: Any) -> bool:
+    origin = get_origin(annotation) or annotation
+    if origin in (Union, UnionType, Sequence, list, Mapping, dict):
+        return all(map(_survives_json, get_args(annotation)))
+    return origin in (str, int, float, bool, type(None), Any, Literal) or is_typeddict(origin)
 
 
 def _json_types(annotation: Any) -> tuple[type, ...]:
@@ -62,9 +83,10 @@ def _json_types(annotation: Any) -> tuple[type, ...]:
         return tuple(kind for choice in get_args(annotation) for kind in _json_types(choice))
     alike: dict[Any, tuple[type, ...]] = {
         type(None): (),
-        Literal: (str,),
+        Any: (object,),
+        Literal: (str, int),
         Sequence: (list, tuple),
         Mapping: (dict,),
         float: (int, float),
     }
-    return alike.get(origin, (origin,))
+    return (dict,) if is_typeddict(origin) else alike.get(origin, (origin,))

@@ -38,7 +38,10 @@ class Runs:
     ) -> None:
         self._team, self._equipment, self._choices = services.team, services.equipment, services.choices
         self._requests, self._notices, self._presence = services.requests, services.notices, services.presence
-        self._features, self._journal, self._budget, self._policy = features, journal, budget, policy
+        self._features = features
+        self._journal = journal
+        self._budget = budget
+        self._policy = policy
         # Those from the settings, the caller and enclosing `with` blocks.
         self.user_hooks: list[Hook] = []
         # The caps that parents have set on children, by the child's id.

@@ -21,6 +21,7 @@ from bandstand.runtime.team.equipment import Equipment, ToolSource
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.presence import Presence
 from bandstand.runtime.team.team import Team
+from bandstand.runtime.tools.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Feature(ToolSource):
 
     # The names of its tools, and which agents get them.
     group: ClassVar[ToolGroup | None] = None
+
+    def __init_subclass__(cls) -> None:
+        for name, member in vars(cls).items():
+            if isinstance(member, Tool) and name not in (cls.group.tools if cls.group else ()):
+                raise TypeError(f"No agent would get the tool {name}: name it in {cls.__name__}.group.")
 
     @classmethod
     def create(cls, services: Services) -> Self:

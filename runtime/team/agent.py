@@ -89,6 +89,7 @@ class Agent:
 
     def state_of(self, kind: type[S]) -> S:
         """A feature's own record of this agent. Its fields are stored beside those of `facts`, under their names."""
+        _claim_names(kind)
         return kind.read(self._stored)
 
     def update_state(self, changes: Record) -> None:
@@ -173,3 +174,14 @@ class _SavedHistory(History):
 
     def _remove_from_inbox(self) -> None:
         self._agent.set_inbox([message for message in self._agent.inbox if message["id"] not in self.by_id])
+
+
+# The record that each stored name belongs to.
+_OWNERS = dict.fromkeys(Facts.field_names(), Facts.__name__)
+
+
+def _claim_names(kind: type[Record]) -> None:
+    """An agent's records are stored in one flat object, where two fields of one name would overwrite each other."""
+    for name in kind.field_names():
+        if (owner := _OWNERS.setdefault(name, kind.__name__)) != kind.__name__:
+            raise TypeError(f"{kind.__name__}.{name} needs another name: {owner} already stores a field of that name.")

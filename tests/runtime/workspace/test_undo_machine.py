@@ -95,6 +95,8 @@ async def test_random_work_is_undone_exactly_and_nobody_elses_unasked(project, h
         if event == "command":
             await ours.begin(author, COMMAND)
         elif event == "edit":
+            if commands and chance.random() < 0.5:  # A command has just changed the same file.
+                put(name)
             await ours.begin(author, Intent(Risk.WRITE, writes=(project / name,)))
             put(name)
         elif event == "step" and commands:
