@@ -14,7 +14,8 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 soak: $(VENV)/.dev
-	SOAK_KILLS=200 SOAK_TURNS=1000 nice $(BIN)/pytest -q -s tests/test_soak.py $(ARGS)
+	SOAK_UNDO_SEEDS=300 nice $(BIN)/pytest -q tests/runtime/workspace/test_undo_machine.py
+	SOAK_KILLS=200 SOAK_TURNS=1000 SOAK_EVENTS=100000 nice $(BIN)/pytest -q -s tests/test_soak.py tests/chat/test_mashing.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
@@ -58,6 +59,7 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         # The passing message and its severity.
         self.flash: tuple[str, str] | None = None
         self.faults: list[str] = []
+        self._fault_origins: set[object] = set()
         self.keys_pressed = 0
         self.preferences: Mapping[str, Any] = {}
         self._flash_timer: Timer | None = None
@@ -166,8 +168,11 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         """Show an error in one line. One that is not the user's doing goes to the log too, once."""
         text = describe_error(error)
         if not isinstance(error, BandstandError):
-            if text in self.faults:
+            # A fault in drawing comes back with each frame, and its words may differ each time.
+            origin = type(error), *[(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)][-1:]
+            if origin in self._fault_origins:
                 return
+            self._fault_origins.add(origin)
             self.faults.append(text)
             log.error("An unexpected error", exc_info=error)
             text = f"Something went wrong ({text}). Details: {short_path(log_file(self.home))}"

@@ -5,11 +5,14 @@ import gc
 import logging
 import signal
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
+
+from textual.worker import WorkerFailed
 
 from bandstand.app.logs import log_file
 from bandstand.app.screens.chat import ChatOwner, ChatScreen
@@ -47,6 +50,7 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         self.failure = ""
         self._prompt = prompt
         self._first_command = first_command
+        self._has_drawn = False
 
     def get_default_screen(self) -> ChatScreen:
         return self.chat
@@ -59,8 +63,15 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         with suppress(ValueError, RuntimeError):
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self.leave, 128 + number)
+                signal.signal(number, self._stop_work)  # The loop still hears of it, through its wake-up pipe.
+
+    def _stop_work(self, number: int, frame: object) -> None:
+        """Stop the agents without the event loop, which stands still while the user's editor is open."""
+        self.chat.left_at = min(self.chat.left_at, time.time())
+        threading.Thread(target=self.client.stop, daemon=True).start()
 
     def _start(self, opening: Future[None]) -> None:
+        self._has_drawn = True
         self.start_client()
         self.spawn(self._first_conversation(opening))
         # Importing aiohttp is largely reading certificates, which releases the GIL, so it can overlap other imports.
@@ -118,6 +129,13 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         return super().editor_for(key)
 
     def _handle_exception(self, error: Exception) -> None:
+        """Textual brings faults in layout, timers and workers here. It would end the app, and the agents with it."""
+        if self._has_drawn:
+            self.report(error.error if isinstance(error, WorkerFailed) else error)
+        else:
+            self.give_up(error)
+
+    def give_up(self, error: Exception) -> None:
         # Textual would print a traceback with every local variable, keys among them.
         log.error("The chat ended unexpectedly", exc_info=error)
         self.faults.append(describe_error(error))

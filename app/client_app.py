@@ -28,14 +28,27 @@ class ClientApp(BaseApp, inherit_bindings=False):
         self.client = client
         self.view = ConversationView()
         self.unread: deque[News] = deque()
+        self._not_yet_started: set[Coroutine[Any, Any, object]] = set()
         client.listen(self._receive)
 
     def start_client(self) -> None:
-        self.run_worker(self.client.serve, "runtime", thread=True)
+        def serve() -> None:
+            try:
+                self.client.serve()
+            except Exception as error:
+                self.call_later(self.give_up, error)
+
+        self.run_worker(serve, "runtime", thread=True)
+
+    def give_up(self, error: Exception) -> None:
+        """End the app, after a fault that leaves it without a screen or without a runtime."""
+        raise NotImplementedError
 
     async def stop_client(self) -> None:
         """Call it on unmounting, because Textual waits for its thread workers."""
         await asyncio.to_thread(self.client.stop)
+        for work in self._not_yet_started:  # Python would log a warning for each.
+            work.close()
         list(self._read_news())  # The view must hold the last updates, which the farewell reports.
 
     def show_news(self, news: Sequence[News]) -> None:
@@ -64,12 +77,14 @@ class ClientApp(BaseApp, inherit_bindings=False):
         """Run a dialog or other slow work without holding up the keys. Its errors show in one line."""
 
         async def guarded() -> None:
+            self._not_yet_started.remove(work)
             try:
                 await work
             except Exception as error:
                 self.report(error)
 
-        self.run_worker(guarded(), exit_on_error=False)
+        self._not_yet_started.add(work)
+        self.run_worker(guarded, exit_on_error=False)
 
     def on_client_app_news_arrived(self) -> None:
         try:
@@ -88,5 +103,8 @@ class ClientApp(BaseApp, inherit_bindings=False):
             if isinstance(news, Snapshot):
                 self.view = news.into_view()
             else:
-                self.view.apply(news)
+                try:
+                    self.view.apply(news)
+                except Exception as error:  # The updates after it must still be shown.
+                    self.report(error)
             yield news

@@ -1,15 +1,16 @@
-"""Textual's terminal driver, mended where its input handling fails a chat."""
+"""Textual's terminal driver, mended where it fails a chat."""
 
 import codecs
-import io
 import os
 import select
 from collections.abc import Iterable
-from contextlib import suppress
+from itertools import chain
 
 from textual import events
 from textual._xterm_parser import XTermParser
 from textual.drivers.linux_driver import LinuxDriver
+
+from bandstand.app.terminal_output import TerminalOutput
 
 # Textual reads the first as a plain Enter, and the others as unknown keys.
 _KEYS = {
@@ -27,6 +28,9 @@ class _Parser(XTermParser):
     def _sequence_to_key_events(self, sequence: str, alt: bool = False) -> Iterable[events.Key]:
         if sequence in _KEYS:
             return [events.Key(_KEYS[sequence], None)]
+        # Only the Linux console sends this for Shift+Tab. Elsewhere it is two keys, pressed in quick succession.
+        if sequence == "\x1b\t" and not os.environ.get("TERM", "").startswith("linux"):
+            return [events.Key("escape", "\x1b"), events.Key("tab", "\t")]
         try:
             keys = list(super()._sequence_to_key_events(sequence, alt))
         except (ValueError, OverflowError):  # A sequence with an impossible number in it.
@@ -35,32 +39,29 @@ class _Parser(XTermParser):
         return [] if is_undecodable_byte else keys
 
 
-class _Output(io.TextIOWrapper):
-    """Ignores failed writes. After a hang-up, one would end Textual's writer thread, and the app would never exit."""
-
-    def write(self, text: str) -> int:
-        with suppress(OSError):
-            super().write(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with suppress(OSError):
-            super().flush()
-
-
 class ChatDriver(LinuxDriver):
-    """Drives the terminal without failing on bytes that are not UTF-8, or hanging when the terminal closes."""
+    """Drives the terminal without failing on odd input, or hanging when the terminal closes or stops reading."""
 
-    def start_application_mode(self) -> None:
-        # Always UTF-8: a terminal shows it whatever the locale claims.
-        self._file = _Output(io.BufferedWriter(io.FileIO(2, "w", closefd=False), 1 << 16), "utf-8", "replace")
-        super().start_application_mode()  # type: ignore[no-untyped-call]
+    _output: TerminalOutput | None = None
+
+    def write(self, data: str) -> None:
+        if not self._output:
+            self._output = TerminalOutput(2, repaint=lambda: self._app.call_later(self._app.refresh))
+        self._output.write(data)
+
+    def close(self) -> None:
+        """Called on suspending as well as on leaving."""
+        output, self._output = self._output, None
+        if output:
+            output.close()
+        super().close()
 
     def run_input_thread(self) -> None:
         """As Textual's, but bytes that are not UTF-8 are dropped, and a closed terminal ends the app."""
         parser = _Parser()
         decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         while not self.exit_event.is_set():
+            text = ""
             if select.select([self.fileno], [], [], 0.05)[0]:
                 try:
                     data = os.read(self.fileno, 1 << 16)
@@ -69,8 +70,10 @@ class ChatDriver(LinuxDriver):
                 if not data:
                     self._app.call_later(self._app.exit)
                     return
-                if text := decoder.decode(data):
-                    for event in parser.feed(text):
-                        self.process_message(event)
-            for event in parser.tick():
-                self.process_message(event)
+                text = decoder.decode(data)
+            try:
+                for event in chain(parser.feed(text) if text else (), parser.tick()):
+                    self.process_message(event)
+            except Exception as error:  # Textual would end the app. A parser that has raised cannot go on.
+                self._app.call_later(self._app._handle_exception, error)
+                parser = _Parser()

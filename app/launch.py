@@ -1,6 +1,7 @@
 """Running the chat in a terminal, and what is printed on leaving it."""
 
 import os
+import select
 import shlex
 import sys
 from contextlib import suppress
@@ -29,6 +30,8 @@ def run_chat(app: "ChatApp") -> int:
     finally:
         app.client.stop()
     with suppress(OSError):  # The terminal may be gone.
+        if not select.select([], [sys.stdout], [], 1)[1]:  # It has stopped reading, so printing would never return.
+            return app.return_code or 0
         if app.failure:
             print(f"Error: {printable(app.failure)}", file=sys.stderr)
         print(printable(farewell(app)), end="", flush=True)
@@ -39,7 +42,7 @@ def farewell(app: "ChatApp") -> str:
     view = app.view
     if app.target.is_tour:
         return "That was a scripted tour: nothing was spent. Run `bandstand` to use a real model.\n"
-    if not any(entry.kind != "notice" for entry in view.lead.entries) and not view.spends:
+    if not any(entry.kind != "notice" for entry in view.lead.entries) and not (view.spends or view.status.unsaved):
         return ""
     total, children = view.total, view.subagents()
     if total.unpriced:

@@ -1,11 +1,13 @@
 """The base of the widgets that draw their own lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol, cast
 
 from rich.segment import Segment
 from textual import events
 from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
 from textual.geometry import Region
 from textual.message import Message
 from textual.message_pump import MessagePump
@@ -40,13 +42,29 @@ def key_name(key: str) -> str:
 
 
 class Guarded(MessagePump):
-    """Reports a handler's exception in one line. Textual would otherwise end the app, and the agents' work with it."""
+    """Reports a handler's exception in one line. Textual would otherwise remove the widget, or end the app."""
 
-    async def _on_message(self, message: Message) -> None:
+    async def _dispatch_message(self, message: Message) -> None:
         try:
-            await super()._on_message(message)
+            await super()._dispatch_message(message)
         except Exception as error:
             cast(Host, self.app).report(error)
+
+    @contextmanager
+    def reporting_faults(self) -> Iterator[None]:
+        """An exception ends the block and is reported, and the code after the block goes on."""
+        try:
+            yield
+        except Exception as error:
+            cast(Host, self.app).report(error)
+
+
+class SideBySide(Horizontal, Guarded):
+    """Textual's `Horizontal`, which a fault cannot remove."""
+
+
+class Stacked(Vertical, Guarded):
+    """Textual's `Vertical`, which a fault cannot remove."""
 
 
 class Canvas(Widget, Guarded):
@@ -78,10 +96,10 @@ class Canvas(Widget, Guarded):
             return
         try:
             drawn = [*self.draw(width, height), *[self._blank] * height][:height]
-        except Exception as error:  # A fault in drawing must not end the agents' work.
+            strips = [each if isinstance(each, Strip) else each.strip(width, self.palette) for each in drawn]
+        except Exception as error:  # The rest of the screen must still be drawn.
             self.host.report(error)
-            drawn = [self._blank] * height
-        strips = [each if isinstance(each, Strip) else each.strip(width, self.palette) for each in drawn]
+            strips = [self._blank.strip(width, self.palette)] * height
         before, self._strips = self._strips, strips
         changed = [
             y for y, strip in enumerate(strips) if y >= len(before) or (strip is not before[y] and strip != before[y])

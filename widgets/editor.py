@@ -3,6 +3,8 @@
 import time
 
 from textual.content import Content
+from textual.geometry import Region
+from textual.strip import Strip
 from textual.widgets import TextArea
 
 from bandstand.runtime.base.text import printable
@@ -45,6 +47,19 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
 
     def set_placeholder(self, text: str) -> None:
         self.placeholder = Content(printable(text))  # A plain string would be read as markup.
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Textual cannot wrap a placeholder to no width, nor style a field that has just been removed.
+        if self.content_size.width > 0 and self.is_attached:
+            with self.reporting_faults():
+                return super().render_lines(crop)
+        return [Strip.blank(crop.width)] * crop.height
+
+    def undo(self) -> None:
+        if self.history.undo_stack:
+            # Textual scrolls before it puts the cursor back, and fails if the cursor's line has gone by then.
+            self.move_cursor((0, 0))
+            super().undo()
 
     def type(self, text: str) -> None:
         self.replace(text, *self.selection, maintain_selection_offset=False)

@@ -1,6 +1,7 @@
 """Starting, finding, copying and leaving conversations."""
 
 import asyncio
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -33,15 +34,22 @@ NAMES_SHOWN = 8
 
 
 async def may_stop_work(app: ChatApp, action: str) -> bool:
-    """Say what an action would stop, and let the user back out."""
+    """Say what an action would stop or put at risk, and let the user back out."""
     live = [agent.name for agent in app.view.subagents() if not agent.state.ended]
-    if not live:
+    warnings = []
+    if live:
+        names = ", ".join(live[:NAMES_SHOWN])
+        if len(live) > NAMES_SHOWN:
+            names += " and more"
+        warnings.append(f"This stops {count(len(live), 'subagent')}: {names}. Their transcripts are kept.")
+    if problem := app.view.status.unsaved:
+        warnings.append(
+            f"The latest messages are not saved ({problem}). Bandstand keeps trying, but quitting loses them."
+        )
+    if not warnings:
         return True
-    names = ", ".join(live[:NAMES_SHOWN])
-    if len(live) > NAMES_SHOWN:
-        names += " and more"
-    text = f"This stops {count(len(live), 'subagent')}: {names}. Their transcripts are kept."
-    return bool(await app.dialog(Confirm(f"{action.capitalize()}?", text, f"stop them and {action}")))
+    yes = f"stop them and {action}" if live else f"{action} anyway"
+    return bool(await app.dialog(Confirm(f"{action.capitalize()}?", " ".join(warnings), yes)))
 
 
 async def leave(app: ChatApp, _: str) -> None:
@@ -127,8 +135,12 @@ async def export(app: ChatApp, name: str) -> None:
     if not app.view.lead.entries:
         raise BandstandError("There is nothing to export yet.")
     stem = "".join(each if each.isalnum() else "-" for each in app.view.status.conversation)[:60]
-    path = app.target.folder / Path(name or f"bandstand-{stem}.md").expanduser()
-    if path.exists() and not await app.dialog(Confirm("Replace the file?", short_path(path), "replace")):
+    try:
+        path = app.target.folder / Path(name or f"bandstand-{stem}.md").expanduser()
+    except RuntimeError:
+        user = name[1:].partition("/")[0]
+        raise BandstandError(f'There is no user "{user}". Write ~/ for your home folder, or ./~ for a name.') from None
+    if os.path.exists(path) and not await app.dialog(Confirm("Replace the file?", short_path(path), "replace")):
         return
     text = await app.request(Export("atif" if path.suffix.lower() == ".json" else "markdown"))
     try:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Horizontal
 from textual.geometry import Region
 from textual.screen import Screen
 from textual.strip import Strip
@@ -32,7 +31,7 @@ from bandstand.runtime.base.home import short_path
 from bandstand.themes.palette import Palette
 from bandstand.widgets import bars
 from bandstand.widgets.agent_list import AgentList
-from bandstand.widgets.canvas import Guarded, Row, bind, rule
+from bandstand.widgets.canvas import Guarded, Row, SideBySide, bind, rule
 from bandstand.widgets.card import Card
 from bandstand.widgets.choices import ChoiceList
 from bandstand.widgets.composer import Composer
@@ -119,14 +118,15 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self._ticker: Timer | None = None
         self._draft_due = False
         self._placeholder = ""
+        self._background = Line()
 
     def compose(self) -> ComposeResult:
         for hidden in (self.card, self.subagents, self.completions):
             hidden.display = False
         yield self.header
-        yield Horizontal(self.transcript, self.transcript.thumb, classes="reading")
+        yield SideBySide(self.transcript, self.transcript.thumb, classes="reading")
         yield from (self.activity, self.card, self.completions, Row(rule, id="above-composer"))
-        yield Horizontal(self.marker, self.composer, classes="entry")
+        yield SideBySide(self.marker, self.composer, classes="entry")
         yield from (Row(rule), self.subagents, self.meters)
 
     def on_mount(self) -> None:
@@ -136,7 +136,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def opened(self) -> None:
         """Called once the first conversation is open, to do the reading that would have delayed the first frame."""
         self.composer.earlier = [*self.drafts.history(), *self.composer.earlier]
-        if (draft := self.drafts.draft()) and not self.composer.text and not self.owner.target.is_tour:
+        if not self.composer.text and not self.owner.target.is_tour and (draft := self.drafts.take_up_draft()):
             self.composer.set_draft(draft)
         if self.owner.look_problems:
             self.owner.notify(" ".join(self.owner.look_problems), severity="warning")
@@ -145,8 +145,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.owner.call_later(self.call_after_refresh, self.composer.suggest)
 
     def closing(self) -> None:
-        self.left_at = time.time()
+        self.left_at = min(self.left_at, time.time())
         self._save_draft()
+        self.drafts.close()
 
     @property
     def folder(self) -> Path:
@@ -185,14 +186,19 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.activity.flash = self.owner.flash
         self.composer.has_queue = bool(self.agent.queue)
         self.composer.max_rows = max(1, height // 3)
-        self.card.show(view, max(4, (height - 4) * 2 // 5 + 2))
+        # These widgets draw to find their height. A fault in one must not keep the others from changing.
+        with self.reporting_faults():
+            self.card.show(view, max(4, (height - 4) * 2 // 5 + 2))
         # Keys meant for one request must never reach the next.
         if self.focused is self.card and self.card.request is not previous_request:
             self.action_focus_composer()
         asked = self.card.request
         self.composer.question = asked if asked and asked.kind == "question" and asked.agent == self.agent.id else None
-        self.subagents.show(view, self.agent, height // 3 if self.focused is self.subagents else max(2, height // 5))
-        self.activity.show(self.agent, 2 if self.card.request and height < 32 else height // 5)
+        with self.reporting_faults():
+            rows = height // 3 if self.focused is self.subagents else max(2, height // 5)
+            self.subagents.show(view, self.agent, rows)
+        with self.reporting_faults():
+            self.activity.show(self.agent, 2 if self.card.request and height < 32 else height // 5)
         self.transcript.show(self.agent)
         for row in (self.header, self.meters, self.marker):
             row.redraw()
@@ -212,7 +218,8 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             canvas.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        return []  # The widgets cover every cell, and drawing what lies behind them costs a fifth of each frame.
+        # Textual's own drawing of the background costs a fifth of each frame, and only a tiny terminal shows any of it.
+        return [self._background.strip(crop.width, self.owner.palette)] * crop.height
 
     def _header(self, width: int, palette: Palette) -> Line:
         if not self._place:
@@ -233,7 +240,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             return "subagents"
         if self.focused is self.transcript:
             return "transcript"
-        if self.find_bar:
+        if self.find_bar and self.find_bar.display:
             return "find"
         return "composer" if self.focused in (self.composer, None) else "card"
 
@@ -266,10 +273,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             self.transcript.end_browsing()
         if widget is not self.card:
             self.card.showing_rule = False
-        if self.find_bar and widget is not self.find_bar.field:
-            self.find_bar.remove()
-            self.find_bar = None
-            self.transcript.find("")
+        if self.find_bar and self.find_bar.display and widget is not self.find_bar.field:
+            self.find_bar.display = False
+            self.find_bar.field.reset()
         self.action_redraw()
 
     def on_text_area_changed(self) -> None:
@@ -345,7 +351,8 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         if not self.find_bar:
             await self.mount(bar := FindBar(self.transcript), before="#above-composer")
             self.find_bar = bar
-            self.focus_on(bar.field)
+        self.find_bar.display = True
+        self.focus_on(self.find_bar.field)
 
     def action_escape(self) -> None:
         if self.transcript.selected:
@@ -377,8 +384,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         policy = _NEXT_POLICY.get(view.status.policy or "", "read-only")
         # The view changes at once, because the next press may come before the runtime confirms this one.
         view.status = view.status.updated(Status(policy=policy))
-        self.owner.do(SetPolicy(policy))
-        self.owner.notify(f"{policy}: {guidance.POLICIES[policy]}")
+        # One key is too easily pressed to approve what the user may not have read.
+        self.owner.do(SetPolicy(policy, answers_waiting=False))
+        waiting = ". What already waits still needs your answer." if view.requests else ""
+        self.owner.notify(f"{policy}: {guidance.POLICIES[policy]}{waiting}")
 
     def action_unfold(self) -> None:
         self.transcript.toggle_everything()

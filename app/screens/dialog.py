@@ -6,12 +6,11 @@ from typing import Generic, TypeVar, cast
 from rich.segment import Segment
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 
 from bandstand.app.base_app import BaseApp
 from bandstand.themes.palette import Palette
-from bandstand.widgets.canvas import Canvas, Guarded, Row, bind, rule
+from bandstand.widgets.canvas import Canvas, Guarded, Row, SideBySide, Stacked, bind, rule
 from bandstand.widgets.drawing.lines import Line, hints, span, spans, spread, wrap
 from bandstand.widgets.editor import Editor
 
@@ -53,7 +52,7 @@ class Dialog(ModalScreen[T | None], Guarded, Generic[T], inherit_bindings=False)
         yield from ()
 
     def compose(self) -> ComposeResult:
-        with Vertical():
+        with Stacked():
             yield Row(lambda width, palette: spread([span(self.heading, palette.bold)], [], width))
             if self.text:
                 yield Paragraph(self.text)
@@ -81,7 +80,7 @@ class Dialog(ModalScreen[T | None], Guarded, Generic[T], inherit_bindings=False)
         self.finish(None)
 
 
-def entry_row(editor: Editor) -> Horizontal:
+def entry_row(editor: Editor) -> SideBySide:
     """The editor, with a prompt marker before it."""
     marker = Row(lambda width, palette: Line([span(" › ", palette.accent)]), classes="marker")
-    return Horizontal(marker, editor, classes="entry")
+    return SideBySide(marker, editor, classes="entry")

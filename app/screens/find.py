@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from bandstand.themes.palette import Palette
-from bandstand.widgets.canvas import Row, bind
+from bandstand.widgets.canvas import Guarded, Row, bind
 from bandstand.widgets.drawing.lines import Line, span, spread
 from bandstand.widgets.editor import Editor
 from bandstand.widgets.transcript import MAX_MATCHES, Transcript
@@ -37,6 +37,10 @@ class FindField(Editor):
             self._match_index = len(self._transcript.matches) - 1
             self._show_match()
 
+    def reset(self) -> None:
+        self.load_text("")
+        self._search()
+
     def action_step(self, distance: int) -> None:
         self._search()
         self._match_index += distance
@@ -58,8 +62,11 @@ class FindField(Editor):
         return spread([], [span(text, palette.muted)], width)
 
 
-class FindBar(Widget):
-    """The row above the composer that holds the search field and the count of matches."""
+class FindBar(Widget, Guarded):
+    """The row above the composer that holds the search field and the count of matches.
+
+    Closing only hides it, because Textual may still draw a widget that is being removed.
+    """
 
     DEFAULT_CSS = "FindBar { height: 1; layout: horizontal; } #find-label { width: 7; } #find-count { width: 18; }"
 

@@ -78,4 +78,7 @@ def keys(
 
 def what_stops(view: ConversationView) -> str:
     live = sum(not agent.state.ended for agent in view.subagents())
-    return f", which stops {count(live, 'subagent')}" if live else ""
+    effects = [f"stops {count(live, 'subagent')}"] if live else []
+    if view.status.unsaved:
+        effects.append("loses the messages that are not saved")
+    return f", which {' and '.join(effects)}" if effects else ""

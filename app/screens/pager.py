@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from rich.segment import Segment
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Horizontal
 
 from bandstand.app import desktop
 from bandstand.app.screens.dialog import Dialog
 from bandstand.themes.palette import Palette
-from bandstand.widgets.canvas import Row, bind, rule
+from bandstand.widgets.canvas import Row, SideBySide, bind, rule
 from bandstand.widgets.drawing.lines import Line, Part
 from bandstand.widgets.scroller import START, Place, Scroller
 
@@ -39,7 +38,7 @@ class Pager(Dialog[str]):
         self._actions = actions
 
     def body(self) -> ComposeResult:
-        yield Horizontal(self.scroller, self.scroller.thumb, classes="reading")
+        yield SideBySide(self.scroller, self.scroller.thumb, classes="reading")
         yield Row(rule)
 
     def on_key(self, event: events.Key) -> None:

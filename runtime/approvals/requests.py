@@ -66,8 +66,14 @@ class Requests:
             if other is waiting or (answer.all_alike and is_alike):
                 resolve(other.answer, answer)
 
+    def keep_for_user(self) -> None:
+        """Leave the requests that now wait for the user to answer, whatever policy or rule comes later."""
+        for waiting in self._waiting.values():
+            waiting.now_allowed = None
+
     async def release_allowed(self) -> None:
         """After a new rule or policy, let through the requests that it covers."""
         for waiting in list(self._waiting.values()):
-            if waiting.now_allowed and not waiting.answer.done() and await waiting.now_allowed():
+            allowed = waiting.now_allowed and not waiting.answer.done() and await waiting.now_allowed()
+            if allowed and waiting.now_allowed:  # It may have been kept for the user while it was judged.
                 resolve(waiting.answer, Answer(True, automatic=True))

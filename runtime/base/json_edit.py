@@ -24,15 +24,17 @@ class _Member(NamedTuple):
 def with_key(text: str, key: str, value: object) -> str:
     """`text`, which must be a valid object, with a top-level key set or, for None, removed."""
     written = json.dumps(value, ensure_ascii=False)
-    for member in _members(text):
+    members = list(_members(text))
+    for number, member in enumerate(members):
         if member.name == key and value is None:
-            return re.sub(r"\n[ \t]*\Z", "", text[: member.start]) + text[member.end :]
+            return _without(text, member, members[number - 1] if number else None)
         if member.name == key:
             return text[: member.value_start] + written + text[member.value_end :]
     if value is None:
         return text
     at = next(token.end() for token in _TOKEN.finditer(text) if token[0] == "{")
-    return f"{text[:at]}\n  {json.dumps(key)}: {written},{text[at:]}"
+    comma = "," if members else ""
+    return f"{text[:at]}\n  {json.dumps(key)}: {written}{comma}{text[at:]}"
 
 
 def with_inner_key(text: str, outer: str, key: str, value: object) -> str:
@@ -45,6 +47,16 @@ def with_inner_key(text: str, outer: str, key: str, value: object) -> str:
 
 def has_comments(text: str) -> bool:
     return any(token[0].startswith("/") for token in _TOKEN.finditer(text))
+
+
+def _without(text: str, member: _Member, previous: _Member | None) -> str:
+    before, after = text[: member.start], text[member.end :]
+    if previous and member.end == member.value_end:  # The previous member becomes the last, and loses its comma.
+        before = before[: previous.end - 1] + before[previous.end :]
+    # Its line goes only if nothing follows on it. What did could end up inside a comment on the line above.
+    if re.match(r"[ \t]*\r?\n", after):
+        before = re.sub(r"\r?\n[ \t]*\Z", "", before)
+    return before + after
 
 
 def _members(text: str) -> Iterator[_Member]:

@@ -45,6 +45,9 @@ class Choices:
         self.agent = self.library.agents.get(self.agent.id, self.agent)
 
     def choose(self, **changes: Any) -> None:
+        known = [each.name for each in fields(Options)]
+        if unknown := [name for name in changes if name not in known]:
+            raise ConfigError(f'There is no option "{unknown[0]}". Choose from: {", ".join(known)}.')
         options = overlaid(self._options_tied_to_model() if "model" in changes else self.options, changes)
         agent = self.library.agent(options.agent) if "agent" in changes else self.agent
         self.library.persona(options.persona or agent.config.persona)

@@ -3,20 +3,21 @@
 from contextlib import suppress
 from typing import Any
 
-from bandstand.runtime.api.options import PolicyName
+from bandstand.runtime.api.options import POLICY_NAMES, PolicyName, check_policy
 from bandstand.runtime.api.state import Facts, Status
 from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
 from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.approvals.rules import Rule
 from bandstand.runtime.base.home import short_path
+from bandstand.runtime.base.open_files import open_file_limit, room_for_subagents
 from bandstand.runtime.base.tasks import Tasks
-from bandstand.runtime.base.text import money
+from bandstand.runtime.base.text import count, money
 from bandstand.runtime.config.choices import Choices, remembered
 from bandstand.runtime.config.settings import save_settings
 from bandstand.runtime.engine.budget import TreeBudget
 from bandstand.runtime.engine.feature_list import TOOLBOX
-from bandstand.runtime.exceptions import BandstandError, NoModelError
+from bandstand.runtime.exceptions import BandstandError, ConfigError, NoModelError
 from bandstand.runtime.hooks.budget import why_cap_may_slip
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.team import Team
@@ -62,17 +63,22 @@ class Configuration:
         self.apply()
 
     def choose(self, **changes: Any) -> None:
+        if changes.get("approval_policy") not in (None, self._policy.name):
+            raise ConfigError(f"choose cannot change the policy: call set_policy with {', '.join(POLICY_NAMES)}.")
         self.choices.choose(**changes)
         self.apply()
 
-    def set_policy(self, name: PolicyName) -> None:
+    def set_policy(self, name: PolicyName, *, answers_waiting: bool = True) -> None:
+        check_policy(name)
+        if not answers_waiting:
+            self._requests.keep_for_user()
         self._policy.name = name
         self._policy_changed()
         self._show_status()
 
     def apply(self) -> None:
         settings, agent, workspace = self._library.settings, self.choices.agent, self._team.lead.workspace
-        self._team.resize(settings.max_live_subagents)
+        self._resize_team(settings.max_live_subagents)
         workspace.sandbox.readable, workspace.passed_variables = settings.sandbox_read_paths, settings.pass_env
         self._apply_approval_settings()
         self._budget.limit_to(self.choices.max_cost)
@@ -83,6 +89,15 @@ class Configuration:
             self._notices.warn_once(warning)
         self._show_status()
         self._warn_if_cap_may_slip()
+
+    def _resize_team(self, wanted: int) -> None:
+        room = room_for_subagents(wanted)
+        self._team.resize(room)
+        if room < wanted:
+            self._notices.warn_once(
+                f"The limit of {open_file_limit()} open files (ulimit -n) leaves room for {count(room, 'subagent')} "
+                "at a time, so the rest will queue."
+            )
 
     def _take_new_cap(self, cap: float) -> None:
         self.choose(max_cost=cap)

@@ -29,6 +29,8 @@ class Journal:
         self.keepers: list[Listener] = []
         # Why the latest records are not on disk; empty when they are.
         self.problem = ""
+        # The same for a conversation that was left before this one was opened.
+        self._earlier_problem = ""
         # A conversation in which nothing was said leaves nothing behind.
         self._begun = log.exists
         self._spends: list[Charge] = []
@@ -88,7 +90,17 @@ class Journal:
             self._retry = self._loop.call_later(RETRY_SECONDS, self.save)
         if problem != self.problem:
             self.problem = problem
-            self.tell(StatusChanged(LEAD, dict(Status(unsaved=problem))))
+            self._show_problem()
+
+    def show_earlier_problem(self, problem: str) -> None:
+        """Have the status say that a conversation which has been left is not saved or, with "", that it is."""
+        if problem != self._earlier_problem:
+            self._earlier_problem = problem
+            self._show_problem()
+
+    def _show_problem(self) -> None:
+        earlier = f"{self._earlier_problem}, in an earlier conversation" if self._earlier_problem else ""
+        self.tell(StatusChanged(LEAD, dict(Status(unsaved=self.problem or earlier))))
 
     def close(self) -> None:
         self.save()

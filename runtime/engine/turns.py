@@ -35,6 +35,8 @@ class Turns:
         self._quiet = True
         # The lead's latest run is no turn of the conversation, but a chore such as /compact.
         self._aside = False
+        # Whether the turn before that chore had ended early.
+        self._unfinished_before_aside = False
         self._wake: asyncio.TimerHandle | None = None
         self._team.on_ended = self._ended
 
@@ -51,6 +53,7 @@ class Turns:
         if lead.live:
             raise BandstandError("The agent is working. Wait for it, or interrupt it with Esc.")
         self._reload()
+        self._unfinished_before_aside = self._turn_is_unfinished()
         self._aside = work is not None
         if not self._aside:
             self._quiet = False
@@ -69,10 +72,22 @@ class Turns:
     def retry(self) -> None:
         """Go on from the history as it stands, after a failure, a limit or an interrupt."""
         messages = self._lead.history.messages
-        if not self._lead.ending or self._lead.ending.state is State.DONE or not messages:
+        if not self._turn_is_unfinished():
             raise BandstandError("There is nothing to retry.")
         answered = messages[-1]["role"] == "assistant"
         self.begin([user_message("Continue.", "runtime", Display(summary="continuing"))] if answered else [])
+
+    def _turn_is_unfinished(self) -> bool:
+        """Whether the latest turn ended early. A chore since then makes no difference."""
+        ending, messages = self._lead.ending, self._lead.history.messages
+        if not ending or not messages:
+            return False
+        if self._aside:
+            return self._unfinished_before_aside
+        if ending.state is State.DONE and not ending.answer:
+            # Only a chore ends without an answer. This one ran before a restart, so the history must tell.
+            return messages[-1]["role"] != "assistant"
+        return ending.state is not State.DONE
 
     def interrupt(self) -> None:
         if self._lead.live:

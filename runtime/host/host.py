@@ -36,6 +36,7 @@ from bandstand.runtime.engine.handlers.library import LibraryHandlers
 from bandstand.runtime.engine.handlers.models import ModelHandlers
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.host import tour
+from bandstand.runtime.host.unsaved import Unsaved
 from bandstand.runtime.llm import providers
 from bandstand.runtime.llm.direct import DirectLLM
 from bandstand.runtime.llm.discovery import local_models
@@ -50,6 +51,7 @@ class Host:
         self._launched, self._own_home, self._tell = launched, own_home, tell
         self._conversation: Conversation | None = None
         self._in_tour = False
+        self._unsaved = Unsaved()
         self._switching = asyncio.Lock()
         self._handlers = handlers_of(self)
 
@@ -73,12 +75,14 @@ class Host:
     async def close(self) -> None:
         async with self._switching:
             try:
+                self._unsaved.close()
                 if self._conversation:
                     await self._conversation.__aexit__(None, None, None)
             finally:
                 tour.remove_scratch_folders()
 
     async def _open(self, target: Target) -> None:
+        self._unsaved.require_saved(target.id)
         llm = tour.scripted_model() if target.is_tour else None
         opened = Conversation(
             target.options, id=target.id, folder=target.folder, home=target.home, attended=True, llm=llm
@@ -103,6 +107,7 @@ class Host:
             self._tell(draft)
         if before:
             await before.__aexit__(None, None, None)
+        await asyncio.wrap_future(opened.call(lambda engine: self._unsaved.switched_to(engine.journal)))
 
     @cached_property
     def _without_conversation(self) -> Handlers:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bandstand.runtime.api.client import Client, News, Target
@@ -52,7 +53,8 @@ class LocalClient(Client):
 
     def stop(self) -> None:
         if not self._ended.is_set():
-            self._loop.call_soon_threadsafe(self._stop.set)
+            with suppress(RuntimeError):  # An earlier stop has just closed the loop.
+                self._loop.call_soon_threadsafe(self._stop.set)
             if self._serving.is_set():
                 self._ended.wait(STOP_SECONDS)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+from bandstand.runtime.base.open_files import is_out_of_files
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.llm import errors
 from bandstand.runtime.llm.assembly import Chunk
@@ -78,6 +79,8 @@ class DirectLLM(RemoteLLM):
         except aiohttp.InvalidURL as error:
             raise errors.BadRequestError(f"{address} is not an address: give one like http://host:8080/v1.") from error
         except aiohttp.ClientConnectorError as error:
+            if is_out_of_files(error):
+                raise errors.out_of_files() from error
             if is_local(address):
                 raise errors.unreachable(address) from error
             raise errors.APIConnectionError(f"Cannot reach {address}: check the network and --api-base.") from error

@@ -248,6 +248,10 @@ def unreachable(address: str) -> ServerUnreachableError:
     return ServerUnreachableError(f"Nothing answers at {address}: start the server, or correct --api-base.")
 
 
+def out_of_files() -> APIConnectionError:
+    return APIConnectionError("Too many files are open to connect: raise ulimit -n, or lower maxLiveSubagents.")
+
+
 def ended_early() -> APIConnectionError:
     return APIConnectionError("The reply ended before it was complete.")
 

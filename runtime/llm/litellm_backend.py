@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from importlib.util import find_spec
 from typing import Any
 
+from bandstand.runtime.base.open_files import is_out_of_files
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.llm import claude, errors
 from bandstand.runtime.llm.assembly import Chunk
@@ -152,6 +153,8 @@ class LiteLLM(RemoteLLM):
         if "tool_use_failed" in text:  # litellm takes Groq's code for a number, and fails on it.
             said = next((str(cause) for cause in _causes(error) if "tool_use_failed" not in str(cause)), "")
             return errors.error_for_status(400, f"tool_use_failed: {said}".removesuffix(": "), model)
+        if any(map(is_out_of_files, _causes(error))):
+            return errors.out_of_files()
         if any(_NOT_LISTENING.search(str(cause)) for cause in _causes(error)):
             if self.api_base and is_local(self.api_base):
                 return errors.unreachable(self.api_base)

@@ -94,8 +94,8 @@ def test_sentences_typed_through_arriving_prompts_approve_nothing(server, projec
 @pytest.mark.parametrize("way", ["quit", "SIGTERM", "SIGHUP", "hang-up", "crash"])
 def test_every_way_out_restores_saves_and_ends_the_children(server, project, home, configure, write, way):
     crash = "from bandstand.app.screens.chat import ChatScreen\n"
-    # Handlers' faults are caught, so it takes a timer's.
-    crash += "ChatScreen.on_transcript_copy = lambda self, event: self.set_interval(0.01, lambda: 1 / 0)\n"
+    # Faults in the screen are caught, so this one is passed off as the runtime's.
+    crash += "ChatScreen.on_transcript_copy = lambda self, event: self.app.give_up(ZeroDivisionError())\n"
     write(home.settings / "crash.py", crash)
     configure(plugins=["crash"] * (way == "crash"))
     server.respond = cast([spawn("a"), "under way"], a=[SLEEPER])

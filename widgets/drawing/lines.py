@@ -195,10 +195,6 @@ def hanging(lines: list[Line], first: Segment, fill: Style | None = None) -> lis
     return [line.behind(indent if number else first, fill=fill) for number, line in enumerate(lines)]
 
 
-def fixed(lines: Callable[[int, Palette], Iterable[Line]], source: str = "", *, gap: bool = False) -> Part:
-    return Part(lambda width, palette: list(lines(width, palette)), source, gap)
-
-
 def chunks(text: str, size: int = 40) -> list[str]:
     """Long text in pieces of a few lines, so that only those in view are drawn."""
     lines = text.split("\n")

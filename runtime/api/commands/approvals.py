@@ -15,6 +15,8 @@ class SetPolicy(Command[None]):
     """Choose what runs without asking."""
 
     policy: PolicyName
+    # If false, the requests that already wait are left for the user, even those that the new policy allows.
+    answers_waiting: bool = True
 
 
 @dataclass(frozen=True)

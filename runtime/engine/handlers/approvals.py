@@ -19,7 +19,7 @@ class ApprovalHandlers:
 
     @handles
     def set_policy(self, command: SetPolicy) -> None:
-        self.configuration.set_policy(command.policy)
+        self.configuration.set_policy(command.policy, answers_waiting=command.answers_waiting)
 
     @handles
     def list_rules(self, command: ListRules) -> list[RuleInfo]:
