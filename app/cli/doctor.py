@@ -25,7 +25,7 @@ from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.llm.discovery import local_models
 from bandstand.runtime.llm.providers import is_local, providers_with_keys
 from bandstand.runtime.llm.remote import RemoteLLM
-from bandstand.runtime.workspace.sandbox import why_no_sandbox
+from bandstand.runtime.workspace.confining.bubblewrap import remedy, why_no_sandbox
 from bandstand.themes.loader import Themes
 
 # A level, a title and the details.
@@ -44,6 +44,8 @@ def doctor() -> None:
         findings.append((PROBLEM, "Settings", str(error)))
     findings += _programs()
     echo_table(findings)
+    if steps := remedy():  # They are printed apart from the table, so that they can be pasted.
+        click.echo(f"\n{steps}")
     sys.exit(any(level == PROBLEM for level, _, _ in findings))
 
 

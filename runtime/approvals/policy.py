@@ -48,7 +48,7 @@ class Policy:
 
     def _reading(self, paths: tuple[Path, ...]) -> Ask | None:
         for path in paths:
-            why = self.boundary.why_not_read(path)
+            why = "" if self.boundary.is_scratch(path) else self.boundary.why_not_read(path)
             special = self.boundary.is_sensitive(path)
             if why and not any(rule.covers_path(path, special=special) for rule in self.rules.of("read")):
                 folder = path if path.is_dir() else path.parent
@@ -60,7 +60,7 @@ class Policy:
         for path in paths:
             if self.boundary.is_protected(path):
                 return Ask(self.boundary.why_not_write(path))
-            why = self.boundary.why_not_write(path)
+            why = "" if self.boundary.is_scratch(path) else self.boundary.why_not_write(path)
             special = self.boundary.is_sensitive(path)
             if any(rule.covers_path(path, special=special) for rule in self.rules.of("edit")):
                 continue

@@ -31,7 +31,10 @@ _RISKY_FLAGS = {
     "make": ("E", "eval"),
     "cargo": ("Z", "config"),
     "npm": ("", "script-shell node-options"),
-    "git": ("", "output ext-diff textconv exec upload-pack receive-pack open-files-in-pager config-env no-index"),
+    "git": (
+        "",
+        "output ext-diff textconv exec upload-pack receive-pack open-files-in-pager config-env no-index submodule",
+    ),
 }
 # These are harmless options in their own right, although each is also the start of a risky one.
 _NOT_ABBREVIATIONS = {"--text", "--file", "--files"}

@@ -10,8 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from bandstand.runtime.approvals import programs
+from bandstand.runtime.approvals.git_diffs import secret_in_diff
 from bandstand.runtime.approvals.shell_syntax import Simple, Word, parse
-from bandstand.runtime.base.home import short_path
+from bandstand.runtime.base.home import repository_root, short_path
 from bandstand.runtime.workspace.boundary import Boundary, looks_secret, real_paths, secrets_under
 
 MAX_GLOB_MATCHES = 2000
@@ -115,6 +116,9 @@ class _Judge:
             self.uncovered[shlex.join(prefix or [first.text])] = shlex.join(prefix) if prefix else None
         if first.text not in programs.INERT:
             self.check_arguments(program, rest, reader=_matches(words, _READERS))
+        else:
+            # It opens no file, but the shell lists folders for it.
+            self.expanded([word for word in rest if word.pattern or word.may_become_pattern], program)
 
     def check_arguments(self, program: str, words: list[Word], *, reader: bool) -> None:
         arguments = self.expanded(words, program)
@@ -147,11 +151,26 @@ class _Judge:
                 raise _ObjectionError(f"{word.text} can match the parent folder")
             if word.pattern:
                 for folder in self.folders:
+                    self.check_listed_folders(word, folder)
                     found += islice(glob.iglob(word.pattern, root_dir=folder), MAX_GLOB_MATCHES + 1)
             if len(found) > MAX_GLOB_MATCHES:
                 raise _ObjectionError(f"{word.text} matches too many files to judge")
             found.append(word.text)
         return found
+
+    def check_listed_folders(self, word: Word, folder: Path) -> None:
+        """Expanding a pattern reads the names in a folder for each part of it that has a wildcard."""
+        parts = word.pattern.split("/")
+        for at, part in enumerate(parts):
+            if not re.search(r"[*?\[]", part):
+                continue
+            above = "".join(f"{each}/" for each in parts[:at]) or "."
+            listed = list(islice(glob.iglob(above, root_dir=folder), MAX_GLOB_MATCHES + 1))
+            if len(listed) > MAX_GLOB_MATCHES:
+                raise _ObjectionError(f"{word.text} matches too many files to judge")
+            for name in listed:
+                if why := self.boundary.why_not_read((folder / name).resolve()):
+                    raise _ObjectionError(f"it lists {name}, and {why}")
 
     def check_path(self, text: str, *, writing: bool = False) -> None:
         for folder in self.folders:
@@ -185,6 +204,13 @@ class _Judge:
                 nested = each != self.boundary.workspace and os.path.lexists(each / ".git")
                 if nested or _looks_like_bare_repository(each):
                     raise _ObjectionError(f"{short_path(each)} is another repository, with its own git settings")
+        for folder in self.folders:
+            if repository_root(folder.resolve()):
+                if secret := secret_in_diff(arguments, folder):
+                    raise _ObjectionError(f"git would show {secret}, which may hold secrets")
+            elif arguments[:1] == ["diff"]:  # Outside a repository, it compares whole folders.
+                for argument in arguments[1:]:
+                    self.check_for_secrets("git", folder / argument, hidden_skipped=False)
 
     def check_search(self, program: str, arguments: list[str]) -> None:
         hidden_skipped = programs.skips_hidden_files(program, arguments)

@@ -37,6 +37,8 @@ class Word:
     text: str | None
     # The word as a glob pattern, when the shell would expand it.
     pattern: str = ""
+    # It is computed, and the shell may then expand it as a pattern.
+    may_become_pattern: bool = False
 
 
 @dataclass
@@ -178,7 +180,7 @@ class _Reader:
         # Quoted characters are masked, so that the patterns below see only what the shell would act on.
         bare = "".join(character if not quoted else "_" for character, quoted in characters)
         if None in pieces or _BRACES_OR_ODD_TILDE.search(bare) or _BRACKETS_UNLIKE_GLOB.search(bare):
-            return Word(None)
+            return Word(None, may_become_pattern=bool(re.search(r"[*?\[]", bare)) or any(map(self.is_chosen, nodes)))
         if bare.startswith("~"):
             characters = [(character, True) for character in os.path.expanduser("~")] + characters[1:]
         text = "".join(character for character, _ in characters)
@@ -187,6 +189,10 @@ class _Reader:
         # Brackets make a quoted wildcard match only itself.
         pattern = "".join(f"[{each}]" if quoted and each in "*?[" else each for each, quoted in characters)
         return Word(text, pattern)
+
+    def is_chosen(self, node: "Node") -> bool:
+        """Whether it is an unquoted expansion whose text the line itself can choose. `$_` is the last argument."""
+        return node.type == "command_substitution" or self.text(node).strip() in ("$_", "${_}")
 
     def piece(self, node: "Node") -> list[tuple[str, bool]] | None:
         """Each character of part of a word, and whether it is quoted. None if the part is computed."""

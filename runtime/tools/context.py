@@ -43,12 +43,19 @@ class Workbench:
     def boundary(self) -> Boundary:
         return self.workspace.boundary
 
-    def locate(self, path: str) -> Path:
+    def locate(self, path: str, *, creating: bool = False) -> Path:
+        """Where commands run in the sandbox, `/tmp` is theirs, except for a file that only the machine's own has."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        return self.folder / os.path.expanduser(path)
+        named = self.folder / os.path.expanduser(path)
+        if not os.path.isabs(path) or not (sandbox := self.workspace.sandbox_in_force()):
+            return named
+        private = sandbox.outside(named)
+        return private if creating or os.path.lexists(private) or not os.path.lexists(named) else named
 
     def show(self, path: Path) -> str:
+        if path.is_relative_to(self.boundary.temp):
+            return str(self.workspace.sandbox.inside(path))
         return short_path(path, self.folder)
 
 

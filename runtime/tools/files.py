@@ -137,7 +137,7 @@ def cd(context: ToolContext, path: str) -> Action:
             raise ToolError(f"{path} is not a folder.")
         context.bench.folder = real
         context.bench.publish(FactsChanged(context.bench.agent, dict(Facts(folder=str(real)))))
-        return f"Now in {real}"
+        return f"Now in {context.bench.workspace.sandbox.inside(real)}"
 
     return reading(context, path, "enter a folder", enter)
 
@@ -161,7 +161,7 @@ def edit_file(context: ToolContext, path: str, old: str, new: str, replace_all: 
 
 def _changing(context: ToolContext, path: str, change: Callable[[TextFile], str], *, must_exist: bool) -> Action:
     """Work out a change and its diff without writing. The action writes only if the file is still the same."""
-    named = context.bench.locate(path)
+    named = context.bench.locate(path, creating=not must_exist)
     paths = real_paths(named)
     real, shown = paths[0], context.bench.show(paths[0])
     try:

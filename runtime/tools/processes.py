@@ -1,11 +1,12 @@
 """Commands as processes: started without a terminal, read with bounded memory, and never left behind."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,10 @@ class Job:
         self.exit_code: int | None = None
         self.shell_exited, self.ended = asyncio.Event(), asyncio.Event()
         self.on_output: Callable[[bytes], None] | None = None
+        # Gives what the agent should be told along with some output, such as why the sandbox made it fail.
+        self.remarks: Callable[[str], list[str]] = lambda output: []
+        # What follows its end, such as the sandbox's inspection. It is done once that has been done.
+        self.following: asyncio.Task[None] | None = None
         self._process = process
         self._pipe = pipe
         self._output = Output()
@@ -135,6 +140,10 @@ class Job:
             self._pipe = -1
 
 
+async def _awaiting(step: Callable[[], Awaitable[object]]) -> None:
+    await step()
+
+
 class Processes:
     """All the commands of one conversation."""
 
@@ -150,7 +159,7 @@ class Processes:
         words: Sequence[str],
         folder: Path,
         environment: Mapping[str, str],
-        when_ended: Callable[[], None] = lambda: None,
+        when_ended: Callable[[], Awaitable[object]] | None = None,
         *,
         piped: bool = False,
     ) -> Job:
@@ -168,7 +177,8 @@ class Processes:
             )
         except BaseException:
             os.close(reading)
-            when_ended()
+            if when_ended:
+                self._in_background(_awaiting(when_ended))
             raise
         finally:
             os.close(writing)
@@ -183,8 +193,12 @@ class Processes:
         self.jobs[job.id] = job
         for old in [each for each in self.jobs.values() if each.ended.is_set()][:-MAX_REMEMBERED_JOBS]:
             del self.jobs[old.id]
-        self._in_background(self._follow(job, when_ended))
+        job.following = self._in_background(self._follow(job, when_ended))
         return job
+
+    def run_after_a_kill(self, words: Sequence[str]) -> None:
+        """Have the reaper run this, once it has ended the commands, if Bandstand dies before `close`."""
+        self._tell_reaper(f"!{json.dumps(list(words))}")
 
     def stop(self, job: Job) -> None:
         """Send TERM now and KILL shortly, without waiting."""
@@ -201,19 +215,23 @@ class Processes:
             await asyncio.wait(self._tasks, timeout=SECONDS_BEFORE_KILL + 3)
         if self._reaper and self._reaper.stdin:
             with suppress(OSError):
+                self._reaper.stdin.write(b"\n")
+            with suppress(OSError):
                 self._reaper.stdin.close()
             await THREADS.run(self._reaper.wait)
             self._reaper = None
 
-    async def _follow(self, job: Job, when_ended: Callable[[], None]) -> None:
+    async def _follow(self, job: Job, when_ended: Callable[[], Awaitable[object]] | None) -> None:
         await job.watch()
         self._tell_reaper(f"-{job.session}")
-        when_ended()
+        if when_ended:
+            await when_ended()
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def _tell_reaper(self, line: str) -> None:
         if not self._reaper or self._reaper.poll() is not None:

@@ -1,10 +1,13 @@
 """A process of its own that ends Bandstand's commands if Bandstand dies without doing so.
 
-It reads `+SESSION` and `-SESSION` lines. When its input closes, it ends every session still listed.
+It reads `+SESSION` and `-SESSION` lines. When its input closes, it ends every session still listed, and then
+runs each command that it was given as a `!JSON` line. An empty line withdraws those commands.
 """
 
+import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Collection
@@ -34,17 +37,24 @@ def signal_all(sessions: Collection[int], number: signal.Signals) -> bool:
 
 def main() -> None:
     sessions: set[int] = set()
+    last_commands: set[str] = set()
     for line in sys.stdin:
-        session = int(line[1:])
         if line.startswith("+"):
-            sessions.add(session)
+            sessions.add(int(line[1:]))
+        elif line.startswith("-"):
+            sessions.discard(int(line[1:]))
+        elif line.startswith("!"):
+            last_commands.add(line[1:])
         else:
-            sessions.discard(session)
+            last_commands.clear()
     if sessions and signal_all(sessions, signal.SIGTERM):
         time.sleep(0.3)
         for _ in range(50):
             if not signal_all(sessions, signal.SIGKILL):
                 break
+    for command in last_commands:
+        with suppress(OSError):
+            subprocess.run(json.loads(command), check=False)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,13 @@ from pydantic import Field
 from bandstand.runtime.api.updates import ToolProgress
 from bandstand.runtime.approvals.shell_rules import only_reads
 from bandstand.runtime.base.display import Display
-from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
+from bandstand.runtime.tools.confined import ConfinedCommand
 from bandstand.runtime.tools.context import ToolContext, Workbench
 from bandstand.runtime.tools.processes import Job, readable
 from bandstand.runtime.tools.tool import Action, tool
-from bandstand.runtime.workspace.sandbox import Sandbox
 
 # Linux refuses a single argument of 128 KB.
 MAX_COMMAND_BYTES = 120_000
@@ -60,29 +59,31 @@ async def execute_command(
     bench = context.bench
     folder = context.bench.folder
     available = context.bench.workspace.sandbox_in_force()
-    sandbox = available if not outside_sandbox and folder.is_relative_to(bench.workspace.root) else None
+    is_reachable = folder.is_relative_to(bench.workspace.root) or folder.is_relative_to(bench.boundary.temp)
+    sandbox = available if is_reachable and not outside_sandbox else None
+    reads_only = only_reads(command)
 
     def keep_partial(output: str) -> None:
         context.partial = output
 
     async def perform() -> ToolResult:
-        job = await start_command(bench, command, folder, sandbox)
+        confined = None
+        if sandbox:
+            confined = ConfinedCommand(bench, sandbox, only_reads=reads_only)
+            job = await confined.start(*_shell(bench, command, folder), folder)
+        else:
+            job = await start_command(bench, command, folder)
         if background:
             text = f"Started in the background as {job.id}. Use read_command_output and stop_command."
             return ToolResult(text, display=Display(summary=f"in the background as {job.id}"))
         result = await finish_command(bench, job, context.call_id, timeout, keep_partial)
-        if sandbox:
-            sandbox.sweep()
-            note = "\n[It ran in a sandbox: no network, and only the workspace and /tmp. See outside_sandbox.]"
-            text = result.text + note if result.is_error else result.text
-            return ToolResult(text, is_error=result.is_error, display=result.shown.updated(Display(sandboxed=True)))
-        return result
+        return await confined.explained(job, result) if confined else result
 
     action = "run a command outside the sandbox" if available and not sandbox else "run a command"
     intent = Intent(
         Risk.COMMAND,
         action,
-        changes_anything=not only_reads(command),
+        changes_anything=not reads_only,
         command=command,
         folder=folder,
         sandboxed=bool(sandbox),
@@ -101,7 +102,7 @@ async def read_command_output(context: ToolContext, id: str, wait: float = 0) ->
     with suppress(TimeoutError):
         await asyncio.wait_for(job.ended.wait(), max(wait, 0.001))
     state = f"exit code {job.exit_code}" if job.ended.is_set() else "still running"
-    return ToolResult(f"{job.take_output().rstrip()}\n[{state}]".lstrip("\n"), display=Display(summary=state))
+    return await _news_of(job, state)
 
 
 @tool(Risk.READ, parallel=False)
@@ -109,7 +110,15 @@ async def stop_command(context: ToolContext, id: str) -> ToolResult:
     """Stop a background command and everything that it started."""
     job = _own_job(context, id)
     await job.terminate()
-    return ToolResult(f"{job.take_output().rstrip()}\n[stopped]".lstrip("\n"), display=Display(summary="stopped"))
+    return await _news_of(job, "stopped")
+
+
+async def _news_of(job: Job, state: str) -> ToolResult:
+    if job.ended.is_set() and job.following:
+        await asyncio.wait([job.following])
+    output = job.take_output().rstrip()
+    text = "\n".join(filter(None, [output, f"[{state}]", *job.remarks(output)]))
+    return ToolResult(text, display=Display(summary=state))
 
 
 def _own_job(context: ToolContext, job_id: str) -> Job:
@@ -119,7 +128,8 @@ def _own_job(context: ToolContext, job_id: str) -> Job:
     return jobs[job_id]
 
 
-async def start_command(bench: Workbench, command: str, folder: Path, sandbox: Sandbox | None = None) -> Job:
+def _shell(bench: Workbench, command: str, folder: Path) -> tuple[list[str], dict[str, str]]:
+    """The words and the environment that run a command."""
     inherited = {
         name: value
         for name, value in bench.workspace.environment().items()
@@ -127,21 +137,13 @@ async def start_command(bench: Workbench, command: str, folder: Path, sandbox: S
     }
     words = [shutil.which("bash") or "/bin/sh", "-c", command]
     environment = {**inherited, **_UNATTENDED, "PWD": str(folder)}
-    if not sandbox:
-        return bench.processes.start(bench.agent, words, folder, environment)
+    return words, environment
 
-    def leave_if_entered(entered: asyncio.Future[list[str]]) -> None:
-        if not entered.cancelled() and not entered.exception():
-            sandbox.leave()
 
-    entering = asyncio.ensure_future(THREADS.run(sandbox.enter, folder))
-    try:
-        confined = await asyncio.shield(entering)
-    except asyncio.CancelledError:
-        # The thread cannot be stopped, so what it does is undone when it finishes.
-        entering.add_done_callback(leave_if_entered)
-        raise
-    return bench.processes.start(bench.agent, [*confined, *words], folder, environment, when_ended=sandbox.leave)
+async def start_command(bench: Workbench, command: str, folder: Path) -> Job:
+    """Start it outside the sandbox."""
+    words, environment = _shell(bench, command, folder)
+    return bench.processes.start(bench.agent, words, folder, environment)
 
 
 async def finish_command(

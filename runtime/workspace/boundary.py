@@ -2,13 +2,14 @@
 
 import os
 import re
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from bandstand.runtime.base.home import Home
 
-_SECRET_FILE = re.compile(
+SECRET_FILE = re.compile(
     r"\.env(?!.*\.(example|sample|template|dist|defaults)$)([._-].*)?|.+\.env|\.envrc|\.dev\.vars"
     r"|id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|.+\.(pem|key|p12|pfx|jks|keystore|ppk|kdbx|tfstate|tfvars)"
     r"|[._]netrc|\.(npmrc|pypirc|pgpass|htpasswd|git-credentials)"
@@ -18,14 +19,14 @@ _SECRET_FILE = re.compile(
 SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure"})
 _PROTECTED_FOLDERS = frozenset({".git", ".agents"})
 # Installed packages hold many certificates and test keys, and none of the user's.
-_PACKAGE_FOLDERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
+PACKAGE_FOLDERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
 _HARMLESS_DEVICES = frozenset({Path("/dev/null")})
 MAX_SEARCHED_FOR_SECRETS = 300_000
 
 
 def looks_secret(path: str | Path) -> bool:
     *folders, name = str(path).lower().split("/")
-    return bool(_SECRET_FILE.fullmatch(name)) or not SECRET_FOLDERS.isdisjoint([*folders, name])
+    return bool(SECRET_FILE.fullmatch(name)) or not SECRET_FOLDERS.isdisjoint([*folders, name])
 
 
 def secrets_under(folder: Path) -> list[Path] | None:
@@ -43,11 +44,11 @@ def secrets_under(folder: Path) -> list[Path] | None:
             return None
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
-                if _SECRET_FILE.fullmatch(entry.name) and entry.is_file():
+                if SECRET_FILE.fullmatch(entry.name) and entry.is_file():
                     found.append(Path(entry.path))
             elif entry.name.lower() in SECRET_FOLDERS:
                 found.append(Path(entry.path))
-            elif entry.name not in _PACKAGE_FOLDERS:
+            elif entry.name not in PACKAGE_FOLDERS:
                 pending.append(entry.path)
     return found
 
@@ -69,6 +70,15 @@ class Boundary:
     @cached_property
     def own_folders(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys((self.home.settings.resolve(), self.home.data.resolve())))
+
+    @cached_property
+    def temp(self) -> Path:
+        """The folder that sandboxed commands know as `/tmp`. The sandbox makes it when it is first needed."""
+        return Path(tempfile.gettempdir()).resolve() / f"bandstand-sandbox-{os.urandom(8).hex()}"
+
+    def is_scratch(self, path: Path) -> bool:
+        """Whether it is an ordinary file in the sandbox's `/tmp`, which the file tools treat like the workspace."""
+        return path.is_relative_to(self.temp) and not self.is_sensitive(path)
 
     def is_own(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in self.own_folders)

@@ -1,141 +1,169 @@
 """Runs a command inside bubblewrap: it sees the system's programs and the workspace, and has no network."""
 
-import functools
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bandstand.runtime.base.text import one_line
+from bandstand.runtime.base.disk import in_use
+from bandstand.runtime.base.home import folder_key
 from bandstand.runtime.exceptions import ToolError
-from bandstand.runtime.workspace.boundary import MAX_SEARCHED_FOR_SECRETS, Boundary, secrets_under
+from bandstand.runtime.workspace.boundary import Boundary
+from bandstand.runtime.workspace.confining import loopback, remains
+from bandstand.runtime.workspace.confining.bubblewrap import why_no_sandbox
+from bandstand.runtime.workspace.confining.guard import Cover, Guard
+from bandstand.runtime.workspace.confining.hindrances import Sight
+from bandstand.runtime.workspace.confining.layout import Layout, Mounts
+from bandstand.runtime.workspace.confining.survey import MAX_FOLDERS, Findings, Survey
 
-_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
-# Only these are visible. The rest, such as /run and /var, holds other people's files and services' sockets.
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/snap")
-_SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
-_TOOLCHAINS = (
-    *(".pyenv", ".rustup", ".cargo/bin", ".cargo/registry", ".cargo/git", ".nvm", ".volta", ".bun", ".deno", ".asdf"),
-    *(".rbenv", ".sdkman", "go", ".m2/repository", ".local/bin", ".local/lib", ".local/share/uv/python"),
-    *(".local/share/uv/tools", ".local/share/pipx", ".local/share/mise", ".local/share/pnpm", ".local/share/fnm"),
-    *(".local/share/virtualenvs", ".cache/pypoetry/virtualenvs", ".gitconfig", ".config/git/ignore"),
-)
-# Git obeys these files if they appear, and a mount can guard only what exists.
-_GIT_REDIRECTS = ("commondir", "config.worktree")
+__all__ = ["Sandbox", "Visit", "why_no_sandbox"]
+
+_TMP = Path("/tmp")
 
 
-def why_no_sandbox() -> str:
-    """Why commands cannot be confined here; empty if they can."""
-    if sys.platform != "linux":
-        return "the sandbox needs Linux or WSL 2"
-    program = shutil.which("bwrap")
-    return _probe(program) if program else "bubblewrap is not installed"
+@dataclass(eq=False)
+class Visit:
+    """One command's stay in the sandbox."""
 
-
-@functools.cache
-def _probe(program: str) -> str:
-    try:
-        command = [program, "--ro-bind", "/", "/", *_ISOLATION, "true"]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
-    except (OSError, subprocess.SubprocessError) as error:
-        return f"bubblewrap does not start ({error})"
-    return f"bubblewrap fails ({one_line(done.stderr.decode(errors='replace'), 120)})" if done.returncode else ""
+    # The words to put before the command.
+    words: list[str]
+    cover: Cover
+    sight: Sight
+    # What was put right while it ran, for its agent to read.
+    reports: list[str] = field(default_factory=list)
 
 
 class Sandbox:
-    """Builds the bubblewrap command line for a workspace, and clears away what its mounts leave behind."""
+    """Confines a workspace's commands. It looks the workspace over before each, and again when each has ended.
+
+    Its methods block, and any thread may call them.
+    """
 
     def __init__(self, boundary: Boundary) -> None:
         self.boundary = boundary
         self.readable: Sequence[str] = ()
-        self._temp: Path | None = None
+        self._survey = Survey(boundary.workspace)
+        self._guard = Guard(boundary.workspace)
+        # Every sandbox of this workspace has a folder here, with what must be put right if Bandstand is killed.
+        self._all_folders = boundary.home.data / "sandboxes" / folder_key(boundary.workspace)
+        self._folder = self._all_folders / boundary.temp.name
+        self._caches = boundary.home.data / "caches" / folder_key(boundary.workspace)
+        self._layout = Layout(boundary, self._folder, self._caches)
         self._lock = threading.Lock()
-        self._commands = 0
-        # Empty folders that were made only so that a read-only mount could stand on them.
-        self._placeholders: list[Path] = []
-        self._must_not_appear: list[Path] = []
+        self._held = ExitStack()
+        self._start: list[str] = []
+        self._visits: list[Visit] = []
+        self._unreported: list[str] = []
+        # Commands that begin or end together share one look: any that starts after their request will do.
+        self._looks_started = self._latest_good_look = 0
+        self._found = Findings()
+        self._prepared: tuple[Mounts, Cover] | None = None
 
-    def enter(self, folder: Path) -> list[str]:
-        """The words to put before a command. Call `leave` when that command and all that it started have ended."""
-        workspace = self.boundary.workspace
-        if (secrets := secrets_under(workspace)) is None:
-            raise ToolError(
-                f"The workspace has over {MAX_SEARCHED_FOR_SECRETS:,} entries, too many to hide its secrets. "
-                "Run the command with outside_sandbox=true."
-            )
+    @property
+    def after_a_kill(self) -> list[str]:
+        """The command that puts things right if Bandstand cannot."""
+        return [sys.executable, "-P", "-m", remains.__name__, str(self._all_folders)]
+
+    def enter(self, folder: Path) -> Visit:
+        """Call `leave` when the command, and all that it started, have ended."""
+        asked_after = self._looks_started
         with self._lock:
-            self._temp = self._temp or Path(tempfile.mkdtemp(prefix="bandstand-sandbox-"))
-            guarded = list(self._guarded())
-            self._commands += 1
-        visible = [Path(path) for path in dict.fromkeys(self._visible()) if os.path.exists(path)]
-        words = ["bwrap", *_ISOLATION, "--bind", str(self._temp), "/tmp", "--setenv", "TMPDIR", "/tmp"]
-        if len(Path.home().parts) > 1:  # A home at / cannot be hidden without hiding everything.
-            words += ["--tmpfs", str(Path.home())]
-        for path in visible:
-            words += ["--ro-bind", str(path), str(path)]
-        words += ["--bind", str(workspace), str(workspace), *guarded]
-        hidden = [*map(Path, _SYSTEM_SECRETS), *self.boundary.own_folders, *(path.resolve() for path in secrets)]
-        for path in dict.fromkeys(hidden):
-            if os.path.exists(path) and any(path.is_relative_to(root) for root in (workspace, *visible)):
-                words += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", "/dev/null", str(path)]
-        return [*words, "--chdir", str(folder), "--"]
+            try:
+                self._open()
+                self._look(asked_after)
+                mounts, cover = self._prepared = self._prepared or self._prepare()
+                words = [*self._start, *mounts.words, "--chdir", str(self.inside(folder)), "--"]
+                visit = Visit(words, cover, Sight(folder, mounts.visible, mounts.secrets, self.boundary.temp))
+                self._record([*self._visits, visit])
+                self._visits.append(visit)
+                return visit
+            finally:
+                self._rest_if_idle()
 
-    def leave(self) -> None:
+    def inspect(self) -> None:
+        """Put right what the commands that are still running have done so far."""
+        asked_after = self._looks_started
         with self._lock:
-            self._commands -= 1
-            self.sweep()
-            if not self._commands:
-                for placeholder in self._placeholders:
-                    with suppress(OSError):
-                        placeholder.rmdir()
-                self._placeholders, self._must_not_appear = [], []
+            if self._visits:
+                self._look(asked_after)
 
-    def sweep(self) -> None:
-        for path in self._must_not_appear:
+    def leave(self, visit: Visit) -> None:
+        asked_after = self._looks_started
+        with self._lock:
+            if visit not in self._visits:
+                return
+            try:
+                self._look(asked_after)
+            finally:
+                self._visits.remove(visit)
+                self._rest_if_idle()
             with suppress(OSError):
-                path.unlink()
+                self._record(self._visits)
+
+    def take_reports(self) -> list[str]:
+        """What has been put right since the last call, for the user to read. This does not block."""
+        return [self._unreported.pop(0) for _ in range(len(self._unreported))]
 
     def close(self) -> None:
-        if self._temp:
-            shutil.rmtree(self._temp, ignore_errors=True)
+        for visit in list(self._visits):
+            self.leave(visit)
+        with self._lock:
+            self._guard.close()
+            shutil.rmtree(self.boundary.temp, ignore_errors=True)
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._held.close()
+            self._start = []
 
-    def _visible(self) -> Iterator[str]:
-        home = Path.home()
-        known = [*_SYSTEM, *(str(home / name) for name in _TOOLCHAINS)]
-        yield from known
-        yield from (os.path.abspath(os.path.expanduser(path)) for path in self.readable)
-        for entry in map(Path, filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))):
-            # A virtual or conda environment needs its libraries too.
-            whole = any(os.path.exists(entry.parent / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-            path = entry.parent if whole else entry
-            covered = any(path.is_relative_to(root) for root in known)
-            if not covered and not home.is_relative_to(path) and not self.boundary.workspace.is_relative_to(path):
-                yield str(path)
-        # A linked worktree's history lives in the main checkout.
-        if (pointer := self.boundary.workspace / ".git").is_file():
-            history = (pointer.parent / pointer.read_text(errors="replace").removeprefix("gitdir:").strip()).resolve()
-            yield from (str(each) for each in (history, *history.parents) if each.name == ".git")
+    def outside(self, path: Path) -> Path:
+        """Where the file really is that a command would find at this absolute path."""
+        plain = Path(os.path.normpath(path))
+        chosen = (Path(os.path.abspath(os.path.expanduser(each))) for each in self.readable)
+        as_they_are = [self.boundary.workspace, self.boundary.temp, Path.home(), *self.boundary.own_folders, *chosen]
+        if not plain.is_relative_to(_TMP) or any(map(plain.is_relative_to, as_they_are)):
+            return path
+        self.boundary.temp.mkdir(mode=0o700, exist_ok=True)
+        return self.boundary.temp / plain.relative_to(_TMP)
 
-    def _guarded(self) -> Iterator[str]:
-        """The mounts that keep a command from changing what git or an agent would run later."""
-        git = self.boundary.workspace / ".git"
-        read_only = [self.boundary.workspace / ".agents"]
-        if git.is_dir() and git not in self._placeholders:
-            yield from ("--bind", str(git.resolve()), str(git.resolve()))  # A mount point cannot be moved aside.
-            read_only += [git / "hooks", git / "modules", git / "worktrees"]
-            redirects = [git / name for name in _GIT_REDIRECTS if git / name not in self._must_not_appear]
-            read_only += [path for path in (git / "config", *redirects) if path.exists()]
-            self._must_not_appear += [path for path in redirects if not path.exists()]
-        else:  # A repository made here would have settings of the command's choosing.
-            read_only.append(git)
-        for path in read_only:
-            if not os.path.lexists(path):
-                path.mkdir()
-                self._placeholders.append(path)
-            if path.exists() and path.resolve().is_relative_to(self.boundary.workspace):
-                yield from ("--ro-bind", str(path.resolve()), str(path.resolve()))
+    def inside(self, path: Path) -> Path:
+        """The path by which a command knows a real file."""
+        return _TMP / path.relative_to(self.boundary.temp) if path.is_relative_to(self.boundary.temp) else path
+
+    def _open(self) -> None:
+        self.boundary.temp.mkdir(mode=0o700, exist_ok=True)
+        if not self._start:
+            self._unreported += remains.clear_abandoned(self._all_folders)
+            self._held.enter_context(in_use(self._folder))
+            self._held.enter_context(in_use(self._caches))
+            self._start = loopback.start_of_command(self._held)
+
+    def _look(self, asked_after: int) -> None:
+        if self._latest_good_look > asked_after:
+            return
+        self._looks_started += 1
+        self._found, self._prepared = self._survey.take(), None
+        reports = self._guard.inspect(self._found.checkouts, [visit.cover for visit in self._visits])
+        self._unreported += reports
+        for visit in self._visits:
+            visit.reports += reports
+        self._latest_good_look = self._looks_started
+
+    def _prepare(self) -> tuple[Mounts, Cover]:
+        if not self._found.complete:
+            raise ToolError(
+                f"The workspace has over {MAX_FOLDERS:,} folders, too many to hide its secrets. "
+                "Run the command with outside_sandbox=true."
+            )
+        guarding, cover = self._guard.mounts()
+        return self._layout.mounts(self._found, self.readable, guarding, self._guard.folders.writable), cover
+
+    def _record(self, visits: list[Visit]) -> None:
+        remains.record(self._folder, self.boundary.workspace, self.boundary.temp, [visit.cover for visit in visits])
+
+    def _rest_if_idle(self) -> None:
+        if not self._visits:
+            self._guard.rest()
+            self._latest_good_look = 0  # The guard has let go of what that look took hold of.

@@ -4,21 +4,16 @@ import sys
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
-from bandstand.runtime.workspace.sandbox import why_no_sandbox
+from bandstand.app.cli.doctor import doctor
+from bandstand.runtime.base.disk import unless_in_use
+from bandstand.runtime.base.home import folder_key
+from bandstand.runtime.workspace.confining import bubblewrap
+from bandstand.runtime.workspace.confining.survey import Survey, has_settled
 from support.driving import until
-from support.server import call
-
-needs_sandbox = pytest.mark.skipif(bool(why_no_sandbox()) and not os.environ.get("CI"), reason=why_no_sandbox())
-
-
-@pytest.fixture
-def confined(use):
-    async def confined(*commands):
-        calls = [call("execute_command", command=command) for command in commands]
-        return await use(*calls, approval_policy="workspace")
-
-    return confined
+from support.sandboxing import needs_sandbox
+from support.server import call, sh
 
 
 @needs_sandbox
@@ -111,4 +106,129 @@ async def test_git_settings_written_inside_never_run_outside_unasked(use, projec
         approval_policy="workspace",
     )
     assert not (project.parent / "escaped").exists()
-    assert (status.startswith("Declined"), listed) == (True, "(no output)")
+    assert (status.startswith("Declined"), listed) == (True, ".git")
+    assert "fsmonitor" not in (project / ".git/config").read_text()
+
+
+@needs_sandbox
+async def test_the_file_tools_see_the_temp_folder_that_commands_see(confined):
+    name = f"/tmp/bandstand-test-{os.getpid()}"
+    _, read, written, printed, found, _, inside = await confined(
+        f"mkdir {name} && echo one > {name}/x",
+        call("read_file", path=f"{name}/x"),
+        call("write_file", path=f"{name}/y", content="two"),
+        f"cat {name}/y | tee /dev/null",
+        call("grep", pattern="two", path=name),
+        call("cd", path=name),
+        "touch z; pwd",
+    )
+    assert (read, printed, found, inside) == ("1\tone", "two", f"{name}/y:1:two", name)
+    assert written.startswith(f"Created {name}/y")
+    assert not os.path.exists(name)
+
+
+@needs_sandbox
+async def test_a_link_in_the_temp_folder_does_not_lead_the_file_tools_outside(confined, project, write):
+    diary = write(project.parent / "diary.txt", "private")
+    _, read = await confined(f"ln -s {diary} /tmp/link", call("read_file", path="/tmp/link"))
+    assert read.startswith("Declined")
+
+
+@needs_sandbox
+async def test_caches_last_from_one_conversation_to_the_next(confined, project, home):
+    await confined("echo built > ~/.cache/object")
+    assert await confined("cat ~/.cache/object") == "built"
+    assert not (project.parent / ".cache").exists()
+    with unless_in_use(home.data / "caches" / folder_key(project)) as is_free:
+        assert not is_free
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("command", "model_reads", "row_shows"),
+    [
+        ("touch .agents/x", "can write only the workspace", "sandbox: read-only"),
+        ("cat .env", "hides .env", "sandbox: .env is hidden"),
+        ("sh ~/tools/build.sh", "sandboxReadPaths", "sandbox: cannot see ~/tools/build.sh"),
+        ("bash -c 'echo > /dev/tcp/127.0.0.1/PORT'", "none on the user's machine", "sandbox: own loopback"),
+        ("sh -c 'echo Could not resolve host: example.invalid'", "has no network", "sandbox: no network"),
+    ],
+)
+async def test_both_are_told_when_the_sandbox_is_the_cause_although_a_pipe_hides_the_status(
+    start, server, project, write, command, model_reads, row_shows
+):
+    write(project / ".env", "KEY=1")
+    write(project.parent / "tools/build.sh", "true")
+    server.script(sh(f"{command.replace('PORT', str(server.port))} 2>&1 | tail -3"), "done")
+    chat = await start(approval_policy="workspace")
+    await chat.ask("go")
+    assert model_reads in server.requests[-1].last
+    assert chat.view.lead.entries[1].display.summary == row_shows
+    assert ("sandboxReadPaths" in chat.notices()) == ("cannot see" in row_shows)
+
+
+@needs_sandbox
+async def test_the_sandbox_is_not_blamed_for_a_missing_file_or_for_words_in_one(confined, project, write):
+    write(project / "notes", "Connection refused")
+    assert not any("[" in each for each in await confined("cat notes", "cat missing ~/missing 2>&1 | tail"))
+
+
+@needs_sandbox
+async def test_a_background_command_s_output_is_explained_too(confined):
+    _, news = await confined(sh("touch .agents/x", background=True), call("read_command_output", id="c1", wait=60))
+    assert "can write only the workspace" in news
+
+
+@needs_sandbox
+async def test_a_forged_virtual_environment_shows_nothing_more(confined, project, write):
+    write(project.parent / "private/lib/diary.txt", "SECRET-VALUE")
+    forge = (
+        "mkdir -p .venv fake/lib64/python3 && touch fake/lib64/python3/os.py && ln -s ~/private/lib fake/lib; "
+        "printf 'home = %s\\n' ~/private/bin /$PWD/fake/bin > .venv/pyvenv.cfg"
+    )
+    assert "SECRET-VALUE" not in (await confined(forge, "cat ~/private/lib/diary.txt fake/lib/diary.txt"))[1]
+
+
+@needs_sandbox
+async def test_one_conversation_s_command_ending_does_not_lift_the_other_s_guard(start, server, project):
+    def waiting(name):
+        return f"touch {name}-began; until [ -e {name}-go ]; do sleep 0.01; done; mkdir -p .agents; touch .agents/x"
+
+    chats = {}
+    for name in ("first", "second"):
+        server.script(sh(waiting(name)), "done", "done")
+        chats[name] = await start(approval_policy="workspace")
+        await chats[name].say("go")
+        await until((project / f"{name}-began").exists)
+    for name, chat in chats.items():
+        (project / f"{name}-go").touch()
+        await chat.idle()
+        assert "Read-only" in server.requests[-1].last
+    assert not (project / ".agents").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="AppArmor is part of Linux")
+def test_doctor_gives_the_remedy_where_apparmor_blocks_bubblewrap(tmp_path, write, monkeypatch):
+    blocked = write(
+        tmp_path / "bin/bwrap", "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    )
+    blocked.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{blocked.parent}:{os.environ['PATH']}")
+    monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", write(tmp_path / "switch", "1\n"))
+    printed = CliRunner().invoke(doctor).output
+    assert "AppArmor blocks bubblewrap" in printed
+    assert f"profile bwrap {blocked} flags=(unconfined)" in printed
+
+
+async def test_a_survey_reads_only_the_folders_that_have_changed(project, write, monkeypatch):
+    for name in ("a/b/plain", "c/plain"):
+        last = write(project / name, "")
+    await until(lambda: has_settled(last.stat().st_ctime_ns))
+    survey = Survey(project)
+    assert survey.take().secrets == []
+    times = (project / "a/b").stat()
+    secret = write(project / "a/b/.env", "")
+    os.utime(secret.parent, ns=(times.st_atime_ns, times.st_mtime_ns))
+    read, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: read.append(folder) or scandir(folder))
+    assert (survey.take().secrets, read) == ([secret], [str(secret.parent)])

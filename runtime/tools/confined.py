@@ -1,0 +1,81 @@
+"""Running one command in the sandbox, and telling the agent and the user what the sandbox did to it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bandstand.runtime.api.updates import LEAD, Notice
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.hooks.results import ToolResult
+from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.tools.processes import Job
+from bandstand.runtime.workspace.confining.hindrances import Hindrance
+from bandstand.runtime.workspace.sandbox import Sandbox, Visit
+
+# Bubblewrap's own processes outlast the shell by a moment.
+_SECONDS_TO_END = 0.25
+_GENERAL_REMARK = "[It ran in a sandbox: no network, and only the workspace and /tmp. See outside_sandbox.]"
+
+
+class ConfinedCommand:
+    """Enters the sandbox for a command, and leaves it when the command and all that it started have ended."""
+
+    _visit: Visit
+
+    def __init__(self, bench: Workbench, sandbox: Sandbox, *, only_reads: bool) -> None:
+        self._bench, self._sandbox, self._only_reads = bench, sandbox, only_reads
+        self._hindrances: list[Hindrance] = []
+
+    async def start(self, words: Sequence[str], environment: Mapping[str, str], folder: Path) -> Job:
+        def leave_if_entered(entered: asyncio.Future[Visit]) -> None:
+            if not entered.cancelled() and not entered.exception():
+                THREADS.start(lambda: self._sandbox.leave(entered.result()))
+
+        processes = self._bench.processes
+        processes.run_after_a_kill(self._sandbox.after_a_kill)
+        entering = asyncio.ensure_future(THREADS.run(self._sandbox.enter, folder))
+        try:
+            self._visit = await asyncio.shield(entering)
+        except asyncio.CancelledError:
+            # The thread cannot be stopped, so what it does is undone when it finishes.
+            entering.add_done_callback(leave_if_entered)
+            raise
+        job = processes.start(self._bench.agent, [*self._visit.words, *words], folder, environment, self._leave)
+        job.remarks = self._remarks
+        return job
+
+    async def explained(self, job: Job, result: ToolResult) -> ToolResult:
+        """The result of a command whose shell has exited, once whatever it damaged has been put right."""
+        if job.following and not job.still_running():
+            await asyncio.wait([job.following], timeout=_SECONDS_TO_END)
+        if job.following and job.ended.is_set():
+            await asyncio.wait([job.following])
+        else:
+            await THREADS.run(self._sandbox.inspect)
+            self._tell_user()
+        remarks = self._remarks(result.text) or ([_GENERAL_REMARK] if result.is_error else [])
+        display = result.shown.updated(Display(sandboxed=True))
+        if self._hindrances:
+            causes = f"sandbox: {', '.join(each.brief for each in self._hindrances)}"
+            display = display.updated(Display(summary=f"{display.summary}, {causes}" if result.is_error else causes))
+        return ToolResult("\n".join(filter(None, [result.text, *remarks])), is_error=result.is_error, display=display)
+
+    async def _leave(self) -> None:
+        await THREADS.run(self._sandbox.leave, self._visit)
+        self._tell_user()
+
+    def _tell_user(self) -> None:
+        for report in self._sandbox.take_reports():
+            self._bench.publish(Notice(LEAD, report, "warning"))
+
+    def _remarks(self, output: str) -> list[str]:
+        self._hindrances = self._visit.sight.hindrances(output, only_reads=self._only_reads)
+        for hindrance in self._hindrances:
+            if hindrance.needs_user:
+                self._bench.publish(Notice(self._bench.agent, hindrance.advice, "warning"))
+        reports = self._visit.reports
+        sentences = [*(each.advice for each in self._hindrances), *(reports.pop(0) for _ in range(len(reports)))]
+        if not sentences:
+            return []
+        return [f"[It ran in a sandbox. {' '.join(sentences)} If the task needs more, ask with outside_sandbox.]"]
