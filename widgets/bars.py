@@ -136,7 +136,7 @@ class Activity(Canvas):
         retry = agent.retry
         seconds = max(0, math.ceil(retry.until - now)) if retry else 0
         if agent.state is State.RATE_LIMITED:
-            wait = f"{seconds} s" if seconds < 120 else f"{math.ceil(seconds / 60)} min"
+            wait = f"{seconds} s" if seconds < 120 else clock(seconds)
             told = f"Rate limited; retrying in {wait}. " if seconds else "Rate limited. "
             left[1:] = [span(told, palette.warning), span(retry.error if retry else words, palette.muted)]
         elif retry and retry.attempts:
