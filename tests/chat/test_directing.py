@@ -263,7 +263,7 @@ async def test_a_rate_limit_counts_down_until_escape(chat, server):
     server.script(Reply(status=429, headers={"Retry-After": "600"}))
     async with chat() as user:
         await user.send("go")
-        await until(lambda: re.search(r"(?i)retry.* in \d+ (s|min)", user.text()))
+        await until(lambda: re.search(r"(?i)retry.* in (\d+ s|\d+:\d\d)", user.text()))
         await user.press("escape")
         await user.sees("Interrupted.", "› go")
 
