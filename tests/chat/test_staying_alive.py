@@ -150,7 +150,7 @@ async def test_leaving_unsaved_turns_asks_and_keeps_trying(chat, server, disk):
 
 def test_a_signal_stops_the_work_although_the_terminal_has_stopped_reading(server, home):
     server.respond = cast(
-        [[spawn(name) for name in "abc"], Reply("你好 **x** " * 3000, size=600, pace=0.02)], others=[held()]
+        [[spawn(name) for name in "abc"], Reply("你好 **x** " * 3000, size=600, pace=0.05)], others=[held()]
     )
     with Terminal("go", size=(200, 60), emulate=False) as terminal:
         terminal.until(lambda: len(server.requests) == 5)
