@@ -4,9 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 from textual.message import Message
+from textual.worker import WorkType
 
 from bandstand.app.base_app import BaseApp
 from bandstand.runtime.api.client import Client, News
@@ -84,7 +85,7 @@ class ClientApp(BaseApp, inherit_bindings=False):
                 self.report(error)
 
         self._not_yet_started.add(work)
-        self.run_worker(guarded, exit_on_error=False)
+        self.run_worker(cast("WorkType[None]", guarded), exit_on_error=False)
 
     def on_client_app_news_arrived(self) -> None:
         try:
