@@ -10,7 +10,6 @@ from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.tools.context import Workbench
 from bandstand.runtime.tools.processes import Job
-from bandstand.runtime.workspace.confining.hindrances import Hindrance
 from bandstand.runtime.workspace.sandbox import Sandbox, Visit
 
 # Bubblewrap's own processes outlast the shell by a moment.
@@ -25,7 +24,6 @@ class ConfinedCommand:
 
     def __init__(self, bench: Workbench, sandbox: Sandbox, *, only_reads: bool) -> None:
         self._bench, self._sandbox, self._only_reads = bench, sandbox, only_reads
-        self._hindrances: list[Hindrance] = []
 
     async def start(self, words: Sequence[str], environment: Mapping[str, str], folder: Path) -> Job:
         def leave_if_entered(entered: asyncio.Future[Visit]) -> None:
@@ -42,7 +40,7 @@ class ConfinedCommand:
             entering.add_done_callback(leave_if_entered)
             raise
         job = processes.start(self._bench.agent, [*self._visit.words, *words], folder, environment, self._leave)
-        job.remarks = self._remarks
+        job.annotate = self._annotate
         return job
 
     async def explained(self, job: Job, result: ToolResult) -> ToolResult:
@@ -54,12 +52,7 @@ class ConfinedCommand:
         else:
             await THREADS.run(self._sandbox.inspect)
             self._tell_user()
-        remarks = self._remarks(result.text) or ([_GENERAL_REMARK] if result.is_error else [])
-        display = result.shown.updated(Display(sandboxed=True))
-        if self._hindrances:
-            causes = f"sandbox: {', '.join(each.brief for each in self._hindrances)}"
-            display = display.updated(Display(summary=f"{display.summary}, {causes}" if result.is_error else causes))
-        return ToolResult("\n".join(filter(None, [result.text, *remarks])), is_error=result.is_error, display=display)
+        return self._annotate(result)
 
     async def _leave(self) -> None:
         await THREADS.run(self._sandbox.leave, self._visit)
@@ -69,13 +62,20 @@ class ConfinedCommand:
         for report in self._sandbox.take_reports():
             self._bench.publish(Notice(LEAD, report, "warning"))
 
-    def _remarks(self, output: str) -> list[str]:
-        self._hindrances = self._visit.sight.hindrances(output, only_reads=self._only_reads)
-        for hindrance in self._hindrances:
+    def _annotate(self, result: ToolResult) -> ToolResult:
+        hindrances = self._visit.sight.hindrances(result.text, only_reads=self._only_reads)
+        for hindrance in hindrances:
             if hindrance.needs_user:
                 self._bench.publish(Notice(self._bench.agent, hindrance.advice, "warning"))
-        reports = self._visit.reports
-        sentences = [*(each.advice for each in self._hindrances), *(reports.pop(0) for _ in range(len(reports)))]
-        if not sentences:
-            return []
-        return [f"[It ran in a sandbox. {' '.join(sentences)} If the task needs more, ask with outside_sandbox.]"]
+        display = result.shown.updated(Display(sandboxed=True))
+        if hindrances:
+            causes = ", ".join(each.brief for each in hindrances)
+            display = display.updated(Display(summary=f"{display.summary} · sandbox: {causes}"))
+        # A worker thread may add a report meanwhile, so they are taken one by one.
+        reports = [self._visit.reports.pop(0) for _ in range(len(self._visit.reports))]
+        text = result.text
+        if told := " ".join([*(each.advice for each in hindrances), *reports]):
+            text += f"\n[It ran in a sandbox. {told} If the task needs more, ask with outside_sandbox.]"
+        elif result.is_error:
+            text += f"\n{_GENERAL_REMARK}"
+        return ToolResult(text, is_error=result.is_error, display=display)

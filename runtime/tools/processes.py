@@ -13,6 +13,7 @@ from typing import Any
 
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import plain_output
+from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.tools import reaper
 
 KEPT_HEAD_BYTES = 4_000_000
@@ -62,9 +63,9 @@ class Job:
         self.exit_code: int | None = None
         self.shell_exited, self.ended = asyncio.Event(), asyncio.Event()
         self.on_output: Callable[[bytes], None] | None = None
-        # Gives what the agent should be told along with some output, such as why the sandbox made it fail.
-        self.remarks: Callable[[str], list[str]] = lambda output: []
-        # What follows its end, such as the sandbox's inspection. It is done once that has been done.
+        # Adds to a result what its output does not say, such as why the sandbox made it fail.
+        self.annotate: Callable[[ToolResult], ToolResult] = lambda result: result
+        # It finishes when the job has ended, and what follows that, such as the sandbox's inspection, is over.
         self.following: asyncio.Task[None] | None = None
         self._process = process
         self._pipe = pipe

@@ -116,9 +116,8 @@ async def stop_command(context: ToolContext, id: str) -> ToolResult:
 async def _news_of(job: Job, state: str) -> ToolResult:
     if job.ended.is_set() and job.following:
         await asyncio.wait([job.following])
-    output = job.take_output().rstrip()
-    text = "\n".join(filter(None, [output, f"[{state}]", *job.remarks(output)]))
-    return ToolResult(text, display=Display(summary=state))
+    text = f"{job.take_output().rstrip()}\n[{state}]".lstrip("\n")
+    return job.annotate(ToolResult(text, display=Display(summary=state)))
 
 
 def _own_job(context: ToolContext, job_id: str) -> Job:

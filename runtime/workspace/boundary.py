@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,7 +73,10 @@ class Boundary:
     @cached_property
     def temp(self) -> Path:
         """The folder that sandboxed commands know as `/tmp`. The sandbox makes it when it is first needed."""
-        return Path(tempfile.gettempdir()).resolve() / f"bandstand-sandbox-{os.urandom(8).hex()}"
+        # `tempfile` tries a write to choose its folder, and a full disk must not keep a conversation from opening.
+        chosen = os.environ.get("TMPDIR", "")
+        parent = chosen if os.path.isdir(chosen) else "/tmp"
+        return Path(parent).resolve() / f"bandstand-sandbox-{os.urandom(8).hex()}"
 
     def is_scratch(self, path: Path) -> bool:
         """Whether it is an ordinary file in the sandbox's `/tmp`, which the file tools treat like the workspace."""

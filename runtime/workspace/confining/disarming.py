@@ -16,6 +16,7 @@ _HARMLESS_SETTING = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode|autocrlf"
     r"|eol|sparsecheckout(cone)?)|extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees)"
     r"|(user|author|committer)\.(name|email)|init\.defaultbranch|(commit|tag)\.gpgsign|pull\.(rebase|ff)|gc\.auto"
+    r"|index\.sparse|lfs\.repositoryformatversion"
     r"|branch\..+\.(remote|merge|rebase)|remote\..+\.(url|pushurl|fetch|tagopt|mirror)|submodule\.(.+\.)?(url|active)"
 )
 

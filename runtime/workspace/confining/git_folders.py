@@ -15,7 +15,7 @@ class GitFolders:
 
     # Commands may commit to these. A folder comes before those inside it.
     writable: list[Path] = field(default_factory=list)
-    # These lie inside the writable ones, but belong to checkouts that are not in the workspace.
+    # Commands may only read these, which belong to checkouts that are not in the workspace.
     foreign: list[Path] = field(default_factory=list)
 
 
@@ -24,7 +24,8 @@ def find_git_folders(workspace: Path, checkouts: list[Path]) -> GitFolders:
     reachable = [workspace, *outside]
     pending = [*outside, *map(git_folder_of, checkouts)]
     writable: set[Path] = set()
-    foreign: set[Path] = set()
+    # Go looks upwards for a `.git` folder, and fails if a submodule's outer one is there but is no repository.
+    foreign = {above for folder in outside[:1] for above in folder.parents if above.name == ".git"}
     while pending:
         folder = pending.pop()
         if folder in writable or not any(map(folder.is_relative_to, reachable)) or not _is_git_folder(folder):

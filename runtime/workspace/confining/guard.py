@@ -125,8 +125,8 @@ class Guard:
 
 
 def _identity(folder: Path) -> str:
-    status = folder.stat()
-    return f"{status.st_dev}:{status.st_ino}"
+    """The device is left out, since its number can change when the machine restarts."""
+    return str(folder.stat().st_ino)
 
 
 def _put_links_back(cover: Cover) -> list[Path]:

@@ -49,6 +49,7 @@ class History:
         self.folder = folder
         self.keep = folder / KEEP_FOLDER
         self._mark: BinaryIO | None = None
+        self._is_up_to_date = False
         self._forget()
 
     def _forget(self) -> None:
@@ -60,6 +61,9 @@ class History:
 
     def update(self) -> list[str]:
         """Mend what commands have damaged, keep the present state, and count as in use. Returns what to report."""
+        if not self._is_up_to_date:
+            self._forget()
+        self._is_up_to_date = False
         with self._locked():
             if stamp(self.keep) != self._keep_stamp:
                 self._load()
@@ -75,13 +79,15 @@ class History:
             self._save(files)
             self._take_mark()
             self._keep_stamp = stamp(self.keep)
+        self._is_up_to_date = True
         return reports
 
     def release(self) -> None:
         """None of this sandbox's commands runs any longer."""
         if self._mark:
-            with suppress(OSError):
-                os.unlink(self._mark.name)
+            if self._is_up_to_date:  # Otherwise the mark stays, so that the repair is tried again.
+                with suppress(OSError):
+                    os.unlink(self._mark.name)
             self._mark.close()
             self._mark = None
 

@@ -163,7 +163,7 @@ async def test_both_are_told_when_the_sandbox_is_the_cause_although_a_pipe_hides
     chat = await start(approval_policy="workspace")
     await chat.ask("go")
     assert model_reads in server.requests[-1].last
-    assert chat.view.lead.entries[1].display.summary == row_shows
+    assert chat.view.lead.entries[1].display.summary.endswith(row_shows)
     assert ("sandboxReadPaths" in chat.notices()) == ("cannot see" in row_shows)
 
 

@@ -1,5 +1,6 @@
 """Git inside the sandbox: ordinary work succeeds, history survives, and nothing is planted."""
 
+import errno
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from bandstand.runtime.workspace.confining.careful import write_plain
 from support.driving import until, wait_until
 from support.sandboxing import needs_sandbox
 from support.server import call, sh
@@ -115,6 +117,20 @@ async def test_what_the_user_does_between_commands_stands(start, server, history
 async def test_a_commit_made_while_a_server_runs_survives_a_later_wipe(confined, history, git):
     await confined(sh("sleep 60", background=True), "git commit -q --allow-empty -m late", "rm -rf .git")
     assert git("log", "-1", "--format=%s") == "late\n"
+
+
+async def test_a_repair_that_fails_is_tried_again(confined, history, monkeypatch):
+    def full(top, relative, data):
+        if relative == "HEAD":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_plain(top, relative, data)
+
+    before = history()
+    with monkeypatch.context() as patch:
+        patch.setattr("bandstand.runtime.workspace.confining.history.write_plain", full)
+        assert "No space left" in await confined("rm -rf .git")
+    await confined("true")
+    assert history() == before
 
 
 async def test_a_nested_repository_is_guarded_like_the_outer_one(confined, git, project):

@@ -119,6 +119,12 @@ async def test_history_that_is_kept_outside_the_workspace_is_guarded_too(confine
     assert not (common / "hooks/pre-commit").exists()
 
 
+async def test_the_repository_around_a_submodule_can_be_read_as_go_needs(confined, check_out):
+    check_out("submodule")
+    status, written = await confined("cd .. && git status >/dev/null", "touch ../.git/x")
+    assert (status, "Read-only" in written) == ("(no output)", True)
+
+
 async def test_a_submodule_inside_the_workspace_takes_commits_but_no_hooks(confined, check_out, monkeypatch):
     outer = check_out("submodule").parent
     monkeypatch.chdir(outer)
