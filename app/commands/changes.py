@@ -82,7 +82,7 @@ async def _preview(app: ChatApp, changes: Changes) -> str | None:
 
 def _own_edits_warning(files: Sequence[ChangedFile]) -> str:
     names = [each.path for each in files if each.edited_since]
-    return f"You have also edited: {one_line(', '.join(names), 300)} (or another program may have)" if names else ""
+    return f"You have also edited: {one_line(', '.join(names), 300)} (or they may hold other work)" if names else ""
 
 
 async def _spare_own_edits(app: ChatApp, files: list[ChangedFile]) -> list[ChangedFile] | None:

@@ -134,7 +134,7 @@ class Runs:
             *self._own_pools(agent),
             Gate(agent.id, self._policy, self._requests, journal.publish),
             LastLook(team, agent),
-            Checkpointing(agent.workspace.recorder, agent.id),
+            Checkpointing(agent.workspace.recorder, agent.id, partial(agent.bench.processes.stopped, agent.id)),
             Finishing(team, agent, limit, outlived=self._presence.children_outlive_turn and not agent.parent),
             AgentAccounting(agent, journal, self._name(agent)),
             Reporter(team, agent, journal),

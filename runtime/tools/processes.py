@@ -67,6 +67,7 @@ class Job:
         self.annotate: Callable[[ToolResult], ToolResult] = lambda result: result
         # It finishes when the job has ended, and what follows that, such as the sandbox's inspection, is over.
         self.following: asyncio.Task[None] | None = None
+        self.stopping: asyncio.Task[None] | None = None
         self._process = process
         self._pipe = pipe
         self._output = Output()
@@ -203,7 +204,12 @@ class Processes:
 
     def stop(self, job: Job) -> None:
         """Send TERM now and KILL shortly, without waiting."""
-        self._in_background(job.terminate())
+        job.stopping = self._in_background(job.terminate())
+
+    async def stopped(self, owner: str) -> None:
+        """Wait until those of an agent's commands that have been told to stop have done so."""
+        if stopping := [job.stopping for job in self.jobs.values() if job.owner == owner and job.stopping]:
+            await asyncio.wait(stopping)
 
     def stop_all(self, owner: str | None = None) -> None:
         for job in self.jobs.values():

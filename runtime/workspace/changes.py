@@ -1,5 +1,6 @@
 """The record of what has changed in a workspace, and putting earlier states back."""
 
+import errno
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -9,6 +10,7 @@ from bandstand.runtime.api.updates import LEAD, USER, FilesChanged, Update
 from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import decode_document
+from bandstand.runtime.base.text import one_line
 from bandstand.runtime.base.unified_diff import unified_diff
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.versions import (
@@ -104,7 +106,9 @@ class ChangeLog:
         store, paths = self._store, [each.path for each in files]
         done: dict[str, list[str]] = {}
         folders_before: dict[str, int] = {}
-        folders_then = {name: mode for change in self.recorded for name, mode in change.folders.items()}
+        failures: list[str] = []
+        # A folder comes back as it was just before the latest change to a file in it.
+        folders_then = {path: change.folders for change in self.recorded for path in change.files}
 
         def restore() -> None:
             current = store.keep_all(paths)
@@ -114,15 +118,25 @@ class ChangeLog:
             folders_before.update(store.unusual_folders(paths))
             # Deletions come first, because a deleted file may stand where a restored folder must go.
             for each in sorted(files, key=lambda each: bool(each.then)):
-                store.restore(each.path, each.then, folders_then | folders_before)
-                done[each.path] = [each.now, each.then]
+                try:
+                    store.restore(each.path, each.then, folders_then.get(each.path, {}) | folders_before)
+                except OSError as error:
+                    is_blocked = error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
+                    failures.append(f"{each.path} ({'something else is in its way' if is_blocked else error.strerror})")
+                else:
+                    done[each.path] = [each.now, each.then]
 
         try:
             await THREADS.run(restore)
         except OSError as error:
-            raise StoreError(f"Could not restore {error.filename}: {error.strerror}.") from error
+            raise StoreError(f"Could not read {error.filename}: {error.strerror}. Nothing was restored.") from error
         finally:
             self.record(USER, done, folders_before)
+        if failures:
+            raise StoreError(
+                f"Could not restore {one_line(', '.join(failures), 300)}. The other files were restored. "
+                "Clear the cause, and try again."
+            )
 
 
 def _same_content(one: str, other: str) -> bool:

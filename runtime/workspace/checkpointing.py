@@ -3,9 +3,10 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.executor import THREADS
@@ -75,6 +76,15 @@ class Recorder:
     def end(self, call: OpenCall) -> None:
         self._queue(partial(self._end, call, self._looks_started), _NOT_RECORDED)
 
+    def end_after(self, call: OpenCall, wait: Callable[[], Awaitable[None]]) -> None:
+        """A command that is being stopped can still write, so its last look must wait."""
+
+        async def end_later() -> None:
+            await wait()
+            await self._queue(partial(self._end, call, self._looks_started), _NOT_RECORDED)
+
+        self._track(end_later())
+
     def recover(self) -> None:
         """Record what this conversation's calls had changed when it was killed."""
         if calls := [call for call in OpenCall.all_in(self._store.folder) if call.conversation == self._conversation]:
@@ -97,7 +107,7 @@ class Recorder:
         if self._steps:
             await asyncio.wait(self._steps)
 
-    def _queue(self, step: Callable[[], Awaitable[None]], consequence: str) -> None:
+    def _queue(self, step: Callable[[], Awaitable[None]], consequence: str) -> asyncio.Task[None]:
         async def take_in_turn() -> None:
             async with self._in_turn:
                 try:
@@ -109,9 +119,13 @@ class Recorder:
                 except (StoreError, OSError) as error:
                     self._warn(f"{consequence} {describe_error(error)}")
 
-        task = asyncio.create_task(take_in_turn())
+        return self._track(take_in_turn())
+
+    def _track(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(step)
         self._steps.add(task)
         task.add_done_callback(self._steps.discard)
+        return task
 
     async def _begin(self, call: OpenCall, asked_after: int) -> None:
         if call.paths is None:
@@ -173,13 +187,15 @@ class Recorder:
             return {}
         self._looks_started += 1
         before, after = self._checkpoint, await THREADS.run(self._checkpointer.take)
-        changed = {}
+        changed: dict[str, list[str]] = {}
+        older: list[str] = []
         if before and self._commands():
             changed = await THREADS.run(self._checkpointer.changes, before, after)
             changed = {path: versions for path, versions in changed.items() if path not in self._versions}
+            older = await THREADS.run(self._checkpointer.perhaps_not_new, changed, before, after)
         if self._versions:
             self._take_in(await THREADS.run(self._store.keep_all, self._versions), after_kill=after_kill)
-        self._record(changed, after_kill=after_kill)
+        self._record(changed, after_kill=after_kill, perhaps_not_new=older)
         self._checkpoint, self._latest_good_look = after, self._looks_started
         return changed
 
@@ -189,7 +205,9 @@ class Recorder:
         self._record(changed, after_kill=after_kill)
         self._versions = known | versions
 
-    def _record(self, changed: dict[str, list[str]], *, after_kill: bool) -> None:
+    def _record(
+        self, changed: dict[str, list[str]], *, after_kill: bool, perhaps_not_new: Collection[str] = ()
+    ) -> None:
         by_call: dict[OpenCall, dict[str, list[str]]] = defaultdict(dict)
         for path, versions in changed.items():
             if callers := [call for call in self._open if path in (call.paths or ())] or self._commands():
@@ -197,6 +215,7 @@ class Recorder:
         for call, files in by_call.items():
             # Anyone may have been at work since a kill. Bringing back a deleted file overwrites nothing, though.
             doubtful = [path for path, (_, new) in files.items() if new] if after_kill else []
+            doubtful += [path for path in perhaps_not_new if path in files]
             folders = self._checkpoint.folder_permissions if self._checkpoint else {}
             self._changes.record(call.author, files, folders, {*doubtful, *self._shared_with_others(call, files)})
 
@@ -213,8 +232,8 @@ class Checkpointing(Hook):
     guards_work = True
     sees_side_calls = False
 
-    def __init__(self, recorder: Recorder, author: str) -> None:
-        self._recorder, self._author = recorder, author
+    def __init__(self, recorder: Recorder, author: str, commands_stopped: Callable[[], Awaitable[None]]) -> None:
+        self._recorder, self._author, self._commands_stopped = recorder, author, commands_stopped
         self._calls: dict[str, OpenCall] = {}
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> None:
@@ -223,7 +242,10 @@ class Checkpointing(Hook):
             await self._recorder.settled()
 
     async def on_tool_call_exit(self, event: ev.ToolCallExit) -> None:
-        if call := self._calls.pop(event.call_id, None):
+        if not (call := self._calls.pop(event.call_id, None)):
+            return
+        if isinstance(event.outcome, ev.Completed):
             self._recorder.end(call)
-            if isinstance(event.outcome, ev.Completed):  # A stop must not wait for the disk.
-                await self._recorder.settled()
+            await self._recorder.settled()
+        else:  # A stop must not wait for the disk.
+            self._recorder.end_after(call, self._commands_stopped)

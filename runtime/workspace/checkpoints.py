@@ -13,7 +13,7 @@ from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.new_files import NewFiles, may_change_unnoticed
-from bandstand.runtime.workspace.versions import VersionStore, with_permissions
+from bandstand.runtime.workspace.versions import VersionStore, with_permissions, without_permissions
 
 MAX_FILES = 50_000
 MAX_TOTAL_BYTES = 500_000_000
@@ -31,6 +31,8 @@ class Checkpoint:
     folder_permissions: dict[str, int]
     # Files that were there, but were too large or could not be read.
     left_out: list[str]
+    # When it was begun, in nanoseconds by the file system's own clock.
+    taken: int
 
 
 class TooLargeError(StoreError):
@@ -56,13 +58,21 @@ class Checkpointer:
         self._store.create()
         with self._store.locked():
             (self._store.folder / "index.lock").unlink(missing_ok=True)  # Left by a process that was killed.
+            (clock := self._store.folder / "clock").touch()
+            taken = clock.stat().st_mtime_ns
             try:
                 self._refresh()
             except TooLargeError:
                 raise
             except StoreError:  # Git gives up if a file is replaced just as it reads it.
                 self._refresh()
-        return Checkpoint(self._tree, dict(self._permissions), dict(self._new_files.permissions), list(self._left_out))
+        return Checkpoint(
+            self._tree,
+            file_permissions=dict(self._permissions),
+            folder_permissions=dict(self._new_files.permissions),
+            left_out=list(self._left_out),
+            taken=taken,
+        )
 
     def changes(self, before: Checkpoint, after: Checkpoint) -> dict[str, list[str]]:
         """For each file that differs, its version in each."""
@@ -88,6 +98,23 @@ class Checkpointer:
             if not only_listing_changed(name, old, new)
         }
 
+    def perhaps_not_new(self, changed: dict[str, list[str]], before: Checkpoint, after: Checkpoint) -> list[str]:
+        """Those of the files that seem created which may be the only copy of something that no checkpoint holds.
+
+        An ignored file can be renamed, or stop being ignored, and one can be moved in from outside. It then keeps its
+        old time. This only ever adds a question.
+        """
+        stored = {without_permissions(old) for old, _ in changed.values()}
+        created = [name for name, (old, new) in changed.items() if not old and without_permissions(new) not in stored]
+        if set(before.left_out).difference(after.left_out):  # It may have been packed or split into these.
+            return created
+        older = []
+        for name in created:
+            with suppress(OSError):
+                if (self._store.workspace / name).lstat().st_mtime_ns < before.taken:
+                    older.append(name)
+        return older
+
     def _refresh(self) -> None:
         store, is_known = self._store, self._index_stamp == self._stamp()
         self._index_stamp = None  # In case this fails halfway.
@@ -96,11 +123,13 @@ class Checkpointer:
         listed = store.names("diff-files", "-z", "--name-status")
         letters = dict(zip(listed[1::2], listed[::2], strict=True))
         rules_changed = any(os.path.basename(name) == ".gitignore" for name in letters)
+        gone = {name for name, letter in letters.items() if letter == "D"}
+        # Git would not look inside a folder that has taken the name of a file which the index still holds.
+        self._forget(gone)
         new = self._new_files.find(MAX_FILES + 1, everywhere=rules_changed)
-        gone = [name for name, letter in letters.items() if letter == "D"]
-        present = {*letters, *new, *self._left_out}.difference(gone)
-        self._inspect(self._just_changed - present - letters.keys())
-        store.loose_bytes += self._update_index(present, gone)
+        present = {*(letters.keys() - gone), *new, *self._left_out}
+        self._inspect(self._just_changed - present)
+        store.loose_bytes += self._remember(present)
         if not self._tree:
             self._tree = store.git("write-tree").decode().strip()
         self._index_stamp = self._stamp()
@@ -113,25 +142,32 @@ class Checkpointer:
         own = "".join(f"\n/{folder}" for folder in self._own_folders if not folder.startswith(".."))
         write_whole(store.folder / "info" / "exclude", _ignore_rules_outside_the_tree(store.workspace) + own.encode())
         listed = list_files(store.workspace, MAX_FILES + 1)
-        self._update_index(listed, gone=set(store.names("ls-files", "-z")).difference(listed))
+        self._forget(set(store.names("ls-files", "-z")).difference(listed))
+        self._remember(listed)
 
-    def _update_index(self, present: Collection[str], gone: Collection[str]) -> int:
-        """Store those of the `present` files that can be, forget the others, and return the bytes stored."""
+    def _remember(self, present: Collection[str]) -> int:
+        """Store those of these files that can be, forget the others, and return the bytes stored."""
         sizes = self._inspect(present)
         if len(present) > MAX_FILES or sum(sizes.values()) > MAX_TOTAL_BYTES:
             raise TooLargeError(f"The workspace has more than {MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB")
         left_out = {name for name in present if name not in sizes}
-        to_forget = [*gone, *(left_out - self._left_out)]
+        self._forget(left_out - self._left_out)
         self._left_out = {name for name in left_out if os.path.isfile(self._store.workspace / name)}
-        for name in to_forget:
-            self._permissions.pop(name, None)
-        # Forgetting is a step of its own, because git refuses even to look at a path that now leads through a link.
-        for names, flags in ((to_forget, ["--force-remove"]), (list(sizes), ["--add", "--remove", "--replace"])):
-            if names:
-                self._tree = ""
-                self._store.git("update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
+        self._update_index(sizes, "--add", "--remove", "--replace")
         self._new_files.watch(sizes)
         return sum(sizes.values())
+
+    def _forget(self, names: Collection[str]) -> None:
+        for name in names:
+            self._permissions.pop(name, None)
+            self._just_changed.discard(name)
+        # By force, because git refuses even to look at a path that now leads through a link.
+        self._update_index(names, "--force-remove")
+
+    def _update_index(self, names: Collection[str], *flags: str) -> None:
+        if names:
+            self._tree = ""
+            self._store.git("update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
 
     def _inspect(self, names: Iterable[str]) -> dict[str, int]:
         """Note the permissions of these files, and return the sizes of those that can be stored."""

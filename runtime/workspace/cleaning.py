@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.base.disk import LOCK_NAME, size_of, unless_in_use
-from bandstand.runtime.base.home import Home, short_path
-from bandstand.runtime.base.text import count
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.text import count, describe_error
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.workspace.upkeep import keep_only, needed_objects, versions_by_conversation
+from bandstand.runtime.workspace.upkeep import References, keep_only, needed_objects
 from bandstand.runtime.workspace.versions import GitStore
 
 
@@ -26,17 +26,11 @@ class DiskUse:
 
 def clean_up(home: Home, *, dry_run: bool) -> list[DiskUse]:
     """Conversations, the ledger, notes and memory are only measured."""
-    try:
-        referred_to = versions_by_conversation(home)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot read {short_path(Path(error.filename))}: {error.strerror}. "
-            "Nothing was freed, since that conversation may need it."
-        ) from error
+    references = References(home)
 
     def prune(folder: Path) -> int:
         store = GitStore(folder)
-        needed = needed_objects(store, home, referred_to)
+        needed = needed_objects(store, home, references.by_conversation())
         if not dry_run:
             keep_only(store, needed)
         return sum(needed.values())
@@ -67,7 +61,7 @@ def _free_each(title: str, parent: Path, free: Callable[[Path], int], *, dry_run
                 kept = free(folder)
                 freed += max(0, before - (kept if dry_run else size_of(folder)))
         except (StoreError, OSError) as error:
-            problems.append(f"{folder.name} was left: {getattr(error, 'strerror', None) or error}")
+            problems.append(f"{folder.name} was left: {describe_error(error)}")
     if busy:
         problems.append(f"Those of {count(busy, 'project')} are left, since a conversation is using them.")
     return DiskUse(title, size_of(parent), freed, " ".join(problems))

@@ -77,13 +77,24 @@ class Upkeep:
                     marker.touch()
                     if size_of(folder) >= PRUNE_FROM_BYTES:
                         store = GitStore(folder)
-                        keep_only(store, needed_objects(store, self._home, versions_by_conversation(self._home)))
+                        keep_only(store, needed_objects(store, self._home, References(self._home).by_conversation()))
 
 
-def versions_by_conversation(home: Home) -> list[set[str]]:
-    """The hashes that each saved conversation refers to, the one that was used last first."""
-    logs = sorted(home.conversations.glob("*/lead.jsonl"), key=lambda log: -log.stat().st_mtime)
-    return [{digest.decode() for digest in _VERSION.findall(log.read_bytes())} for log in logs]
+class References:
+    """Reads which versions the saved conversations refer to. A log is read again only if it has grown."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._read: dict[tuple[Path, int], set[str]] = {}
+
+    def by_conversation(self) -> list[set[str]]:
+        """The hashes of each, the one that was used last first. Ask only once nobody can be using the store."""
+        logs = {log: log.stat() for log in self._home.conversations.glob("*/lead.jsonl")}
+        keys = [(log, logs[log].st_size) for log in sorted(logs, key=lambda log: -logs[log].st_mtime)]
+        for log, size in keys:
+            if (log, size) not in self._read:
+                self._read[log, size] = {digest.decode() for digest in _VERSION.findall(log.read_bytes())}
+        return [self._read[key] for key in keys]
 
 
 def needed_objects(store: GitStore, home: Home, referred_to: list[set[str]]) -> dict[str, int]:

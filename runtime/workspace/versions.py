@@ -174,17 +174,22 @@ class VersionStore(GitStore):
         path, data = self.workspace / name, self.content(version)
         if path.parent.resolve() != path.parent:
             raise StoreError(f"Cannot restore {name}: a folder above it has become a link.")
-        if path.is_symlink() or (path.is_file() and (not version or version.startswith(_LINK))):
+        # Writing into a file that has a second name would change that one too.
+        if path.is_symlink() or (
+            path.is_file() and (not version or version.startswith(_LINK) or path.stat().st_nlink > 1)
+        ):
             path.unlink()
         if not version:
             self._remove_empty_folders_above(name)
             return
+        if path.is_dir():
+            for inner, _, _ in os.walk(path, topdown=False):
+                os.rmdir(inner)  # It fails if any file is left there.
         for folder in folders_above(name):
             if not (made := self.workspace / folder).is_dir():
-                made.mkdir()
-                if folder in folder_permissions:
-                    # Its owner must be able to write in it, or the files could not go back.
-                    made.chmod(folder_permissions[folder] | stat.S_IRWXU)
+                made.mkdir(0o700)
+                # Its owner must be able to write in it, or the files could not go back.
+                made.chmod(folder_permissions.get(folder, self._allowed_by_umask) | stat.S_IRWXU)
         if version.startswith(_LINK):
             path.symlink_to(os.fsdecode(data))
             return
@@ -199,12 +204,10 @@ class VersionStore(GitStore):
 
     @functools.cached_property
     def _allowed_by_umask(self) -> int:
-        """Found by making a file, because asking for the umask changes it for a moment, for every thread."""
-        probe = self.folder / f"probe-{os.urandom(4).hex()}"
+        """A file keeps the umask of the store's first use, so that "usual" means the same in every later sitting."""
+        probe = self.folder / "usual-permissions"
         probe.touch(0o777)
-        permissions = stat.S_IMODE(probe.stat().st_mode)
-        probe.unlink()
-        return permissions
+        return stat.S_IMODE(probe.stat().st_mode)
 
     def _remove_empty_folders_above(self, name: str) -> None:
         for folder in reversed(folders_above(name)):

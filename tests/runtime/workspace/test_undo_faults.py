@@ -231,3 +231,98 @@ async def test_checkpoints_of_the_first_release_still_undo_after_a_clean(start, 
     await chat.do(chat.undo(first))
     assert {path.name: path.read_text() for path in project.iterdir()} == {"price.py": "PRICE = 1\n", "gone": "gone\n"}
     assert (project / "price.py").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm f z; mkdir f; echo 1 > f/x",
+        "rm f z; mkdir -p f/empty",
+        "rm link; cp -r real link",
+        "ln -f f z",
+        "mv real moved",
+    ],
+)
+async def test_a_path_that_changes_its_kind_comes_back(start, server, project, write, command):
+    files = {"f": "first", "z": "last", "real/a": "inner"}
+    for name, text in files.items():
+        write(project / name, text)
+    (project / "link").symlink_to("real")
+    server.script(sh("touch first-look"), sh(command), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    await chat.do(chat.undo())
+    assert {name: (project / name).read_text() for name in files} == files
+    assert (sorted(os.listdir(project)), os.readlink(project / "link")) == (["f", "link", "real", "z"], "real")
+
+
+async def test_a_folder_that_the_user_put_in_a_files_place_is_theirs(start, server, project, write):
+    write(project / "notes", "a file")
+    server.script(sh("touch one"), "ok", sh("touch two"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("one")
+    (project / "notes").unlink()
+    write(project / "notes" / "a.md", "mine")
+    await chat.ask("two")
+    assert [each.path for each in (await chat.do(chat.preview_undo())).files] == ["two"]
+
+
+@pytest.mark.parametrize(
+    ("command", "precious"),
+    [
+        ("rm data/.gitignore", "data/a.csv"),
+        ("echo '!a.env' > s/.gitignore", "s/a.env"),
+        ("mv s/a.env s/a.local", "s/a.local"),
+        ("mv ../outside .", "outside"),
+        ("head -c 50 big > part; rm big", "part"),
+    ],
+)
+async def test_the_only_copy_of_what_no_checkpoint_held_is_not_deleted_unasked(
+    start, server, project, write, monkeypatch, command, precious
+):
+    monkeypatch.setattr(checkpoints, "MAX_FILE_BYTES", 100)
+    files = {".gitignore": "*.env", "data/.gitignore": "*", "data/a.csv": "1", "s/a.env": "2", "../outside": "3"}
+    for name, text in {**files, "big": "x" * 101}.items():
+        os.utime(write(project / name, text), (1e9, 1e9))
+    server.script(sh(command), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    await chat.do(chat.undo())
+    assert (project / precious).exists()
+
+
+async def test_permissions_do_not_depend_on_the_umask_at_the_time_of_the_undo(server, project, write):
+    server.script(sh("rm -r private"), "ok")
+    usual = os.umask(0o077)
+    try:
+        secret = write(project / "private" / "key", "k")
+        async with Driven(FREE, id="t") as chat:
+            await chat.ask("go")
+        os.umask(0o022)
+        async with Driven(FREE, id="t") as chat:
+            await chat.do(chat.undo())
+    finally:
+        os.umask(usual)
+    assert [path.stat().st_mode & 0o777 for path in (secret, secret.parent)] == [0o600, 0o700]
+
+
+async def test_what_a_command_writes_as_it_is_stopped_is_undone(start, server, project):
+    server.script(sh("trap 'sleep 0.2; touch late; exit' TERM; touch early; while :; do sleep 0.01; done"))
+    chat = await start(approval_policy="high-risk")
+    await chat.say("go")
+    await until((project / "early").exists)
+    chat.interrupt()
+    await chat.idle()
+    assert [each.path for each in (await chat.do(chat.preview_undo())).files] == ["early", "late"]
+
+
+async def test_an_obstacle_is_named_and_the_other_files_are_restored(start, server, project, write):
+    for name in ("d/a", "z"):
+        write(project / name, name)
+    server.script(sh("rm -r d z"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    write(project / "d", "mine")
+    with pytest.raises(StoreError, match=r"d/a \(something else is in its way\)"):
+        await chat.do(chat.undo())
+    assert [(project / name).read_text() for name in ("d", "z")] == ["mine", "z"]
