@@ -1,0 +1,73 @@
+"""The blocks of a transcript."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.text import one_line
+
+OWN_COMMAND = "!"
+NOTHING_TO_DISPLAY = Display()
+
+Kind = Literal["user", "parent", "runtime", "reply", "reasoning", "tool", "notice"]
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One block of a transcript. `version` rises with each change."""
+
+    kind: Kind
+    text: str = ""
+    id: str = ""
+    # A tool's: pending, running, ok, error, denied, skipped or interrupted. A notice's level. "open" while streaming.
+    status: str = ""
+    name: str = ""
+    arguments: str = ""
+    display: Display = field(default_factory=lambda: NOTHING_TO_DISPLAY)
+    decision: str = ""
+    nested: bool = False
+    version: int = 0
+    # The ids of the subagents that were started here.
+    started: tuple[str, ...] = ()
+
+    def copy(self) -> "Entry":
+        # A snapshot copies thousands of these, and this is several times as quick as `copy.copy`.
+        return Entry(
+            self.kind,
+            self.text,
+            self.id,
+            self.status,
+            self.name,
+            self.arguments,
+            self.display,
+            self.decision,
+            self.nested,
+            self.version,
+            self.started,
+        )
+
+    @property
+    def subject(self) -> str:
+        return call_subject(self.name, self.arguments)
+
+    @property
+    def routine(self) -> bool:
+        """A call from code that went well, asked nothing and changed no file."""
+        return self.nested and self.status == "ok" and not self.decision and not self.display.diff
+
+
+def call_subject(name: str, arguments: str) -> str:
+    """The part of a call's arguments that says the most, on one line."""
+    try:
+        values = json.loads(arguments)
+    except ValueError:
+        return ""
+    if not isinstance(values, dict):
+        return ""
+    if name in ("grep", "find") and "pattern" in values:
+        return one_line(f'"{values["pattern"]}" {values.get("path", "")}')
+    if name == "steer_subagent":
+        return one_line(" ".join(str(values[key]) for key in ("action", "agentId", "message") if key in values))
+    preferred = (values.get(key) for key in ("command", "path", "name", "url", "query", "title"))
+    return one_line(next((value for value in (*preferred, *values.values()) if value and isinstance(value, str)), ""))
