@@ -114,6 +114,7 @@ class Settings(Versioned):
     models: dict[str, ModelSettings] = {}
     search_provider: str | None = None
     notifications: bool = True
+    read_other_tools: bool = True
     plugins: list[str] = []
     hooks: list[str | HookSetting] = []
 
