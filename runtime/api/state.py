@@ -30,6 +30,17 @@ class UndoRecord(TypedDict):
     root: str
 
 
+class BackgroundCommand(TypedDict):
+    """A command that goes on after the call that started it has returned."""
+
+    id: str
+    agent: str
+    call_id: str
+    command: str
+    # When it started, as `time.time` gives it.
+    since: float
+
+
 class Facts(Record):
     """An agent's state that is kept when the conversation is closed. The fields' names are a stored format."""
 
@@ -75,6 +86,7 @@ class Status(Record):
     # What may follow a slash besides the commands, each with its description.
     skills: Mapping[str, str] = MappingProxyType({})
     prompts: Mapping[str, str] = MappingProxyType({})
+    background: Sequence[BackgroundCommand] = ()
     # Why the latest records are not on disk.
     unsaved: str = ""
     # It is sent whenever the theme or the keymap may have been edited.

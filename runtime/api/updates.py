@@ -173,6 +173,17 @@ class OwnCommand(Update, type="own_command"):
 
 
 @dataclass(frozen=True)
+class CommandEnded(Update, type="command_ended", saved=True):
+    """A background command has ended. If it was quick, this comes before the result of the call that started it."""
+
+    call_id: str
+    status: Literal["ok", "error", "interrupted"]
+    summary: str
+    # The end of what it printed.
+    output: str = ""
+
+
+@dataclass(frozen=True)
 class Spent(Update, type="spent", saved=True):
     """The tokens and the cost of one model call. The cost is None if the model has no known price."""
 

@@ -137,6 +137,7 @@ class Engine:
             notices=self.notices,
             tasks=self.tasks,
             reload=self.configuration.reload,
+            status=lambda: journal.view.status,
         )
         self.features = [feature.create(services) for feature in FEATURES]
         built_in = ModuleTools(files, search, shell, retrieval)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+from bandstand.runtime.api.state import Status
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.approvals.rules import ProjectFile
 from bandstand.runtime.base.home import Home
@@ -42,6 +43,8 @@ class Services:
     tasks: Tasks
     # Takes up edits to the user's files.
     reload: Callable[[], None]
+    # The status as it stands, with the policy and the check.
+    status: Callable[[], Status]
 
 
 @dataclass(frozen=True)
