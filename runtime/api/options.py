@@ -24,10 +24,14 @@ class Options:
     max_cost: float | None = None
     max_iterations: int | None = None
     reasoning: Reasoning | None = None
+    # The command that must pass before a merge lands.
+    check: str | None = None
+    # The whole conversation works in a private copy.
+    worktree: bool | None = None
 
     def __post_init__(self) -> None:
         # An empty value leaves a choice open, as None does. Only a cap of 0 means something.
-        for name in ("agent", "persona", "model", "api_base", "backend"):
+        for name in ("agent", "persona", "model", "api_base", "backend", "check"):
             if (value := getattr(self, name)) and not isinstance(value, str):
                 raise _mistake(name, "a string", value)
         if self.approval_policy:

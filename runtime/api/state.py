@@ -30,6 +30,47 @@ class UndoRecord(TypedDict):
     root: str
 
 
+# "unchanged" is a copy in which nothing differs from its base, and "review" one whose changes are not merged.
+CopyState = Literal["unchanged", "review", "conflict", "merged", "discarded"]
+
+
+class CheckResult(TypedDict):
+    """How the check went on the result of a merge."""
+
+    command: str
+    passed: bool
+    # The end of what it printed.
+    output: str
+    # For a failure: whether the check fails without the merge too.
+    failed_before: bool
+    seconds: float
+
+
+class CopyRecord(TypedDict):
+    """An agent's private copy. The trees that it names are enough to make the copy again."""
+
+    state: CopyState
+    # The root of the project that it is a copy of.
+    project: str
+    # Trees in the project's checkpoint store. The changes lie between `base` and `tip`. Merging only some of them
+    # moves `base` on, and `start` is where it was before.
+    start: str
+    base: str
+    tip: str
+    files: int
+    added: int
+    removed: int
+    # The lines added and removed in each of the first changed files.
+    changed: dict[str, list[int]]
+    # The files that have been given conflict markers.
+    conflicts: list[str]
+    checked: CheckResult | None
+
+
+def is_unmerged(copy: CopyRecord | None) -> bool:
+    return bool(copy and copy["state"] in ("review", "conflict"))
+
+
 class BackgroundCommand(TypedDict):
     """A command that goes on after the call that started it has returned."""
 
@@ -52,6 +93,9 @@ class Facts(Record):
     prompt_date: str = ""
     # It has been warned that its window is filling up.
     context_warned: bool = False
+    copy: CopyRecord | None = None
+    # What it is to be told before its next model call. News neither starts nor interrupts a run.
+    news: Sequence[str] = ()
 
     # The lead's alone.
     title: str = ""
@@ -82,6 +126,8 @@ class Status(Record):
     # Why commands cannot be confined, under a policy that would confine them.
     no_sandbox: str = ""
     cap: float | None = None
+    # The command that must pass before a merge lands.
+    check: str = ""
     max_iterations: int = 0
     # What may follow a slash besides the commands, each with its description.
     skills: Mapping[str, str] = MappingProxyType({})

@@ -71,6 +71,19 @@ class AgentAdded(Update, type="agent_added", saved=True):
     max_cost: float | None = None
     result_schema: dict[str, Any] | None = None
     folder: str = ""
+    # "worktree" if it works in a private copy.
+    isolation: str = ""
+
+
+@dataclass(frozen=True)
+class Directed(Update, type="directed", saved=True):
+    """The user or a parent has done something to a subagent, or to an agent's private copy."""
+
+    # "you", or the name of an agent.
+    by: str
+    action: Literal["messaged", "paused", "resumed", "stopped", "merged", "sent back", "discarded", "brought back"]
+    # The message, or a few words on what was merged or why it was sent back.
+    text: str = ""
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,9 @@ async def test_every_command_has_one_handler_which_returns_what_the_command_decl
     conversations = (await start()).engine.handlers
     hosts = handlers_of(Host(Target(home, project), home, print))
     assert not conversations.keys() & hosts.keys()
-    assert {*conversations, *hosts, Open} == set(COMMAND_TYPES.values())
+    assert {*conversations, *hosts, Open} == {
+        each for each in COMMAND_TYPES.values() if each.__module__.startswith("bandstand.")
+    }
     for command, handler in (conversations | hosts).items():
         assert typing.get_type_hints(handler)["return"] == (command.reply_type() or type(None)), command
 

@@ -1,0 +1,151 @@
+"""Reviewing changes: those in an agent's private copy, and those made in a shared workspace."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bandstand.runtime.api.command import Command
+from bandstand.runtime.api.state import CheckResult, CopyState
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """A run of changed lines with the lines around it, as git divides a diff."""
+
+    # The numbers, from 1, of its first line before and after the change.
+    old_start: int
+    new_start: int
+    # The function or class that it lies in, where git can tell.
+    heading: str
+    # Each begins with " ", "-" or "+", and has no line ending.
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """How one file differs from what it was."""
+
+    path: str
+    # The path before, which differs only for a renamed file.
+    old_path: str
+    # Its versions before and after, each as `mode:hash`, or empty for no file.
+    then: str
+    now: str
+    added: int
+    removed: int
+    hunks: list[Hunk]
+    # What the hunks do not show, such as "A binary file" or "Made executable".
+    remark: str = ""
+    # The names of the agents that changed it, in order.
+    authors: list[str] = field(default_factory=list)
+    # Someone other than the agents has changed it too, so ask before reverting it.
+    edited_since: bool = False
+    # Later work has changed the same lines, so this author's part cannot be reverted alone.
+    entangled: bool = False
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Something to review: an agent's private copy, or one author's or everyone's changes in the shared workspace."""
+
+    # The agent's id, or "" for everyone.
+    agent: str
+    name: str
+    task: str
+    files: int
+    # None for changes in the shared workspace.
+    state: CopyState | None = None
+    # The agent is at work, and not paused, so its copy cannot be merged yet.
+    working: bool = False
+    # The ids of the others with unmerged attempts at the same task.
+    attempts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Review:
+    """A subject with its changes."""
+
+    subject: Subject
+    files: list[FileDiff]
+    # The files that were in conflict at the last try to merge.
+    conflicts: list[str] = field(default_factory=list)
+    # The command that must pass before a merge lands, and how it last went on this copy.
+    check: str = ""
+    checked: CheckResult | None = None
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A file of a `Review`, or some of its hunks. It is refused if the file is no longer as it was shown."""
+
+    path: str
+    then: str
+    now: str
+    # Indexes into the file's hunks; None for the whole file.
+    hunks: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class MergeOutcome:
+    """What came of a merge. Unless it is "merged", nothing has landed.
+
+    After a conflict or a failed check the work has gone back to its agent, unless the user had stopped that agent.
+    """
+
+    result: Literal["merged", "conflict", "check failed", "check needs approval"]
+    # A sentence or two for the user.
+    text: str
+    checked: CheckResult | None = None
+
+
+@dataclass(frozen=True)
+class ListSubjects(Command[list[Subject]]):
+    """List what has changes: copies that await the user, everyone's shared changes, each author's, then the rest."""
+
+
+@dataclass(frozen=True)
+class ReadReview(Command[Review]):
+    """Read an agent's changes, by its id or name, or with "" everyone's in the shared workspace."""
+
+    agent: str = ""
+
+
+@dataclass(frozen=True)
+class Merge(Command[MergeOutcome]):
+    """Land a private copy's changes in the workspace above it. What is not kept is dropped."""
+
+    agent: str
+    # None keeps everything.
+    keep: list[Pick] | None = None
+    # The user has allowed the check to run, after "check needs approval".
+    check_approved: bool = False
+    # Land it without running the check, as after "check failed".
+    overrule_check: bool = False
+
+
+@dataclass(frozen=True)
+class Discard(Command[None]):
+    """Drop a private copy's changes, stopping its agent if need be."""
+
+    agent: str
+
+
+@dataclass(frozen=True)
+class BringBack(Command[None]):
+    """Have a discarded copy await review again. For a merged one, this first undoes the merge."""
+
+    agent: str
+
+
+@dataclass(frozen=True)
+class Revert(Command[None]):
+    """Take changes out of the shared workspace. `agent` is as for the `ReadReview` that showed them."""
+
+    agent: str
+    drop: list[Pick]
+
+
+@dataclass(frozen=True)
+class SetCheck(Command[None]):
+    """Keep the project's check in the user's own folder, or with "" remove it."""
+
+    command: str
