@@ -1,6 +1,7 @@
 """What people are shown of a message or a tool's result, as opposed to what the model reads."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from bandstand.runtime.base.records import Record
@@ -29,6 +30,8 @@ class Display(Record):
     call_id: str = ""
     # For a line that stands for many alike calls from code: how many.
     calls: int = 0
+    # For a message that tells an agent of changes in its surroundings: the new facts, by topic.
+    told: Mapping[str, str] = MappingProxyType({})
 
 
 def display_of(message: Mapping[str, Any]) -> Display:

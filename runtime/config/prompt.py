@@ -41,13 +41,13 @@ def system_prompt(
     *,
     persona: Persona,
     tools: Collection[str],
-    folder: Path,
-    date: str,
     instructions: Iterable[Instructions],
     more: Mapping[str, str],
     child: AgentAdded | None,
     can_ask: bool,
     children_outlive_turn: bool,
+    folder: Path | None = None,
+    date: str = "",
 ) -> SystemPrompt:
     """Put an agent's prompt together.
 
@@ -58,10 +58,11 @@ def system_prompt(
         advice.append("This run is unattended: nobody can answer a question or approve a call.")
     if children_outlive_turn and not child and "spawn_subagent" in tools:
         advice.append("You may end your turn while subagents work; you get a new one when they finish.")
-    place = f"Folder: {folder}. System: {platform.system()}. Date: {date}."
+    if folder:
+        advice.append(f"Folder: {folder}. System: {platform.system()}. Date: {date}.")
     return SystemPrompt(
         {
-            "Persona": "\n\n".join([persona.prompt, *advice, place]),
+            "Persona": "\n\n".join([persona.prompt, *advice]),
             "Instructions": "\n\n".join(_instructions(each) for each in instructions if each.text.strip()),
             **more,
             "Role": _role(child) if child else "",

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from bandstand.runtime.api.updates import ContextUsed, Notice
 from bandstand.runtime.base.display import Display
-from bandstand.runtime.base.text import head_and_tail
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.text import count, head_and_tail
 from bandstand.runtime.config.prompt import today
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.core.merging import edited_messages
+from bandstand.runtime.engine.clearing import NOTE_TOKENS, clearable, put_aside
 from bandstand.runtime.engine.reporting import COMPACT_AT
 from bandstand.runtime.features.feature import Feature
 from bandstand.runtime.hooks import effects as fx
@@ -23,6 +25,8 @@ from bandstand.runtime.team.team import Team
 SMALLEST_TIER = 100_000
 # The window that /compact assumes for a model whose own is unknown.
 ASSUMED_WINDOW = 100_000
+# If clearing old tool output would leave the window fuller than this, a summary is made instead.
+FULLEST_AFTER_CLEARING = 0.5
 
 
 class AgentCompaction(Compaction):
@@ -36,6 +40,20 @@ class AgentCompaction(Compaction):
         if llm.max_context_tokens or "contextWindow" in llm.model_settings:  # The user has chosen a size.
             return None
         return next((tokens for tokens, _ in llm.info.tiers if tokens >= SMALLEST_TIER), None)
+
+    async def clear(self, run: ev.RunHandle, messages: Sequence[ChatMessage], window: int) -> list[fx.Effect]:
+        """Clear all old tool output at once, if that frees enough. Each edit empties the cache, so they must be few."""
+        if not any(schema["function"]["name"] == "retrieve_tool_result" for schema in run.tool_schemas):
+            return []
+        old = {at: messages[at] for at in clearable(messages, window)}
+        left = run.estimate_tokens([each for at, each in enumerate(messages) if at not in old]) + NOTE_TOKENS * len(old)
+        if not old or left > FULLEST_AFTER_CLEARING * window:
+            return []
+        notes = await THREADS.run(put_aside, old, self._agent.bench.results)
+        freed = run.estimate_tokens(messages) - left
+        self.report(f"Cleared {count(len(old), 'old tool result')}, freeing about {freed:,} tokens.")
+        added = [fx.AddMessages([note], index=at, persistent=True) for at, note in notes.items()]
+        return [fx.DropMessages(list(old), persistent=True), *added]
 
     def pinned(self) -> str:
         agent = self._agent

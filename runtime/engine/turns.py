@@ -1,4 +1,4 @@
-"""When the lead gets a turn: for the user's message, or for its children's results."""
+"""When the lead gets a turn: for the user's message, its children's results, or the end of a background command."""
 
 import asyncio
 from contextlib import suppress
@@ -10,6 +10,7 @@ from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.engine.budget import TreeBudget
 from bandstand.runtime.engine.runs import Runs
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.background import endings
 from bandstand.runtime.features.feature import Services
 from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.team import reports
@@ -20,6 +21,8 @@ from bandstand.runtime.tools.context import result_limit
 # Children that end within this time of each other give the lead one turn.
 GATHER_SECONDS = 0.25
 TITLE_CHARACTERS = 72
+# An agent that keeps restarting a failing command would otherwise give itself paid turns for ever.
+MAX_TURNS_FOR_COMMANDS = 5
 
 
 class Turns:
@@ -38,7 +41,10 @@ class Turns:
         # Whether the turn before that chore had ended early.
         self._unfinished_before_aside = False
         self._wake: asyncio.TimerHandle | None = None
+        # How many turns have begun only for a command's end since the user last wrote.
+        self._turns_for_commands = 0
         self._team.on_ended = self._ended
+        self._lead.bench.processes.watchers.append(lambda job: self._wake_if_news())
 
     def send(self, agent: Agent, message: ChatMessage) -> None:
         if agent.parent and not agent.live:
@@ -61,8 +67,11 @@ class Turns:
         if not work and (ended := self._team.uncollected(lead)):
             text = reports.delivery(lead, ended, self._result_limit())
             messages = [user_message(text, "runtime", Display(summary=reports.summary(ended))), *messages]
+        if not work:
+            messages = [*endings.take_news(self._team, lead), *messages]
         for message in messages:
             if message.get("source") == "user":
+                self._turns_for_commands = 0
                 lead.update_state(
                     Facts(title=lead.facts.title or one_line(typed_text(message), TITLE_CHARACTERS), undone=[])
                 )
@@ -123,10 +132,18 @@ class Turns:
                 agent.history.append(message)
         if not any(each.live for each in self._team.agents.values()):
             self._budget.withdraw()
-        if self._presence.children_outlive_turn and not self._wake and self._has_news():
+        self._wake_if_news()
+
+    def _wake_if_news(self) -> None:
+        if self.closing or self._wake or not self._presence.children_outlive_turn:
+            return
+        if self._has_results() or self._ended_commands():
             self._wake = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._wake_up)
 
-    def _has_news(self) -> bool:
+    def _ended_commands(self) -> int:
+        return sum(map(endings.is_worth_a_turn, endings.unheard(self._team, self._lead)))
+
+    def _has_results(self) -> bool:
         """Whether an unread result is worth a turn of the lead.
 
         The result of a stopped child is not, nor are those that it left unread. They wait for the user's next message.
@@ -141,13 +158,28 @@ class Turns:
 
     def _wake_up(self) -> None:
         self._wake = None
-        if not (self._lead.live or self.closing) and self._has_news():
-            if not self._quiet:
-                self.begin([])
-            elif not self._team.live_children():
-                results = count(len(self._team.uncollected(self._lead)), "subagent result")
-                self._publish(Notice(LEAD, f"The agent will read {results} with your next message.", passing=True))
+        if not (self._lead.live or self.closing):
+            if self._has_results():
+                self._wake_for_results()
+            elif commands := self._ended_commands():
+                self._wake_for_commands(commands)
         self._team.changed.notify()
+
+    def _wake_for_results(self) -> None:
+        if not self._quiet:
+            self.begin([])
+        elif not self._team.live_children():
+            self._say_what_waits(count(len(self._team.uncollected(self._lead)), "subagent result"))
+
+    def _wake_for_commands(self, commands: int) -> None:
+        if self._quiet or self._turns_for_commands >= MAX_TURNS_FOR_COMMANDS:
+            self._say_what_waits(f"how {count(commands, 'background command')} ended")
+        else:
+            self._turns_for_commands += 1
+            self.begin([])
+
+    def _say_what_waits(self, news: str) -> None:
+        self._publish(Notice(LEAD, f"The agent will read {news} with your next message.", passing=True))
 
     @property
     def idle(self) -> bool:

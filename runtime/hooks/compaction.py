@@ -73,6 +73,10 @@ class Compaction(Hook):
         """A size of prompt to stay under although the window is larger, because the model's prices rise there."""
         return None
 
+    async def clear(self, run: ev.RunHandle, messages: Sequence[ChatMessage], window: int) -> list[fx.Effect]:
+        """Edits that make enough room without a summary, where a subclass knows of any."""
+        return []
+
     def pinned(self) -> str:
         """Text that must survive word for word, beside the summary."""
         return ""
@@ -96,7 +100,8 @@ class Compaction(Hook):
         elif not window or tokens < self.fraction * window or (key in self._gave_up and tokens < window):
             return None
         try:
-            edits = await self.compact(run, event.messages, window, must_fit=not forced)
+            edits = [] if forced else await self.clear(run, event.messages, window)
+            edits = edits or await self.compact(run, event.messages, window, must_fit=not forced)
         except CompactionError as error:
             if forced or (tokens >= window and not reason):
                 raise

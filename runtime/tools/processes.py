@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -68,6 +69,19 @@ class Job:
         # It finishes when the job has ended, and what follows that, such as the sandbox's inspection, is over.
         self.following: asyncio.Task[None] | None = None
         self.stopping: asyncio.Task[None] | None = None
+        self.started_at = time.time()
+        self.was_stopped = False
+        # The call that started it and what that asked for, if an agent did.
+        self.call_id = self.command = ""
+        # While its call waits for it, the user may end the wait, and leave it running, by setting `released`.
+        self.can_be_released = False
+        self.released = asyncio.Event()
+        # Its call has returned, and it is still running.
+        self.in_background = False
+        # Its call waited for the shell, so what went on in the background was only what the shell had started.
+        self.outlived_shell = False
+        # It has ended in the background, and no agent has been told.
+        self.end_is_news = False
         self._process = process
         self._pipe = pipe
         self._output = Output()
@@ -82,6 +96,10 @@ class Job:
                 break
         output, self._output = self._output, Output()
         return output.text()
+
+    def unread_output(self) -> str:
+        """What `take_output` would return, left in place."""
+        return self._output.text()
 
     def still_running(self) -> list[str]:
         import psutil
@@ -112,6 +130,7 @@ class Job:
             self.ended.set()
 
     async def terminate(self) -> None:
+        self.was_stopped |= not self.ended.is_set()
         deadline = asyncio.get_running_loop().time() + SECONDS_BEFORE_KILL
         alive = not self.ended.is_set() and reaper.signal_all([self.session], signal.SIGTERM)
         while alive and (now := asyncio.get_running_loop().time()) < deadline + SECONDS_OF_KILLING:
@@ -151,6 +170,8 @@ class Processes:
 
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
+        # Each is called when a job goes to the background, and again when it ends there.
+        self.watchers: list[Callable[[Job], None]] = []
         self._started = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._reaper: subprocess.Popen[bytes] | None = None
@@ -198,6 +219,11 @@ class Processes:
         job.following = self._in_background(self._follow(job, when_ended))
         return job
 
+    def leave_running(self, job: Job) -> None:
+        """Note that a job, which has not ended, goes on without the call that started it."""
+        job.in_background = True
+        self._tell_watchers(job)
+
     def run_after_a_kill(self, words: Sequence[str]) -> None:
         """Have the reaper run this, once it has ended the commands, if Bandstand dies before `close`."""
         self._tell_reaper(f"!{json.dumps(list(words))}")
@@ -231,8 +257,17 @@ class Processes:
     async def _follow(self, job: Job, when_ended: Callable[[], Awaitable[object]] | None) -> None:
         await job.watch()
         self._tell_reaper(f"-{job.session}")
-        if when_ended:
-            await when_ended()
+        try:
+            if when_ended:
+                await when_ended()
+        finally:
+            if job.in_background:
+                job.in_background, job.end_is_news = False, True
+                self._tell_watchers(job)
+
+    def _tell_watchers(self, job: Job) -> None:
+        for watcher in self.watchers:
+            watcher(job)
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

@@ -38,6 +38,8 @@ _UNATTENDED = {
 # These change how bash reads a command, so what runs could differ from what was approved.
 _SHELL_SETTINGS = ("BASH_ENV", "ENV", "BASH_FUNC_", "BASHOPTS", "SHELLOPTS", "CDPATH", "GLOBIGNORE")
 
+_BACKGROUND_ADVICE = "A message tells you when it ends. read_command_output reads it or waits; stop_command stops it."
+
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -49,7 +51,7 @@ async def execute_command(
 
     Args:
         timeout: Seconds before it is stopped.
-        background: Return at once with an id, for servers and watchers.
+        background: Return at once with an id, for servers and long jobs.
         outside_sandbox: Ask to run it unconfined, when the sandbox blocked it.
     """
     if not command.strip() or "\0" in command:
@@ -73,11 +75,17 @@ async def execute_command(
             job = await confined.start(*_shell(bench, command, folder), folder)
         else:
             job = await start_command(bench, command, folder)
+        job.call_id, job.command = context.call_id, command
         if background:
-            text = f"Started in the background as {job.id}. Use read_command_output and stop_command."
-            return ToolResult(text, display=Display(summary=f"in the background as {job.id}"))
+            return _left_running(bench, job, f"Started in the background as {job.id}. {_BACKGROUND_ADVICE}")
+        job.can_be_released = not context.from_code  # Code would take half of the output for the whole.
         result = await finish_command(bench, job, context.call_id, timeout, keep_partial)
-        return await confined.explained(job, result) if confined else result
+        if confined:
+            result = await confined.explained(job, result)
+        if job.id in bench.processes.jobs and not (job.in_background or job.ended.is_set()):
+            job.outlived_shell = True
+            bench.processes.leave_running(job)
+        return result
 
     action = "run a command outside the sandbox" if available and not sandbox else "run a command"
     intent = Intent(
@@ -101,7 +109,10 @@ async def read_command_output(context: ToolContext, id: str, wait: float = 0) ->
     job = _own_job(context, id)
     with suppress(TimeoutError):
         await asyncio.wait_for(job.ended.wait(), max(wait, 0.001))
-    state = f"exit code {job.exit_code}" if job.ended.is_set() else "still running"
+    if not job.ended.is_set():
+        state = "still running"
+    else:
+        state = "stopped" if job.was_stopped else f"exit code {job.exit_code}"
     return await _news_of(job, state)
 
 
@@ -116,8 +127,14 @@ async def stop_command(context: ToolContext, id: str) -> ToolResult:
 async def _news_of(job: Job, state: str) -> ToolResult:
     if job.ended.is_set() and job.following:
         await asyncio.wait([job.following])
+        job.end_is_news = False
     text = f"{job.take_output().rstrip()}\n[{state}]".lstrip("\n")
     return job.annotate(ToolResult(text, display=Display(summary=state)))
+
+
+def _left_running(bench: Workbench, job: Job, text: str) -> ToolResult:
+    bench.processes.leave_running(job)
+    return ToolResult(text, display=Display(summary=f"in the background as {job.id}"))
 
 
 def _own_job(context: ToolContext, job_id: str) -> Job:
@@ -152,11 +169,15 @@ async def finish_command(
     job.on_output = live = _LiveOutput(lambda text: bench.publish(ToolProgress(bench.agent, call_id, text)))
     notes = []
     try:
-        await asyncio.wait_for(job.shell_exited.wait(), timeout)
+        await asyncio.wait_for(_exit_or_release(job), timeout)
+        if not job.shell_exited.is_set():
+            note = f"[The user sent it to the background as {job.id}, so go on. {_BACKGROUND_ADVICE}]"
+            return _left_running(bench, job, f"{job.take_output().rstrip()}\n{note}".lstrip("\n"))
         summary = f"exit {job.exit_code}" if job.exit_code else ""
         if job.exit_code:
             notes.append(f"[exit code {job.exit_code}]")
     except TimeoutError:
+        job.can_be_released = False
         summary = f"timed out after {timeout:g} s"
         notes.append(f"[{summary} and was stopped; raise timeout, or use background]")
         await job.terminate()
@@ -165,7 +186,7 @@ async def finish_command(
         keep_partial(job.take_output())
         raise
     finally:
-        job.on_output = None
+        job.on_output, job.can_be_released = None, False
         live.close()
     output = job.take_output().rstrip("\n")
     failed = bool(summary)
@@ -177,6 +198,15 @@ async def finish_command(
     if not summary:
         summary = count(output.count("\n") + 1, "line") if output else "no output"
     return ToolResult("\n".join(filter(None, [output, *notes])), is_error=failed, display=Display(summary=summary))
+
+
+async def _exit_or_release(job: Job) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in (job.shell_exited, job.released)]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
 
 
 class _LiveOutput:

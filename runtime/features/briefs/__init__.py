@@ -1,0 +1,1 @@
+"""Slash commands that stand for a written brief."""
