@@ -1,0 +1,53 @@
+"""A goal as it is stored among the lead's facts, and as a front end sees it."""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+DEFAULT_CYCLES = 20
+
+# "met" means that the check passed, and "unchecked" that a goal with no check ended on the lead's word.
+GoalState = Literal[
+    "working", "met", "unchecked", "paused", "blocked", "stalled", "out of cycles", "at the cap", "failed"
+]
+
+
+class GoalRecord(TypedDict):
+    """What the lead is to achieve, and how far it has come. The keys are a stored format."""
+
+    text: str
+    # The command whose success ends the goal; empty for none.
+    check: str
+    state: GoalState
+    # Why it is not being worked on, where the state alone does not say.
+    reason: str
+    # How many cycles have ended, the number at which it stops, and how many more a resume then allows.
+    cycles: int
+    max_cycles: int
+    allowance: int
+    # The line of the latest check's output that says the most; empty before the first check.
+    last_result: str
+    # When it was set, as `time.time` gives it.
+    since: float
+    # What it had cost when work last began or ended, and what the whole conversation had cost by then.
+    cost: float
+    conversation_cost: float
+
+
+def is_working(goal: GoalRecord | None) -> bool:
+    return bool(goal and goal["state"] == "working")
+
+
+def is_finished(goal: GoalRecord) -> bool:
+    return goal["state"] in ("met", "unchecked")
+
+
+def needs_user(goal: GoalRecord | None) -> bool:
+    """Whether it stopped short of its end, and not because the user paused it."""
+    return bool(goal and not is_finished(goal) and goal["state"] not in ("working", "paused"))
+
+
+def cost_of(goal: GoalRecord, conversation_cost: float) -> float:
+    """What has been spent on it. What the conversation spends while the goal rests does not count."""
+    running = conversation_cost - goal["conversation_cost"] if is_working(goal) else 0.0
+    return goal["cost"] + max(0.0, running)
