@@ -29,6 +29,8 @@ COMMANDS = (
     SlashCommand("undo", "changes:undo", "Go back to before a turn: files, conversation or both"),
     SlashCommand("redo", "changes:redo", "Reverse the last /undo"),
     SlashCommand("diff", "changes:diff", "Show all that the agents changed"),
+    SlashCommand("review", "briefs:review", "Have a subagent review the changes", "[what]"),
+    SlashCommand("init", "briefs:init", "Write an AGENTS.md for this project", "[wishes]"),
     SlashCommand(
         "export", "conversations:export", "Write the conversation as Markdown, or to a .json file as ATIF", "[file]"
     ),

@@ -89,8 +89,6 @@ class Facts(Record):
     todos: Sequence[Todo] = ()
     # It has read content from outside the user's trust, and so may pass on whatever that said.
     untrusted: bool = False
-    # The day that its system prompt names.
-    prompt_date: str = ""
     # It has been warned that its window is filling up.
     context_warned: bool = False
     copy: CopyRecord | None = None

@@ -1,6 +1,8 @@
 """The features of every conversation, and the names of all built-in tools."""
 
 from bandstand.runtime.config.toolbox import DELEGATION, SHELL, Toolbox, ToolGroup
+from bandstand.runtime.features.background.feature import Background
+from bandstand.runtime.features.briefs.feature import Briefs
 from bandstand.runtime.features.code.feature import Code
 from bandstand.runtime.features.feature import Feature
 from bandstand.runtime.features.mcp.feature import Mcp
@@ -9,11 +11,25 @@ from bandstand.runtime.features.memory.feature import Memory
 from bandstand.runtime.features.notes.feature import Notes
 from bandstand.runtime.features.planning.feature import Planning
 from bandstand.runtime.features.reloading.feature import Reloading
+from bandstand.runtime.features.situation.feature import Situation
 from bandstand.runtime.features.skills.feature import Skills
 from bandstand.runtime.features.web.feature import Web
 
 # Their tools, and their parts of the prompt, reach the model in this order.
-FEATURES: tuple[type[Feature], ...] = (Skills, Planning, Web, Code, Memory, Notes, Media, Mcp, Reloading)
+FEATURES: tuple[type[Feature], ...] = (
+    Skills,
+    Planning,
+    Web,
+    Code,
+    Memory,
+    Notes,
+    Media,
+    Mcp,
+    Reloading,
+    Background,
+    Situation,
+    Briefs,
+)
 
 _FILE_TOOLS = ("read_file", "ls", "find", "grep", "cd", "write_file", "edit_file")
 _TEAM_TOOLS = ("spawn_subagent", "map_subagents", "wait_subagents", "list_subagents", "steer_subagent")

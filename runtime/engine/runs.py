@@ -9,11 +9,12 @@ from bandstand.runtime.approvals.gate import Gate
 from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.instructions import find_instructions
-from bandstand.runtime.config.prompt import SystemPrompt, system_prompt, today
+from bandstand.runtime.config.prompt import SystemPrompt, system_prompt
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.engine.budget import TreeBudget
-from bandstand.runtime.engine.compacting import AgentCompaction, CompactNow, NewDate
+from bandstand.runtime.engine.compacting import AgentCompaction, CompactNow
 from bandstand.runtime.engine.journal import Journal
+from bandstand.runtime.engine.last_calls import AnnouncedLimit
 from bandstand.runtime.engine.repetition import RepetitionGuard
 from bandstand.runtime.engine.reporting import AgentAccounting, Reporter
 from bandstand.runtime.exceptions import BandstandError, OutputLimitError
@@ -83,8 +84,6 @@ class Runs:
             persona=self._equipment.persona(agent),
             # The advice is about tool calls, which an agent that writes code does not make.
             tools=[] if agent.facts.writes_code else names,
-            folder=agent.bench.folder,
-            date=agent.facts.prompt_date or today(),
             instructions=instructions,
             more={title: text for each in self._features for title, text in each.prompt_parts(agent, names).items()},
             child=agent.spec,
@@ -97,7 +96,6 @@ class Runs:
         llm = equipment.llm(agent)
         if agent.spec:
             agent.update_state(Facts(model="" if llm.model == agent.spec.model else llm.model))
-        agent.update_state(Facts(prompt_date=agent.facts.prompt_date or today()))
         task = next((each["content"] for each in reversed(agent.history.messages) if each["role"] == "user"), "")
         run = agent.run = Run(
             ev.Config(llm),
@@ -121,10 +119,11 @@ class Runs:
     def _hooks(self, agent: Agent) -> list[Hook]:
         """Hooks see each event in this order."""
         team, journal = self._team, self._journal
-        limit = IterationLimit(agent.spec.max_iterations if agent.spec else self._choices.max_iterations)
+        limit = (
+            AnnouncedLimit(agent.spec.max_iterations) if agent.spec else IterationLimit(self._choices.max_iterations)
+        )
         return [
             Steering(team, agent),
-            NewDate(agent),
             RepetitionGuard(agent.id, self._requests),
             AgentCompaction(team, agent, self._features),
             limit,

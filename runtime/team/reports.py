@@ -77,6 +77,8 @@ def _result(parent: Agent, child: Agent, share: int | None) -> dict[str, Any]:
         result["reason"] = "The user stopped it. Do not start its work again unless they ask."
     elif ending.reason:
         result["reason"] = ending.reason
+    elif child.spec and ending.iterations >= child.spec.max_iterations:
+        result["reason"] = "It answered with its last allowed call, so its task may be unfinished."
     if ending.undelivered:
         result["undeliveredMessages"] = ending.undelivered
     if declined := child.facts.declined:
