@@ -39,6 +39,8 @@ def run_chat(app: "ChatApp") -> int:
 
 
 def farewell(app: "ChatApp") -> str:
+    from bandstand.runtime.api.unmerged import unmerged_warning
+
     view = app.view
     if app.target.is_tour:
         return "That was a scripted tour: nothing was spent. Run `bandstand` to use a real model.\n"
@@ -58,4 +60,7 @@ def farewell(app: "ChatApp") -> str:
         facts.append(f"{subagents} ({stopped} stopped on leaving)" if stopped else subagents)
     if problem := view.status.unsaved:
         facts.append(f"the latest messages were not saved: {problem}")
-    return f"{' · '.join(facts)}\nResume with: bandstand --conversation {shlex.quote(view.status.conversation)}\n"
+    lines = [" · ".join(facts), f"Resume with: bandstand --conversation {shlex.quote(view.status.conversation)}"]
+    if unmerged := unmerged_warning(view):
+        lines.append(unmerged)
+    return "\n".join(lines) + "\n"

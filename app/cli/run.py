@@ -18,7 +18,8 @@ from bandstand.app.cli.options import chosen, current_folder, shared_options
 from bandstand.app.logs import start_logging
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.state import Status
-from bandstand.runtime.api.view import call_subject
+from bandstand.runtime.api.unmerged import unmerged_warning, unmerged_work
+from bandstand.runtime.api.view import ConversationView, call_subject
 from bandstand.runtime.base.display import display_of
 from bandstand.runtime.base.files import decode_document
 from bandstand.runtime.base.home import Home
@@ -44,7 +45,9 @@ class Outcome:
     answer: str = ""
     error: str = ""
     conversation: str | None = None
+    # This turn's saved updates, and the whole conversation, earlier turns included.
     updates: list[up.Update] = field(default_factory=list)
+    view: ConversationView = field(default_factory=ConversationView)
 
     def as_json(self) -> str:
         total, calls = summarise(self.updates)
@@ -62,6 +65,7 @@ class Outcome:
             "conversationId": self.conversation,
             "tokenUsage": usage,
             "toolCalls": calls,
+            "unmerged": unmerged_work(self.view),
         }
         if self.status:
             result["error"] = self.error
@@ -172,6 +176,7 @@ async def _turn(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, cancel_once)
     conversation.subscribe(report.warn)
+    conversation.subscribe(outcome.view.apply)
     try:
         async with asyncio.timeout(None if timeout is None else timeout / 1000), conversation:
             outcome.conversation = conversation.id
@@ -237,6 +242,8 @@ def _finish(outcome: Outcome, report: _Report, *, as_json: bool) -> None:
     if outcome.status and not as_json:
         cost = f" Cost so far: {money(total.known_cost)}." if total.calls else ""
         report.say(outcome.error + cost, "error")
+    if not as_json and (unmerged := unmerged_warning(outcome.view)):
+        report.say(unmerged)
     answer = outcome.as_json() if as_json else redact(outcome.answer).rstrip("\n")
     if answer:
         try:

@@ -32,13 +32,21 @@ class LocalClient(Client):
         self._passed_on_at = 0.0
         self._batch_due: asyncio.TimerHandle | None = None
         self._stop = asyncio.Event()
+        self._sending = threading.Lock()
+        self._takes_commands = True
         self._serving, self._ended = threading.Event(), threading.Event()
 
     def listen(self, listener: Callable[[Sequence[News]], None]) -> None:
         self._listener = listener
 
     def send(self, command: Command[Reply]) -> Future[Reply]:
-        return asyncio.run_coroutine_threadsafe(self._carry_out(command), self._loop)
+        with self._sending:
+            if self._takes_commands:
+                return asyncio.run_coroutine_threadsafe(self._carry_out(command), self._loop)
+        # A key can still arrive after a signal has stopped the runtime. Nobody is left to be told of an error.
+        too_late: Future[Reply] = Future()
+        too_late.cancel()
+        return too_late
 
     def serve(self) -> None:
         self._serving.set()
@@ -60,6 +68,9 @@ class LocalClient(Client):
 
     async def _serve(self) -> None:
         await self._stop.wait()
+        with self._sending:
+            self._takes_commands = False
+        await asyncio.sleep(0)  # The commands that were sent just now start first.
         try:
             await self._host.close()
         finally:

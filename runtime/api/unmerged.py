@@ -1,0 +1,30 @@
+"""Work that lies in private copies and has not been merged."""
+
+import shlex
+from typing import Any
+
+from bandstand.runtime.api.state import is_unmerged
+from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.base.text import count
+
+NAMES_SHOWN = 8
+
+
+def unmerged_work(view: ConversationView) -> list[dict[str, Any]]:
+    """Each agent whose copy holds changes, with the number of changed files, as `run --json` gives them."""
+    return [
+        {"agentId": agent.id, "name": agent.name or agent.id, "files": copy["files"]}
+        for agent in view.agents.values()
+        if (copy := agent.facts.copy) and is_unmerged(copy)
+    ]
+
+
+def unmerged_warning(view: ConversationView) -> str:
+    """A line that names that work, and says how to get to it; empty if there is none."""
+    if not (work := unmerged_work(view)):
+        return ""
+    names = ", ".join(f"{each['name']} ({count(each['files'], 'file')})" for each in work[:NAMES_SHOWN])
+    if len(work) > NAMES_SHOWN:
+        names += f" and {len(work) - NAMES_SHOWN} more"
+    resume = f"bandstand --conversation {shlex.quote(view.status.conversation)}"
+    return f"Not merged yet: {names}. To review it, run `{resume}`, and then /diff."
