@@ -46,7 +46,17 @@ class CheckResult(TypedDict):
     seconds: float
 
 
-class CopyRecord(TypedDict):
+class Tally(TypedDict):
+    """How much an agent has changed."""
+
+    files: int
+    added: int
+    removed: int
+    # The lines added and removed in each of the first changed files.
+    changed: dict[str, list[int]]
+
+
+class CopyRecord(Tally):
     """An agent's private copy. The trees that it names are enough to make the copy again."""
 
     state: CopyState
@@ -57,11 +67,8 @@ class CopyRecord(TypedDict):
     start: str
     base: str
     tip: str
-    files: int
-    added: int
-    removed: int
-    # The lines added and removed in each of the first changed files.
-    changed: dict[str, list[int]]
+    # Once it is merged or discarded: the tree from which its agent goes on, if that agent has been given more to do.
+    next_base: str
     # The files that have been given conflict markers.
     conflicts: list[str]
     checked: CheckResult | None
@@ -92,6 +99,8 @@ class Facts(Record):
     # It has been warned that its window is filling up.
     context_warned: bool = False
     copy: CopyRecord | None = None
+    # What it has changed in a workspace that it shares.
+    shared_changes: Tally | None = None
     # What it is to be told before its next model call. News neither starts nor interrupts a run.
     news: Sequence[str] = ()
 

@@ -42,6 +42,10 @@ class Home:
         return self.data / "checkpoints"
 
     @property
+    def copies(self) -> Path:
+        return self.data / "copies"
+
+    @property
     def logs(self) -> Path:
         return self.data / "logs"
 

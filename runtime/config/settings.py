@@ -105,6 +105,8 @@ class Settings(Versioned):
     max_subagent_iterations: Positive = 30
     max_live_subagents: Positive = 10
     max_subagent_depth: Annotated[int, Field(ge=0)] = 3
+    isolate_subagents: bool = False
+    check_timeout: Annotated[float, Field(gt=0)] = 1800
     idle_timeout: Annotated[float, Field(gt=0)] = 300
     max_retries: Annotated[int, Field(ge=0)] = 4
     theme: str | None = None

@@ -8,7 +8,7 @@ from bandstand.runtime.api.state import Facts, Status
 from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
 from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.approvals.requests import Requests
-from bandstand.runtime.approvals.rules import Rule
+from bandstand.runtime.approvals.rules import ProjectFile, Rule
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.open_files import open_file_limit, room_for_subagents
 from bandstand.runtime.base.tasks import Tasks
@@ -38,11 +38,19 @@ class Configuration:
         requests: Requests,
         notices: Notices,
         tasks: Tasks,
+        project_file: ProjectFile,
         conversation_id: str,
     ) -> None:
-        self.choices, self._library = choices, choices.library
-        self._team, self._budget, self._policy, self._requests = team, budget, policy, requests
-        self._notices, self._tasks, self._conversation_id = notices, tasks, conversation_id
+        self.choices = choices
+        self._library = choices.library
+        self._team = team
+        self._budget = budget
+        self._policy = policy
+        self._requests = requests
+        self._notices = notices
+        self._tasks = tasks
+        self._project_file = project_file
+        self._conversation_id = conversation_id
         self._policy_in_settings = self._library.settings.approval_policy
         budget.on_new_cap = self._take_new_cap
 
@@ -65,6 +73,8 @@ class Configuration:
     def choose(self, **changes: Any) -> None:
         if changes.get("approval_policy") not in (None, self._policy.name):
             raise ConfigError(f"choose cannot change the policy: call set_policy with {', '.join(POLICY_NAMES)}.")
+        if bool(changes.get("worktree", self.choices.options.worktree)) != bool(self.choices.options.worktree):
+            raise ConfigError("choose cannot change worktree: it is fixed when a conversation opens.")
         self.choices.choose(**changes)
         self.apply()
 
@@ -76,10 +86,18 @@ class Configuration:
         self._policy_changed()
         self._show_status()
 
+    def set_check(self, command: str) -> None:
+        """Keep the project's check. It takes the place of one that a flag gave."""
+        self._project_file.update(check=command.strip())
+        self.choose(check=None)
+
     def apply(self) -> None:
-        settings, agent, workspace = self._library.settings, self.choices.agent, self._team.lead.workspace
+        settings, agent = self._library.settings, self.choices.agent
         self._resize_team(settings.max_live_subagents)
-        workspace.sandbox.readable, workspace.passed_variables = settings.sandbox_read_paths, settings.pass_env
+        for_commands = self._team.lead.workspace.settings
+        for_commands.readable = settings.sandbox_read_paths
+        for_commands.passed_variables = settings.pass_env
+        for_commands.check_seconds = settings.check_timeout
         self._apply_approval_settings()
         self._budget.limit_to(self.choices.max_cost)
         self._team.lead.update_state(Facts(options=remembered(self.choices.options)))
@@ -112,7 +130,7 @@ class Configuration:
         self._policy_changed()
 
     def _policy_changed(self) -> None:
-        self._team.lead.workspace.confines_commands = self._policy.name == "workspace"
+        self._team.lead.workspace.settings.policy = self._policy.name
         if self._requests.any_waiting:
             self._tasks.start(self._requests.release_allowed())
 
@@ -138,6 +156,7 @@ class Configuration:
             policy=self._policy.name,
             no_sandbox=why_no_sandbox() if self._policy.name == "workspace" else "",
             cap=self._budget.cost_budget,
+            check=choices.options.check or str(self._project_file.read().get("check") or ""),
             max_iterations=choices.max_iterations,
             skills={skill.name: skill.description for skill in choices.skills.values()},
         )

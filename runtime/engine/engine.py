@@ -121,6 +121,7 @@ class Engine:
             requests=self.requests,
             notices=self.notices,
             tasks=self.tasks,
+            project_file=project_file,
             conversation_id=log.id,
         )
 
@@ -133,6 +134,7 @@ class Engine:
             choices=self.choices,
             team=team,
             equipment=self.equipment,
+            policy=self.policy,
             requests=self.requests,
             notices=self.notices,
             tasks=self.tasks,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from bandstand.runtime.api.state import Status
+from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.approvals.rules import ProjectFile
 from bandstand.runtime.base.home import Home
@@ -38,6 +39,7 @@ class Services:
     choices: Choices
     team: Team
     equipment: Equipment
+    policy: Policy
     requests: Requests
     notices: Notices
     tasks: Tasks

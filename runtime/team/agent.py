@@ -25,6 +25,7 @@ from bandstand.runtime.tools.context import Invocation, Workbench
 from bandstand.runtime.workspace.workspace import Workspace
 
 S = TypeVar("S", bound=Record)
+MAX_NEWS = 40
 
 
 @dataclass(eq=False)
@@ -100,6 +101,11 @@ class Agent:
         if changed:
             self.restore_state(changed)
             self.bench.publish(FactsChanged(self.id, changed))
+
+    def hear(self, text: str) -> None:
+        """Have it told this before its next model call, whenever that is."""
+        news = [*self.facts.news, text]
+        self.update_state(Facts(news=news[-MAX_NEWS:]))
 
     def restore_state(self, stored: Mapping[str, Any]) -> None:
         self._stored |= stored

@@ -14,7 +14,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.limits import IterationLimit
 from bandstand.runtime.hooks.results import Continue, Raise, Return, ToolResult
-from bandstand.runtime.llm.messages import user_message
+from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.team import reports
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.schemas import ResultSchemaError, mismatch
@@ -31,6 +31,8 @@ class Steering(Hook):
     def __init__(self, team: Team, agent: Agent) -> None:
         self._team = team
         self._agent = agent
+        # How many items of news the present query tells, and in which message.
+        self._news: tuple[int, ChatMessage] | None = None
 
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
         team, agent = self._team, self._agent
@@ -45,14 +47,23 @@ class Steering(Hook):
             named = ", ".join(f"{child.name} ({child.id}): {team.state(child)}" for child in ended)
             text = f"[Bandstand] Subagents have ended: {named}. wait_subagents returns their results."
             messages.insert(0, user_message(text, "runtime", Display(summary=reports.summary(ended))))
+        if news := agent.facts.news:
+            display = Display(summary="heard what happened meanwhile", news=True)
+            self._news = len(news), user_message("[Bandstand] " + "\n".join(news), "runtime", display)
+            messages.insert(0, self._news[1])
         if not messages and event.messages[-1]["role"] == "assistant":
             # The run went on to read a message that the user has since taken back, so the model has nothing to answer.
             messages.append(user_message("[Bandstand] Nothing new has arrived. Give your final answer.", "runtime"))
         return [fx.AddMessages(messages, persistent=True)] if messages else None
 
     async def on_llm_query_exit(self, event: ev.LLMQueryExit) -> None:
+        agent = self._agent
         if not event.run.purpose:
-            self._agent.claimed.clear()
+            agent.claimed.clear()
+            # A query can be given up before its messages are added, and the news must then be told again.
+            if self._news and self._news[1]["id"] in agent.history.by_id:
+                agent.update_state(Facts(news=agent.facts.news[self._news[0] :]))
+            self._news = None
 
     async def on_tool_call_enter(self, event: ev.ToolCallEnter) -> None:
         await self._team.ready(self._agent)

@@ -44,10 +44,18 @@ class Workbench:
         return self.workspace.boundary
 
     def locate(self, path: str, *, creating: bool = False) -> Path:
-        """Where commands run in the sandbox, `/tmp` is theirs, except for a file that only the machine's own has."""
+        """The real path of what an agent names, which is what its commands would find there.
+
+        Where commands run in the sandbox, `/tmp` is theirs, except for a file that only the machine's own has.
+        """
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        named = self.folder / os.path.expanduser(path)
+        named = self.boundary.in_project(self.folder) / os.path.expanduser(path)
+        if self.boundary.original:
+            named = self.boundary.in_copy(Path(os.path.normpath(named)))
+            # A link may lead back into the project by its absolute path.
+            if (in_copy := self.boundary.in_copy(real := Path(os.path.realpath(named)))) != real:
+                named = in_copy
         if not os.path.isabs(path) or not (sandbox := self.workspace.sandbox_in_force()):
             return named
         private = sandbox.outside(named)
@@ -56,7 +64,7 @@ class Workbench:
     def show(self, path: Path) -> str:
         if path.is_relative_to(self.boundary.temp):
             return str(self.workspace.sandbox.inside(path))
-        return short_path(path, self.folder)
+        return short_path(self.boundary.in_project(path), self.boundary.in_project(self.folder))
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -65,6 +65,36 @@ class Boundary:
 
     workspace: Path
     home: Home
+    # For a private copy: the project's root, and the paths in it, such as `.venv`, that are lent and not copied.
+    original: Path | None = None
+    borrowed: set[str] = field(default_factory=set, compare=False)
+
+    @property
+    def project(self) -> Path:
+        return self.original or self.workspace
+
+    @property
+    def overlay(self) -> Path:
+        """Where a copy keeps what its commands write in borrowed folders."""
+        return self.workspace.parent / "overlay"
+
+    def contains(self, path: Path) -> bool:
+        return self._relative(path) is not None
+
+    def in_project(self, path: Path) -> Path:
+        """The path by which agents, commands and rules know a real file, which in a copy is the project's."""
+        relative = self._relative(path) if self.original else None
+        return path if relative is None else self.project / relative
+
+    def in_copy(self, path: Path) -> Path:
+        """The reverse of `in_project`."""
+        if not self.original or not path.is_relative_to(self.original) or path.is_relative_to(self.workspace):
+            return path
+        relative = path.relative_to(self.original)
+        if not self._is_borrowed(relative):
+            return self.workspace / relative
+        written = self.overlay / relative
+        return written if os.path.isfile(written) or (os.path.isdir(written) and not os.path.isdir(path)) else path
 
     @cached_property
     def own_folders(self) -> tuple[Path, ...]:
@@ -83,6 +113,8 @@ class Boundary:
         return path.is_relative_to(self.temp) and not self.is_sensitive(path)
 
     def is_own(self, path: Path) -> bool:
+        if self.original and self.contains(path):  # Copies lie in the data folder.
+            return False
         return any(path.is_relative_to(folder) for folder in self.own_folders)
 
     def is_sensitive(self, path: Path) -> bool:
@@ -91,6 +123,12 @@ class Boundary:
     def sensitive_among(self, paths: list[str]) -> list[str]:
         """The paths that `is_sensitive` holds for. They stay strings, since making many `Path`s is slow."""
         own, inside = tuple(f"{folder}/" for folder in self.own_folders), f"{self.workspace}/"
+        if self.original:
+            return [
+                path
+                for path in paths
+                if (looks_secret(path[len(inside) :]) if path.startswith(inside) else self.is_sensitive(Path(path)))
+            ]
         return [path for path in paths if path.startswith(own) or looks_secret(path.removeprefix(inside))]
 
     def is_protected(self, path: Path) -> bool:
@@ -102,7 +140,7 @@ class Boundary:
             return "it holds Bandstand's own settings"
         if self.is_sensitive(path):
             return "it may hold secrets"
-        if not path.is_relative_to(self.workspace) and path not in _HARMLESS_DEVICES:
+        if not self.contains(path) and path not in _HARMLESS_DEVICES:
             return "it is outside the workspace"
         return ""
 
@@ -112,4 +150,15 @@ class Boundary:
         return self.why_not_read(path)
 
     def _inside(self, path: Path) -> Path:
-        return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path
+        return self._relative(path) or path
+
+    def _relative(self, path: Path) -> Path | None:
+        if path.is_relative_to(self.workspace):
+            return path.relative_to(self.workspace)
+        for root in (self.overlay, self.project) if self.borrowed else ():
+            if path.is_relative_to(root) and self._is_borrowed(relative := path.relative_to(root)):
+                return relative
+        return None
+
+    def _is_borrowed(self, relative: Path) -> bool:
+        return any(str(each) in self.borrowed for each in (relative, *relative.parents))

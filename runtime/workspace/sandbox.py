@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bandstand.runtime.api.options import PolicyName
 from bandstand.runtime.base.disk import in_use
 from bandstand.runtime.base.home import folder_key
 from bandstand.runtime.exceptions import ToolError
@@ -18,11 +19,24 @@ from bandstand.runtime.workspace.confining.bubblewrap import why_no_sandbox
 from bandstand.runtime.workspace.confining.guard import Cover, Guard
 from bandstand.runtime.workspace.confining.hindrances import Sight
 from bandstand.runtime.workspace.confining.layout import Layout, Mounts
+from bandstand.runtime.workspace.confining.mounting import CopyMounts, Placing
 from bandstand.runtime.workspace.confining.survey import MAX_FOLDERS, Findings, Survey
 
-__all__ = ["Sandbox", "Visit", "why_no_sandbox"]
+__all__ = ["CommandSettings", "Sandbox", "Visit", "why_no_sandbox"]
 
 _TMP = Path("/tmp")
+
+
+@dataclass
+class CommandSettings:
+    """What the user has chosen about commands. A project shares these with its private copies."""
+
+    policy: PolicyName = "low-risk"
+    # More folders for the sandbox to show.
+    readable: Sequence[str] = ()
+    # Variables that commands may see although they look like secrets.
+    passed_variables: Sequence[str] = ()
+    check_seconds: float = 1800
 
 
 @dataclass(eq=False)
@@ -33,6 +47,7 @@ class Visit:
     words: list[str]
     cover: Cover
     sight: Sight
+    held: ExitStack
     # What was put right while it ran, for its agent to read.
     reports: list[str] = field(default_factory=list)
 
@@ -43,15 +58,15 @@ class Sandbox:
     Its methods block, and any thread may call them.
     """
 
-    def __init__(self, boundary: Boundary) -> None:
+    def __init__(self, boundary: Boundary, settings: CommandSettings, copy_mounts: CopyMounts | None = None) -> None:
         self.boundary = boundary
-        self.readable: Sequence[str] = ()
+        self._settings, self._copy_mounts = settings, copy_mounts
         self._survey = Survey(boundary.workspace)
         self._guard = Guard(boundary.workspace)
         # Every sandbox of this workspace has a folder here, with what must be put right if Bandstand is killed.
-        self._all_folders = boundary.home.data / "sandboxes" / folder_key(boundary.workspace)
+        self._all_folders = boundary.home.data / "sandboxes" / folder_key(boundary.project)
         self._folder = self._all_folders / boundary.temp.name
-        self._caches = boundary.home.data / "caches" / folder_key(boundary.workspace)
+        self._caches = boundary.home.data / "caches" / folder_key(boundary.project)
         self._layout = Layout(boundary, self._folder, self._caches)
         self._lock = threading.Lock()
         self._held = ExitStack()
@@ -71,13 +86,18 @@ class Sandbox:
     def enter(self, folder: Path) -> Visit:
         """Call `leave` when the command, and all that it started, have ended."""
         asked_after = self._looks_started
-        with self._lock:
+        with self._lock, ExitStack() as held:
             try:
                 self._open()
                 self._look(asked_after)
-                mounts, cover = self._prepared = self._prepared or self._prepare()
+                if self._copy_mounts:
+                    mounts, cover = self._prepare(held.enter_context(self._copy_mounts.placing()))
+                else:
+                    in_place = Placing(["--bind", *[str(self.boundary.workspace)] * 2], objects=[])
+                    mounts, cover = self._prepared = self._prepared or self._prepare(in_place)
                 words = [*self._start, *mounts.words, "--chdir", str(self.inside(folder)), "--"]
-                visit = Visit(words, cover, Sight(folder, mounts.visible, mounts.secrets, self.boundary.temp))
+                sight = Sight(self.boundary.in_project(folder), mounts.visible, mounts.secrets, self.boundary.temp)
+                visit = Visit(words, cover, sight, held.pop_all())
                 self._record([*self._visits, visit])
                 self._visits.append(visit)
                 return visit
@@ -100,6 +120,7 @@ class Sandbox:
                 self._look(asked_after)
             finally:
                 self._visits.remove(visit)
+                visit.held.close()
                 self._rest_if_idle()
             with suppress(OSError):
                 self._record(self._visits)
@@ -121,8 +142,8 @@ class Sandbox:
     def outside(self, path: Path) -> Path:
         """Where the file really is that a command would find at this absolute path."""
         plain = Path(os.path.normpath(path))
-        chosen = (Path(os.path.abspath(os.path.expanduser(each))) for each in self.readable)
-        as_they_are = [self.boundary.workspace, self.boundary.temp, Path.home(), *self.boundary.own_folders, *chosen]
+        chosen = (Path(os.path.abspath(os.path.expanduser(each))) for each in self._settings.readable)
+        as_they_are = [self.boundary.project, self.boundary.temp, Path.home(), *self.boundary.own_folders, *chosen]
         if not plain.is_relative_to(_TMP) or any(map(plain.is_relative_to, as_they_are)):
             return path
         self.boundary.temp.mkdir(mode=0o700, exist_ok=True)
@@ -130,7 +151,9 @@ class Sandbox:
 
     def inside(self, path: Path) -> Path:
         """The path by which a command knows a real file."""
-        return _TMP / path.relative_to(self.boundary.temp) if path.is_relative_to(self.boundary.temp) else path
+        if path.is_relative_to(self.boundary.temp):
+            return _TMP / path.relative_to(self.boundary.temp)
+        return self.boundary.in_project(path)
 
     def _open(self) -> None:
         self.boundary.temp.mkdir(mode=0o700, exist_ok=True)
@@ -145,20 +168,23 @@ class Sandbox:
             return
         self._looks_started += 1
         self._found, self._prepared = self._survey.take(), None
+        if self._copy_mounts:
+            self._found = self._copy_mounts.with_borrowed(self._found)
         reports = self._guard.inspect(self._found.checkouts, [visit.cover for visit in self._visits])
         self._unreported += reports
         for visit in self._visits:
             visit.reports += reports
         self._latest_good_look = self._looks_started
 
-    def _prepare(self) -> tuple[Mounts, Cover]:
+    def _prepare(self, placing: Placing) -> tuple[Mounts, Cover]:
         if not self._found.complete:
             raise ToolError(
                 f"The workspace has over {MAX_FOLDERS:,} folders, too many to hide its secrets. "
                 "Run the command with outside_sandbox=true."
             )
         guarding, cover = self._guard.mounts()
-        return self._layout.mounts(self._found, self.readable, guarding, self._guard.folders.writable), cover
+        git_folders = self._guard.folders.writable
+        return self._layout.mounts(self._found, self._settings.readable, guarding, git_folders, placing), cover
 
     def _record(self, visits: list[Visit]) -> None:
         remains.record(self._folder, self.boundary.workspace, self.boundary.temp, [visit.cover for visit in visits])

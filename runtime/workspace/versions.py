@@ -59,10 +59,11 @@ class GitStore:
     def __init__(self, folder: Path, work_tree: Path | None = None) -> None:
         self.folder, self._work_tree = folder, work_tree or folder
 
-    def git(self, *arguments: str, given: str | bytes = b"") -> bytes:
+    def git(self, *arguments: str, given: str | bytes = b"", may_say_no: bool = False) -> bytes:
+        """`may_say_no` is for a command that answers with the exit status 1, as a merge with conflicts does."""
         process = self.start_git(*arguments)
         output, complaint = process.communicate(os.fsencode(given))
-        if process.returncode:
+        if process.returncode and not (may_say_no and process.returncode == 1):
             raise StoreError(f"The checkpoint store failed: {one_line(complaint.decode(errors='replace'))}")
         return output
 
@@ -92,9 +93,12 @@ class GitStore:
 class VersionStore(GitStore):
     """Keeps versions of one workspace's files, and puts them back."""
 
-    def __init__(self, home: Home, workspace: Path) -> None:
-        super().__init__(home.checkpoints / folder_key(workspace), workspace)
-        self.workspace = workspace
+    def __init__(self, home: Home, workspace: Path, original: "VersionStore | None" = None) -> None:
+        """A private copy has an index of its own beside its files, and keeps its versions in the `original` store."""
+        super().__init__(
+            workspace.parent / "store" if original else home.checkpoints / folder_key(workspace), workspace
+        )
+        self.workspace, self._original = workspace, original
         # A rough count of what has been stored since the last packing.
         self.loose_bytes = 0
 
@@ -111,6 +115,9 @@ class VersionStore(GitStore):
             if not attributes.exists():
                 for stale in ("config.lock", "HEAD.lock"):
                     (self.folder / stale).unlink(missing_ok=True)
+                if self._original and not (self.folder / "objects").exists():
+                    self._original.create()
+                    (self.folder / "objects").symlink_to(self._original.folder / "objects")
                 self.git("init", "--quiet", "--template=", "--object-format=sha1")
                 # Bytes are stored as they are, whatever the project's .gitattributes says.
                 write_whole(attributes, b"* -text -filter -ident -working-tree-encoding\n")

@@ -1,6 +1,7 @@
 """A folder that agents work in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bandstand.runtime.api.updates import Update
@@ -11,7 +12,8 @@ from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.changes import ChangeLog
 from bandstand.runtime.workspace.checkpointing import Recorder
 from bandstand.runtime.workspace.checkpoints import Checkpointer
-from bandstand.runtime.workspace.sandbox import Sandbox, why_no_sandbox
+from bandstand.runtime.workspace.confining.mounting import CopyMounts
+from bandstand.runtime.workspace.sandbox import CommandSettings, Sandbox, why_no_sandbox
 from bandstand.runtime.workspace.upkeep import Upkeep
 from bandstand.runtime.workspace.versions import VersionStore
 
@@ -19,7 +21,7 @@ from bandstand.runtime.workspace.versions import VersionStore
 class Workspace:
     """A root folder with its boundary, the sandbox for its commands, and the record of what has changed in it.
 
-    Each agent has one. A child starts in its parent's, and so shares it.
+    Each agent has one. A child shares its parent's, unless it has a private copy.
     """
 
     def __init__(
@@ -31,27 +33,53 @@ class Workspace:
         *,
         conversation: str = "",
         first_root: Path | None = None,
+        original: "Workspace | None" = None,
     ) -> None:
-        """`conversation` is the name of its folder on disk, and `first_root` the workspace in which it began."""
-        self.root = root
-        self.boundary = Boundary(root, home)
-        self.sandbox = Sandbox(self.boundary)
-        store = VersionStore(home, root)
-        self.changes = ChangeLog(store, publish, first_root or root)
-        self._upkeep = Upkeep(store, home)
-        self.recorder = Recorder(store, Checkpointer(store, home), self.changes, self._upkeep, conversation, warn)
-        # The policy in force has commands run in the sandbox.
-        self.confines_commands = False
-        # Variables that commands may see although they look like secrets.
-        self.passed_variables: Sequence[str] = ()
+        """`conversation` is the name of its folder on disk, and `first_root` the workspace in which it began.
+
+        `original` is the project, if this is a private copy of it.
+        """
+        self.root, self.original = root, original
+        self._publish, self._warn, self._conversation = publish, warn, conversation
+        self.boundary = Boundary(root, home, original.root if original else None)
+        self.settings: CommandSettings = original.settings if original else CommandSettings()
+        self._copy_mounts = CopyMounts(self.boundary) if original else None
+        self.sandbox = Sandbox(self.boundary, self.settings, self._copy_mounts)
+        self.store: VersionStore = VersionStore(home, root, original.store if original else None)
+        self.changes = ChangeLog(self.store, publish, first_root or root)
+        self.upkeep: Upkeep = original.upkeep if original else Upkeep(self.store, home)
+        self.checkpointer = Checkpointer(self.store, home)
+        self.recorder = Recorder(self.store, self.checkpointer, self.changes, self.upkeep, conversation, warn)
+
+    def for_copy(self, name: str) -> "Workspace":
+        """The workspace of a private copy of this project. It does not make the copy."""
+        home = self.boundary.home
+        root = home.copies.resolve() / self._conversation / name / "files"
+        return Workspace(root, home, self._publish, self._warn, conversation=self._conversation, original=self)
+
+    @property
+    def confines_commands(self) -> bool:
+        """Whether the policy has commands run in the sandbox."""
+        return self.settings.policy == "workspace" or (self.settings.policy == "low-risk" and bool(self.original))
 
     def sandbox_in_force(self) -> Sandbox | None:
         return self.sandbox if self.confines_commands and not why_no_sandbox() else None
 
+    @contextmanager
+    def outside_sandbox(self, folder: Path) -> Iterator[list[str]]:
+        """The words to put before a command that is not confined. A copy is still mounted at the project's path."""
+        if not self._copy_mounts or why_no_sandbox():
+            yield []
+            return
+        with self._copy_mounts.placing() as placing:
+            start = str(self.boundary.in_project(folder))
+            yield ["bwrap", "--dev-bind", "/", "/", *placing.files, *placing.objects, "--chdir", start, "--"]
+
     def environment(self) -> dict[str, str]:
-        return environment_without_secrets(self.passed_variables)
+        return environment_without_secrets(self.settings.passed_variables)
 
     async def close(self) -> None:
         await self.recorder.settled()
-        await self._upkeep.close()
+        if not self.original:
+            await self.upkeep.close()
         await THREADS.run(self.sandbox.close)

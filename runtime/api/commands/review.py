@@ -71,6 +71,8 @@ class Review:
     # The command that must pass before a merge lands, and how it last went on this copy.
     check: str = ""
     checked: CheckResult | None = None
+    # Differs whenever a copy's files do.
+    version: str = ""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,15 @@ class Merge(Command[MergeOutcome]):
     check_approved: bool = False
     # Land it without running the check, as after "check failed".
     overrule_check: bool = False
+    # That of the `Review` which the user has read. The merge is refused if the copy has changed since.
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class CancelMerge(Command[None]):
+    """End the user's merge of this copy while it waits or is being checked. `Merge` then fails, and nothing lands."""
+
+    agent: str
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import functools
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,6 +38,18 @@ def remedy() -> str:
     if why_no_sandbox() != _BLOCKED_BY_APPARMOR:
         return ""
     return _APPARMOR_REMEDY.format(program=Path(shutil.which("bwrap") or "").resolve())
+
+
+@functools.cache
+def has_overlays(folder: Path) -> bool:
+    """Whether an overlay can keep its writes in this folder. That needs bubblewrap 0.11, and a file system that can."""
+    with suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory(prefix=".", dir=folder) as trial:
+        lower, upper, work = (tempfile.mkdtemp(dir=trial) for _ in range(3))
+        overlay = ["--overlay-src", lower, "--overlay", upper, work, lower]
+        command = ["bwrap", "--ro-bind", "/", "/", *ISOLATION, *overlay, "mkdir", f"{lower}/made"]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+        return True
+    return False
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from pathlib import Path
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.confining.git_settings import UserSettings
 from bandstand.runtime.workspace.confining.hiding import Hidden, Hiding
+from bandstand.runtime.workspace.confining.mounting import Placing
 from bandstand.runtime.workspace.confining.survey import Findings
 from bandstand.runtime.workspace.confining.visible import SYSTEM_SECRETS, visible_paths
 
@@ -39,27 +40,33 @@ class Layout:
         self._boundary, self._caches = boundary, caches
         self._provided = own_folder / "provided"
         self._hiding = Hiding()
-        self._git = UserSettings(boundary.workspace)
+        self._git = UserSettings(boundary.project)
 
-    def mounts(self, found: Findings, chosen: Sequence[str], guarding: list[str], git_folders: list[Path]) -> Mounts:
-        workspace = self._boundary.workspace
+    def mounts(
+        self, found: Findings, chosen: Sequence[str], guarding: list[str], git_folders: list[Path], placing: Placing
+    ) -> Mounts:
+        """`guarding` is in threes: a kind of mount, a real path, and that path again."""
+        project, in_project = self._boundary.project, self._boundary.in_project
         hidden = self._hiding.decide(found)
         visible = visible_paths(self._boundary, chosen, found.virtual_environments)
         words = ["--bind", str(self._boundary.temp), "/tmp", "--setenv", "TMPDIR", "/tmp", *self._home()]
         for path in visible:
             words += ["--ro-bind", str(path), str(path)]
-        visible += [workspace, *git_folders]
-        words += [*self._git_settings(hidden, visible), "--bind", str(workspace), str(workspace), *guarding]
+        visible += [project, *map(in_project, git_folders)]
+        words += [*self._git_settings(hidden, visible), *placing.files]
+        for kind, path in zip(guarding[::3], map(Path, guarding[1::3]), strict=True):
+            words += [kind, str(path), str(in_project(path))]
         roots = tuple(f"{root}/" for root in visible)
         for path in dict.fromkeys([*map(Path, SYSTEM_SECRETS), *self._boundary.own_folders, *hidden.untracked]):
-            if f"{path}/".startswith(roots) and os.path.exists(path):
-                words += ["--tmpfs", str(path)] if os.path.isdir(path) else ["--ro-bind", "/dev/null", str(path)]
+            if f"{(place := str(in_project(path)))}/".startswith(roots) and os.path.exists(path):
+                words += ["--tmpfs", place] if os.path.isdir(path) else ["--ro-bind", "/dev/null", place]
         for path, content in hidden.stand_ins.items():
             name = self._provide(content, executable=os.access(path, os.X_OK))
-            words += ["--ro-bind", str(self._provided / name), str(path)]
+            words += ["--ro-bind", str(self._provided / name), str(in_project(path))]
+        words += placing.objects
         for variable in _UNSET:
             words += ["--unsetenv", variable]
-        return Mounts(words, visible, hidden.untracked)
+        return Mounts(words, visible, list(map(in_project, hidden.untracked)))
 
     def _home(self) -> list[str]:
         home = Path.home()

@@ -34,7 +34,7 @@ _PYTHON_PARTS = ("bin", "lib", "lib64", "include")
 
 def visible_paths(boundary: Boundary, chosen: Sequence[str], virtual_environments: Sequence[Path]) -> list[Path]:
     """Those that exist, with none inside another. `chosen` are the user's `sandboxReadPaths`."""
-    home, workspace = str(Path.home()), boundary.workspace
+    home, workspace = str(Path.home()), boundary.project
     installations = list(_on_path())
     found = [*installations, *_moved_toolchains()]
     for environment in (*virtual_environments, *installations):
@@ -85,6 +85,6 @@ def _python_of(environment: str, boundary: Boundary) -> Iterator[str]:
 
 def _is_forgeable(prefix: Path, boundary: Boundary) -> bool:
     """Whether the way to it leads through a place where a command can put a link."""
-    writable = (boundary.workspace, boundary.temp, *boundary.own_folders)
+    writable = (boundary.project, boundary.temp, *boundary.own_folders)
     steps = (Path(os.path.realpath(step)) for step in (prefix, *prefix.parents))
     return any(step.is_relative_to(root) for step in steps for root in writable)
