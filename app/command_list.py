@@ -56,6 +56,7 @@ COMMANDS = (
     SlashCommand("mcp", "mcp:mcp", "Show, restart or disable MCP servers"),
     SlashCommand("jobs", "team:jobs", "List and stop background commands"),
     SlashCommand("theme", "help:theme", "Choose the colours", "[name]"),
+    SlashCommand("detach", "leaving:detach", "Leave, and let the work go on in the background"),
     SlashCommand("quit", "conversations:leave", "Leave; the conversation is saved", aliases=("exit",)),
 )
 

@@ -140,6 +140,8 @@ class Status(Record):
     skills: Mapping[str, str] = MappingProxyType({})
     prompts: Mapping[str, str] = MappingProxyType({})
     background: Sequence[BackgroundCommand] = ()
+    # The titles of the other live conversations that wait for the user.
+    others_waiting: Sequence[str] = ()
     # Why the latest records are not on disk.
     unsaved: str = ""
     # It is sent whenever the theme or the keymap may have been edited.

@@ -114,6 +114,8 @@ class RunEnded(Update, type="run_ended", saved=True):
     seconds: float = 0.0
     undelivered: list[str] = field(default_factory=list)
     by_user: bool = False
+    # Nobody chose to stop it: Bandstand ended under it. Its state is `stopped`.
+    cut_short: bool = False
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,8 @@ class Settings(Versioned):
     models: dict[str, ModelSettings] = {}
     search_provider: str | None = None
     notifications: bool = True
+    notify: list[str] = []
+    on_hangup: Literal["auto", "continue", "pause", "stop"] = "auto"
     read_other_tools: bool = True
     plugins: list[str] = []
     hooks: list[str | HookSetting] = []

@@ -23,6 +23,10 @@ from bandstand.runtime.tools.context import Workbench
 
 log = logging.getLogger(__name__)
 
+# What stops an agent when nobody does, and the reason that its ending then gives.
+SHUTDOWN = "the end of Bandstand"
+CUT_SHORT = "Cut short: Bandstand ended while this was running."
+
 Work = Callable[[Agent], Coroutine[Any, Any, str]]
 
 
@@ -40,6 +44,8 @@ class Team:
         self.on_ended: Callable[[Agent], None] = lambda agent: None
         # Everyone is held, as at the spending cap.
         self.frozen = False
+        # Why everyone is held until the user is back; empty if they are not.
+        self.held = ""
         self._requests = requests
         self._publish = bench.publish
         # A run must not inherit the context of the tool call that happened to start it.
@@ -97,7 +103,8 @@ class Team:
     def carry_on(self, agent: Agent) -> None:
         """Continue a stopped, cut-off or failed child from where it was."""
         if not agent.live and agent.ending and agent.ending.state is not State.DONE:
-            self.tell(agent, user_message("You were stopped before you finished. Continue your task.", "runtime"))
+            what = "Bandstand ended" if agent.ending.cut_short else "You were stopped"
+            self.tell(agent, user_message(f"{what} before you finished. Continue your task.", "runtime"))
 
     def pause(self, agent: Agent, by: str = USER) -> None:
         """Hold an agent and its descendants before their next model call or tool call."""
@@ -116,6 +123,11 @@ class Team:
 
     def freeze(self, frozen: bool) -> None:
         self.frozen = frozen
+        self._reconsider(*self.agents.values())
+
+    def hold(self, reason: str) -> None:
+        """Pause everyone, those who start later too, or with "" let them go on."""
+        self.held = reason
         self._reconsider(*self.agents.values())
 
     def stop(self, agent: Agent, by: str = USER) -> None:
@@ -137,6 +149,8 @@ class Team:
         """Why an agent may not go on, in words; empty if it may."""
         if self.frozen:
             return "at the spending cap"
+        if self.held:
+            return self.held
         paused = next((each for each in agent.lineage() if each.paused_by), None)
         if not paused:
             return ""
@@ -262,6 +276,7 @@ class Team:
             seconds=agent.seconds,
             undelivered=unread,
             by_user=agent.stopped_by == USER,
+            cut_short=agent.stopped_by == SHUTDOWN,
         )
         agent.end_run(ending)
         self._publish(ending)
@@ -276,7 +291,9 @@ class Team:
 def _outcome(agent: Agent, task: "asyncio.Task[str]") -> tuple[State, str, str]:
     """The state, the answer and the reason with which an agent's task ended."""
     if task.cancelled():
-        if not agent.parent:
+        if agent.stopped_by == SHUTDOWN:
+            reason = CUT_SHORT
+        elif not agent.parent:
             reason = "Interrupted."
         elif agent.stopped_by:
             reason = f"Stopped by {agent.stopped_by}."
