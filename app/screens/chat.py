@@ -28,6 +28,7 @@ from bandstand.runtime.api.state import Status
 from bandstand.runtime.api.updates import DraftReturned, RunEnded, StatusChanged, Streamed, ToolProgress
 from bandstand.runtime.api.view import AgentView
 from bandstand.runtime.base.home import short_path
+from bandstand.runtime.features.background.commands import SendToBackground
 from bandstand.themes.palette import Palette
 from bandstand.widgets import bars
 from bandstand.widgets.agent_list import AgentList
@@ -79,6 +80,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         bind("chat.unfold", "ctrl+o", "unfold", "Unfold or fold all tool output and reasoning"),
         bind("chat.browse", "ctrl+s", "browse", "Select blocks of the transcript, to fold or copy"),
         bind("chat.find", "ctrl+f", "find", "Find in the transcript"),
+        bind("chat.background", "f3", "to_background", "Let the running command go on in the background"),
         bind("chat.editor", "ctrl+g", "edit_draft", "Edit the draft in $EDITOR"),
         bind("chat.page_up", "pageup", "page(-1)", "Scroll up"),
         bind("chat.page_down", "pagedown", "page(1)", "Scroll down"),
@@ -361,6 +363,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
             self.view_agent(self.owner.view.lead)
         else:
             self.owner.do(Interrupt())
+
+    def action_to_background(self) -> None:
+        self.owner.do(SendToBackground(self.agent.id))
 
     def action_take_back(self) -> None:
         self.owner.do(TakeBack(self.agent.id))

@@ -18,6 +18,9 @@ POLICIES = {
     "high-risk": "everything runs without asking",
 }
 
+# How far back the footer looks for a running command.
+_LATEST_ROWS = 20
+
 
 def welcome(app: ClientApp, width: int, palette: Palette) -> list[Line]:
     key = app.key_for
@@ -69,6 +72,8 @@ def keys(
         pairs = [("chat.cancel", "copy")]
     else:
         pairs = [("composer.escape", "back to the lead")] if agent.spec else []
+        if any(each.name == "execute_command" and each.status == "running" for each in agent.entries[-_LATEST_ROWS:]):
+            pairs.append(("chat.background", "to background"))
         if app.view.lead.children:
             pairs.append(("composer.down", "subagents"))
         hints = [(app.key_for(name), words) for name, words in pairs]
