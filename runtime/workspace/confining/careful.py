@@ -13,14 +13,14 @@ _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit
 Stamp = tuple[int, int, int]
 
 
-def ask_git(folder: Path, *arguments: str) -> bytes | None:
+def ask_git(folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
     """What git prints, or None if it fails."""
     try:
         return subprocess.run(
             [*_GIT, *arguments],
             cwd=folder,
             env={**os.environ, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"},
-            stdin=subprocess.DEVNULL,
+            input=given,
             capture_output=True,
             timeout=30,
             check=True,

@@ -38,7 +38,7 @@ def find_git_folders(workspace: Path, checkouts: list[Path]) -> GitFolders:
             foreign.add(folder / "modules")
         for name in names_in(folder / "worktrees"):
             inner = folder / "worktrees" / name
-            if _checkout_of_worktree(inner).is_relative_to(workspace):
+            if checkout_of_worktree(inner).is_relative_to(workspace):
                 pending.append(_real(inner))
             elif not inner.is_symlink():
                 foreign.add(inner)
@@ -66,11 +66,11 @@ def _outside_folders(workspace: Path) -> list[Path]:
     if folder.is_relative_to(workspace):
         return []
     setting = re.search(r'^\s*worktree\s*=\s*"?(.+?)"?$', read_line(folder / "config"), re.MULTILINE)
-    checkout = _real(folder / setting[1]) if setting else _checkout_of_worktree(folder)
+    checkout = _real(folder / setting[1]) if setting else checkout_of_worktree(folder)
     return [common_folder_of(folder), folder] if checkout == workspace else []
 
 
-def _checkout_of_worktree(folder: Path) -> Path:
+def checkout_of_worktree(folder: Path) -> Path:
     pointer = read_line(folder / "gitdir")
     return _real((folder / pointer).parent) if pointer else Path("/")
 

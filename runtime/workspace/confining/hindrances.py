@@ -29,6 +29,16 @@ class Hindrance:
     needs_user: bool = False
 
 
+# Git ends `branch -m` and `branch -d` by rewriting its settings, even if they say nothing of the branch.
+_BRANCH_SETTINGS = re.compile(
+    r"(^error: could not (write|lock) config file .*\n)+.*update of config-file failed$", re.IGNORECASE | re.MULTILINE
+)
+_BRANCH_IS_CHANGED = Hindrance(
+    "done, despite git's error",
+    "The branch was renamed or deleted as asked, so do not repeat that. Git complains only because its config is "
+    "read-only here; Bandstand updates the branch's settings once no command runs. After a rename git exits with "
+    "128, so run again whatever followed &&.",
+)
 _SIGNS = {
     r"network is unreachable|ENETUNREACH|EAI_AGAIN|failure in name resolution|could(n't| not) resolve (host|proxy)"
     r"|name or service not known|getaddrinfo ENOTFOUND|dial (tcp|udp).* lookup |dns error|UnknownHostException": (
@@ -39,8 +49,9 @@ _SIGNS = {
     ),
     r"read-only file system|\bEROFS\b|device or resource busy|\bEBUSY\b|could not (write|lock) config file": Hindrance(
         "read-only",
-        "The sandbox can write only the workspace and /tmp, and not .agents/, likely secrets, or git's hooks and "
-        "config. It cannot remove a repository.",
+        "The sandbox can write only the workspace and /tmp, and not likely secrets, git's hooks and config, or "
+        "agents' settings such as .agents/, .claude/ and .mcp.json. It cannot remove a repository, or a worktree "
+        "from before this conversation.",
     ),
     r"failed to sign the data|couldn't load public key": Hindrance("no keys", "The sandbox has no keys to sign with."),
     r"^(bwrap|nsenter): ": Hindrance("did not start", "The sandbox could not start the command."),
@@ -60,7 +71,8 @@ class Sight:
         """A command that only reads may well print an error's words from a file, so it is held to surer signs."""
         if len(output) > 2 * _EXAMINED_CHARACTERS:
             output = f"{output[:_EXAMINED_CHARACTERS]}\n{output[-_EXAMINED_CHARACTERS:]}"
-        found = []
+        output, branches_changed = _BRANCH_SETTINGS.subn("", output)
+        found = [_BRANCH_IS_CHANGED] if branches_changed else []
         if not only_reads:
             found += [each for sign, each in _SIGNS.items() if re.search(sign, output, re.IGNORECASE | re.MULTILINE)]
         lines = output.split("\n")

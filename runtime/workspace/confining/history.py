@@ -18,6 +18,7 @@ from typing import BinaryIO
 from bandstand.runtime.workspace.confining import refs
 from bandstand.runtime.workspace.confining.careful import (
     Stamp,
+    ask_git,
     make_folders,
     names_in,
     read_plain,
@@ -50,6 +51,10 @@ class History:
         self.keep = folder / KEEP_FOLDER
         self._mark: BinaryIO | None = None
         self._is_up_to_date = False
+        # The folder is held open, so that the keep can be found and removed wherever it is moved.
+        self._descriptor: int | None = None
+        # The branches whose settings git could not change: each one's new name, or None if it was deleted.
+        self._unsettled: list[tuple[str, str | None]] = []
         self._forget()
 
     def _forget(self) -> None:
@@ -59,12 +64,14 @@ class History:
         self._saved: refs.Files = {}
         self._keep_stamp: Stamp | None = None
 
-    def update(self) -> list[str]:
+    def update(self, *, tell_of_dropped: bool = True) -> list[str]:
         """Mend what commands have damaged, keep the present state, and count as in use. Returns what to report."""
         if not self._is_up_to_date:
             self._forget()
         self._is_up_to_date = False
         with self._locked():
+            if self._descriptor is None:
+                self._descriptor = os.open(self.folder, os.O_PATH)
             if stamp(self.keep) != self._keep_stamp:
                 self._load()
             # While no command runs, whatever happens to the repository is the user's own doing.
@@ -73,7 +80,8 @@ class History:
             files = self._read_files()
             reports: list[str] = []
             if commands_ran and files != self._saved:
-                files, reports = self._mend(files)
+                self._unsettled += refs.departed_branches(self._saved, files)
+                files, reports = self._mend(files, tell_of_dropped=tell_of_dropped)
             if lost_objects and not reports:
                 reports = ["objects were removed, and Bandstand has put them back"]
             self._save(files)
@@ -87,18 +95,41 @@ class History:
         if self._mark:
             if self._is_up_to_date:  # Otherwise the mark stays, so that the repair is tried again.
                 with suppress(OSError):
-                    os.unlink(self._mark.name)
+                    os.unlink(_place_of(self._mark.fileno()))
             self._mark.close()
             self._mark = None
+        if self._unsettled:
+            with suppress(OSError), self._locked():
+                # Git replaces the settings file, which would lift the mount on it for a command that still runs.
+                if not names_in(self.keep / "marks"):
+                    self._settle_branches()
+
+    def has_moved(self) -> bool:
+        return self._descriptor is not None and _place_of(self._descriptor) != self.folder
 
     def discard(self) -> None:
         """Remove the keep, unless another sandbox's commands depend on it."""
         self.release()
+        if self._descriptor is not None:
+            self.folder = _place_of(self._descriptor)
+            self.keep = self.folder / KEEP_FOLDER
+            os.close(self._descriptor)
+            self._descriptor = None
         if self.keep.is_dir():
             with self._locked():
                 if not names_in(self.keep / "marks"):
                     remove(self.folder / CANARY)
                     remove(self.keep)
+
+    def _settle_branches(self) -> None:
+        """Finish `git branch -m` and `-d`, which cannot write the settings from the sandbox."""
+        present = refs.values(self._read_files())
+        for old, new in self._unsettled:
+            if f"refs/heads/{old}" not in present and read_plain(self.folder / "config"):
+                change = ["--rename-section", f"branch.{old}", f"branch.{new}"]
+                change = change if new else ["--remove-section", f"branch.{old}"]
+                ask_git(Path("/"), "config", "--file", str(self.folder / "config"), *change)
+        self._unsettled = []
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -136,8 +167,9 @@ class History:
             self._saved = {name: text.encode("latin-1") for name, text in saved.items() if _is_saved(name)}
 
     def _keep_objects(self, *, put_back: bool) -> bool:
-        """Returns whether any had to be put back, other than those that git has just packed."""
-        lost = packed = False
+        """Returns whether any that the history needs had to be put back. Git itself removes those it has packed."""
+        packed = False
+        missing: list[str] = []
         names = names_in(self.folder / "objects")
         for inner in {*self._kept, *(f"objects/{name}" for name in names)}:
             now = stamp(f"{self.folder}/{inner}")
@@ -153,15 +185,20 @@ class History:
                     kept.add(path)
                     packed |= inner == "objects/pack"
             for path in kept - present:
-                copy = self.keep / path.replace("/", _SLASH)
                 if put_back:
-                    make_folders(self.folder, inner)
-                    _link(copy, self.folder / path)
-                    lost = True
+                    missing.append(path)
                 else:
-                    copy.unlink(missing_ok=True)
+                    (self.keep / path.replace("/", _SLASH)).unlink(missing_ok=True)
                     kept.remove(path)
-        return lost and not packed
+        lost = bool(missing) and not packed and not self._is_whole()
+        for path in missing:
+            make_folders(self.folder, os.path.dirname(path))
+            _link(self.keep / path.replace("/", _SLASH), self.folder / path)
+        return lost
+
+    def _is_whole(self) -> bool:
+        walk = ("rev-list", "--quiet", "--objects", "--all", "--indexed-objects", "--missing=allow-promisor")
+        return ask_git(Path("/"), f"--git-dir={self.folder}", *walk) is not None
 
     def _read_files(self) -> refs.Files:
         # Git packs a ref before it removes the ref's own file, so the packed ones are read last.
@@ -193,14 +230,14 @@ class History:
                     elif name != "logs/refs/remotes":  # There can be thousands, and they hold nobody's own work.
                         pending.append(name)
 
-    def _mend(self, files: refs.Files) -> tuple[refs.Files, list[str]]:
+    def _mend(self, files: refs.Files, *, tell_of_dropped: bool) -> tuple[refs.Files, list[str]]:
         if self._damaged(files):
             # Git may be half-way through a change, which looks the same for a moment.
             time.sleep(_SECONDS_FOR_GIT_TO_FINISH)
             files = self._read_files()
         if not (damaged := self._damaged(files)):
             reports = self._note_dropped(self._saved, files)
-            return self._read_files(), reports
+            return self._read_files(), reports if tell_of_dropped else []
         mended = {**files, **{name: self._saved[name] for name in damaged}}
         if CANARY in damaged:
             # What a new repository has put in the place of a packed ref would hide it.
@@ -246,7 +283,7 @@ class History:
         # Every `git stash pop` drops one stash, which is not worth a word.
         if len(dropped) == 1 and name.startswith("stash"):
             return []
-        return [f"{', '.join(dropped)} went; `git reflog {DROPPED}` lists the commits"]
+        return [f"{', '.join(dropped)} went while a command ran; `git reflog {DROPPED}` lists the commits"]
 
     def _save(self, files: refs.Files) -> None:
         if CANARY not in files:
@@ -260,6 +297,10 @@ class History:
         if (index := stamp(self.folder / "index")) and index != stamp(self.keep / "index"):
             with suppress(FileNotFoundError):
                 _link(self.folder / "index", self.keep / "index")
+
+
+def _place_of(descriptor: int) -> Path:
+    return Path(os.readlink(f"/proc/self/fd/{descriptor}"))
 
 
 def _is_saved(name: str) -> bool:

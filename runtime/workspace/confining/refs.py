@@ -9,6 +9,8 @@ Files = Mapping[str, bytes]
 _VALUE = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64}|ref: refs/.+)\s*")
 _PACKED = re.compile(rb"^([0-9a-f]{40,64}) (refs/.+)$", re.MULTILINE)
 _STASH = re.compile(rb"^[0-9a-f]+ ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)$", re.MULTILINE)
+_RENAMED = re.compile(rb"\tBranch: renamed refs/heads/(\S+) to refs/heads/\S+$", re.MULTILINE)
+_PLAIN_BRANCH = re.compile(r"refs/heads/([\w./+@#-]+)")
 # Git rewrites these, but never deletes them.
 _PERMANENT = ("HEAD", "logs/HEAD", "packed-refs", "reftable/tables.list")
 
@@ -29,6 +31,19 @@ def named_commits(files: Files) -> dict[str, str]:
     for commit, message in _STASH.findall(files.get("logs/refs/stash", b"")):
         found[f'stash {commit[:7].decode()} "{message.decode(errors="replace")}"'] = commit.decode()
     return found
+
+
+def departed_branches(before: Files, now: Files) -> list[tuple[str, str | None]]:
+    """Each branch that has gone, with its new name if it was renamed."""
+    old, new = (
+        {found[1] for name in values(files) if (found := _PLAIN_BRANCH.fullmatch(name))} for files in (before, now)
+    )
+    renamed = {
+        earlier.decode(errors="replace"): name
+        for name in new - old
+        for earlier in _RENAMED.findall(now.get(f"logs/refs/heads/{name}", b""))
+    }
+    return [(name, renamed.get(name)) for name in sorted(old - new)]
 
 
 def damaged_files(before: Files, now: Files) -> list[str]:
