@@ -19,16 +19,17 @@ class GoalRecord(TypedDict):
     # The command whose success ends the goal; empty for none.
     check: str
     state: GoalState
-    # Why it is not being worked on, where the state alone does not say.
-    reason: str
+    # How work on it last ended: why, what passed, what it cost and what changed. Empty while work goes on.
+    report: str
     # How many cycles have ended, the number at which it stops, and how many more a resume then allows.
     cycles: int
     max_cycles: int
     allowance: int
-    # The line of the latest check's output that says the most; empty before the first check.
+    # How the latest check went, in one line that begins with "passed" or "failed"; empty before the first.
     last_result: str
-    # When it was set, as `time.time` gives it.
+    # When it was set, and when work on it last ended, as `time.time` gives them.
     since: float
+    ended_at: float
     # What it had cost when work last began or ended, and what the whole conversation had cost by then.
     cost: float
     conversation_cost: float
