@@ -86,6 +86,10 @@ class Turns:
         answered = messages[-1]["role"] == "assistant"
         self.begin([user_message("Continue.", "runtime", Display(summary="continuing"))] if answered else [])
 
+    def expect_results(self) -> None:
+        """Give the lead a turn when its children end, as if it had just started them."""
+        self._quiet = False
+
     def _turn_is_unfinished(self) -> bool:
         """Whether the latest turn ended early. A chore since then makes no difference."""
         ending, messages = self._lead.ending, self._lead.history.messages
