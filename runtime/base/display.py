@@ -30,6 +30,8 @@ class Display(Record):
     call_id: str = ""
     # For a line that stands for many alike calls from code: how many.
     calls: int = 0
+    # The message tells an agent of things that the screen has shown already.
+    news: bool = False
     # For a message that tells an agent of changes in its surroundings: the new facts, by topic.
     told: Mapping[str, str] = MappingProxyType({})
 

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -61,7 +61,7 @@ async def execute_command(
     bench = context.bench
     folder = context.bench.folder
     available = context.bench.workspace.sandbox_in_force()
-    is_reachable = folder.is_relative_to(bench.workspace.root) or folder.is_relative_to(bench.boundary.temp)
+    is_reachable = bench.boundary.contains(folder) or folder.is_relative_to(bench.boundary.temp)
     sandbox = available if is_reachable and not outside_sandbox else None
     reads_only = only_reads(command)
 
@@ -72,7 +72,7 @@ async def execute_command(
         confined = None
         if sandbox:
             confined = ConfinedCommand(bench, sandbox, only_reads=reads_only)
-            job = await confined.start(*_shell(bench, command, folder), folder)
+            job = await confined.start(*shell_for(bench, command, folder), folder)
         else:
             job = await start_command(bench, command, folder)
         job.call_id, job.command = context.call_id, command
@@ -144,7 +144,7 @@ def _own_job(context: ToolContext, job_id: str) -> Job:
     return jobs[job_id]
 
 
-def _shell(bench: Workbench, command: str, folder: Path) -> tuple[list[str], dict[str, str]]:
+def shell_for(bench: Workbench, command: str, folder: Path) -> tuple[list[str], dict[str, str]]:
     """The words and the environment that run a command."""
     inherited = {
         name: value
@@ -158,8 +158,10 @@ def _shell(bench: Workbench, command: str, folder: Path) -> tuple[list[str], dic
 
 async def start_command(bench: Workbench, command: str, folder: Path) -> Job:
     """Start it outside the sandbox."""
-    words, environment = _shell(bench, command, folder)
-    return bench.processes.start(bench.agent, words, folder, environment)
+    words, environment = shell_for(bench, command, folder)
+    held = AsyncExitStack()
+    mounting = held.enter_context(bench.workspace.outside_sandbox(folder))
+    return bench.processes.start(bench.agent, [*mounting, *words], folder, environment, held.aclose)
 
 
 async def finish_command(
