@@ -43,12 +43,11 @@ async def cost(app: ChatApp, _: str) -> None:
     view, total = app.view, app.view.total
     if not view.spends:
         raise BandstandError(f"Nothing is spent yet, and the cap is {_cap(view)}.")
-    cached = total.cache_read_tokens / max(total.prompt_tokens, 1)
     effect = "saved" if total.cache_saving >= 0 else "has so far cost"
     lines = [
         f"{count(total.calls, 'call')}, with {short_number(total.prompt_tokens)} tokens in and "
         f"{short_number(total.completion_tokens)} out.",
-        f"The cache served {cached:.0%} of the input, and {effect} {money(abs(total.cache_saving))}.",
+        f"The cache served {_cached(total):.0%} of the input, and {effect} {money(abs(total.cache_saving))}.",
     ]
     if total.estimated:
         lines.append("~ marks a figure that includes an estimate, for a call that reported no usage.")
@@ -69,6 +68,10 @@ async def cost(app: ChatApp, _: str) -> None:
 
 def _figure(total: Total) -> str:
     return cost_text(total.cost, unpriced=total.unpriced, estimated=total.estimated)
+
+
+def _cached(total: Total) -> float:
+    return total.cache_read_tokens / max(total.prompt_tokens, 1)
 
 
 def _grouped(spends: Sequence[Spent], key: Callable[[Spent], str]) -> dict[str, Total]:
@@ -94,13 +97,10 @@ def _over_time(spends: Sequence[Spent]) -> dict[str, Total]:
 
 def _section(title: str, totals: dict[str, Total]) -> list[Part]:
     free = not any(total.cost for total in totals.values())
-    rows = [
-        (
-            name,
-            total.tokens if free else total.cost,
-            _figure(total),
-            f"{short_number(total.tokens):>5} tokens  {count(total.calls, 'call')}",
-        )
-        for name, total in totals.items()
-    ]
+    any_cached = any(total.cache_read_tokens for total in totals.values())
+    rows = []
+    for name, total in totals.items():
+        cached = f"{_cached(total):>4.0%} cached  " if any_cached else ""
+        detail = f"{short_number(total.tokens):>5} tokens  {cached}{count(total.calls, 'call')}"
+        rows.append((name, total.tokens if free else total.cost, _figure(total), detail))
     return [heading(title), *bars(rows)]

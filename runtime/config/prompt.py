@@ -1,11 +1,9 @@
 """The system prompt. It holds nothing that changes from call to call, so that providers' caches keep hitting."""
 
 import json
-import platform
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from bandstand.runtime.api.updates import AgentAdded
 from bandstand.runtime.config.instructions import Instructions
@@ -46,20 +44,13 @@ def system_prompt(
     child: AgentAdded | None,
     can_ask: bool,
     children_outlive_turn: bool,
-    folder: Path | None = None,
-    date: str = "",
 ) -> SystemPrompt:
-    """Put an agent's prompt together.
-
-    `date` is the day on which the agent began; a message tells it of a later one. `more` holds the features' parts.
-    """
+    """Put an agent's prompt together. `more` holds the features' parts."""
     advice = [text for name, text in _ADVICE.items() if name in tools]
     if not can_ask:
         advice.append("This run is unattended: nobody can answer a question or approve a call.")
     if children_outlive_turn and not child and "spawn_subagent" in tools:
         advice.append("You may end your turn while subagents work; you get a new one when they finish.")
-    if folder:
-        advice.append(f"Folder: {folder}. System: {platform.system()}. Date: {date}.")
     return SystemPrompt(
         {
             "Persona": "\n\n".join([persona.prompt, *advice]),

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 from bandstand.runtime.api.updates import ContextUsed, Notice
-from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import count, head_and_tail
-from bandstand.runtime.config.prompt import today
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.core.merging import edited_messages
 from bandstand.runtime.engine.clearing import NOTE_TOKENS, clearable, put_aside
@@ -17,7 +15,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.compaction import Compaction
 from bandstand.runtime.llm.base import BaseLLM
-from bandstand.runtime.llm.messages import ChatMessage, user_message
+from bandstand.runtime.llm.messages import ChatMessage
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.team import Team
 
@@ -70,24 +68,6 @@ class AgentCompaction(Compaction):
 
     def report(self, text: str, *, failed: bool = False) -> None:
         self._agent.bench.publish(Notice(self._agent.id, text, "warning" if failed else "info"))
-
-
-class NewDate(Hook):
-    """Tells an agent of a new day in a message, because a change to its system prompt would empty the cache."""
-
-    sees_side_calls = False
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-
-    async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
-        date = today()
-        text = f"[Bandstand] The date is now {date}."
-        if date == self._agent.facts.prompt_date or any(each["content"] == text for each in event.messages):
-            return None
-        return [
-            fx.AddMessages([user_message(text, "runtime", Display(summary=f"the date is now {date}"))], persistent=True)
-        ]
 
 
 class CompactNow(Hook):

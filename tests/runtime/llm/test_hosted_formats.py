@@ -96,7 +96,7 @@ async def test_a_new_date_comes_in_a_message_once_and_leaves_the_prefix_alone(cl
         await chat.ask("later on")
     first, _, last = server.requests
     assert (last.system, last.dropped, thinking_sent(last)) == (first.system, 0, 2)
-    assert json.dumps(last.messages).count("The date is now 2099-01-02") == 1
+    assert json.dumps(last.messages).count("Date: 2099-01-02") == 1
 
 
 async def test_with_thinking_off_no_thinking_is_sent(claude, start, server, project):
