@@ -102,6 +102,15 @@ class Script:
         self.times.setdefault("worked", []).append(time.monotonic())
         return Reply("Done.", think_seconds=CALL_SECONDS)
 
+    def review(self, number, request, again):
+        if again:
+            return END
+        child = call("spawn_subagent", name="rewriter", task="bench-rewriter", isolation="worktree")
+        return [child, call("wait_subagents")]
+
+    def rewriter(self, number, request, again):
+        return "Done." if again else call("execute_command", command="sed -i.old s/compute/measure/ *.py && rm *.old")
+
     def stop(self, number, request, again):
         if again:
             return ANSWER
