@@ -147,6 +147,8 @@ def delete(key: str, yes: bool) -> None:
     library = _library()
     broken = agent_path(library.home, key)
     path = broken if broken in library.problems else library.agent_paths.get(library.agent(key).id)
+    if not path and library.agent(key).id != "default":
+        raise BandstandError(f"{key} is an agent of Jazz, whose files Bandstand only reads. Delete it there.")
     if not path:
         raise BandstandError("The built-in agent cannot be deleted.")
     if not yes and not sys.stdin.isatty():

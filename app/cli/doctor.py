@@ -6,6 +6,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Iterator, Sized
+from dataclasses import replace
 from importlib.metadata import version
 
 import click
@@ -21,6 +22,7 @@ from bandstand.runtime.config.choices import Choices
 from bandstand.runtime.config.extensions import load_extensions
 from bandstand.runtime.config.library import Library
 from bandstand.runtime.engine.feature_list import TOOLBOX
+from bandstand.runtime.engine.survey import fate, label, survey
 from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.llm.discovery import local_models
 from bandstand.runtime.llm.providers import is_local, providers_with_keys
@@ -62,8 +64,10 @@ def _configuration(home: Home) -> Iterator[Finding]:
     library = Library(home, workspace_of(current_folder()))
     themes = Themes(home)
     themes.load()
-    contents: dict[str, Sized] = {"agent": library.agents, "persona": library.personas, "skill": library.skills}
+    skills = [each for each in library.skills.values() if not each.is_command]
+    contents: dict[str, Sized] = {"agent": library.agents, "persona": library.personas, "skill": skills}
     yield OK, "Library", ", ".join(count(len(found), noun) for noun, found in contents.items())
+    yield from _sources(library)
     yield from ((PROBLEM, "File", problem) for problem in (*library.problems.values(), *themes.problems))
     yield from ((NOTE, "Settings", warning) for warning in library.settings.unknown_keys())
     for agent in library.agents.values():
@@ -77,6 +81,27 @@ def _configuration(home: Home) -> Iterator[Finding]:
     yield OK, "Local models", ", ".join(local) or "none running"
     yield _model(library, local)
     yield from _mcp_servers()
+
+
+def _sources(library: Library) -> Iterator[Finding]:
+    """Many files of one folder that need no remark share a row."""
+    plain: dict[tuple[str, str], list[str]] = {}
+    for source in survey(library, current_folder()):
+        if source.path in library.problems:
+            continue
+        place = next((each for each in library.places.all() if source.path.is_relative_to(each.folder)), None)
+        if place and not (source.skipped or source.notes):
+            origin = fate(replace(source, path=place.folder), library.workspace)
+            plain.setdefault((source.kind, origin), []).append(source.name)
+        else:
+            level = NOTE if source.skipped or source.notes else OK
+            yield level, _capitalised(label(source)), fate(source, library.workspace)
+    for (kind, origin), names in plain.items():
+        yield OK, f"{_capitalised(kind)}s", f"{origin}: {', '.join(names)}"
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _mcp_servers() -> Iterator[Finding]:

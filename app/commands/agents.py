@@ -5,6 +5,7 @@ from bandstand.app.commands.documents import markdown
 from bandstand.app.screens.agent_form import agent_form
 from bandstand.app.screens.pager import Pager
 from bandstand.app.screens.picker import Picker
+from bandstand.app.skill_names import typed_as
 from bandstand.runtime.api.commands.choices import Choose
 from bandstand.runtime.api.commands.library import ListLibrary
 from bandstand.runtime.exceptions import BandstandError
@@ -68,4 +69,4 @@ async def skills(app: ChatApp, _: str) -> None:
     if (picked := await app.dialog(picker)) and (skill := visible.get(picked.value)):
         pager = Pager(skill.name, markdown(skill.text), text=skill.folder, actions={"enter": "use it"})
         if await app.dialog(pager):
-            app.chat.composer.set_text(f"/{skill.name} ")
+            app.chat.composer.set_text(f"{typed_as(skill.name)} ")

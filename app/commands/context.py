@@ -17,8 +17,8 @@ async def context(app: ChatApp, _: str) -> None:
     rows = [
         (name, float(size), short_number(size), f"{size / report.tokens:.0%}") for name, size in report.parts.items()
     ]
-    files = pairs(report.files) or paragraph("No AGENTS.md and no skills were found.", "muted")
+    files = pairs(report.files) or paragraph("No instructions, roles or skills were found.", "muted")
     window = f"of {short_number(report.window)} tokens" if report.window else "tokens; the window is unknown"
     text = f"These are estimates. Older turns are summarised at {report.compacts_at:.0%} of the window, or by /compact."
-    parts = [heading("What fills it"), *bars(rows), heading("Instructions and skills"), *files]
+    parts = [heading("What fills it"), *bars(rows), heading("Instructions, roles and skills"), *files]
     await app.dialog(Pager(f"Context: {short_number(report.tokens)} {window}", parts, text=text))

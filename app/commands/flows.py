@@ -7,6 +7,7 @@ from bandstand.app.command_list import COMMANDS
 from bandstand.app.screens.pager import Pager
 from bandstand.app.screens.picker import Picker
 from bandstand.app.screens.prompt import Prompt
+from bandstand.app.skill_names import typed_as
 from bandstand.runtime.base.text import one_line, parse_dollars, revealed
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.widgets.card import GUARD_SECONDS, request_parts
@@ -37,7 +38,7 @@ async def palette(app: ChatApp, _: str) -> None:
         if wanted and binding.description and not name.endswith((".leave", ".palette", ".help")):
             label = binding.description if owner in ("chat", "composer") else f"{group}: {binding.description}"
             choices.append(Choice(name, label, note=app.key_for(name)))
-    choices += [Choice(f"/{name} ", f"Skill: {name}", text) for name, text in app.view.status.skills.items()]
+    choices += [Choice(f"{typed_as(name)} ", f"Skill: {name}", text) for name, text in app.view.status.skills.items()]
     if not (picked := await app.dialog(Picker("Commands and actions", choices, verb="run"))):
         return
     if picked.value.endswith(" "):

@@ -16,7 +16,14 @@ from bandstand.runtime.llm.providers import name_at_provider, provider_of
 CompanionRole = Literal[
     "analyze:image", "analyze:audio", "analyze:video", "generate:image", "generate:audio", "generate:video"
 ]
-_FLAT_KEYS = {"llmProvider": "provider", "llmModel": "model", "maxContextTokens": "maxContextTokens"}
+_FLAT_KEYS = {
+    "llmProvider": "provider",
+    "llmModel": "model",
+    "maxContextTokens": "maxContextTokens",
+    "reasoningEffort": "reasoning",
+}
+# What Jazz and opencode call the providers that have another name here.
+_PROVIDER_NAMES = {"google": "gemini", "lmstudio": "lm_studio", "llama.cpp": "llamacpp", "togetherai": "together_ai"}
 _ID = re.compile(r"\w[\w.-]{0,63}")
 
 
@@ -31,7 +38,7 @@ class ModelChoice(FileModel):
 
     @property
     def route(self) -> str | None:
-        return f"{self.provider}/{self.model}" if self.provider and self.model else self.model
+        return with_our_provider(f"{self.provider}/{self.model}") if self.provider and self.model else self.model
 
 
 class AgentConfig(FileModel):
@@ -89,6 +96,12 @@ class AgentFile(Versioned):
         _refuse_stray_denials(data)
         return data
 
+    def unknown_keys(self, prefix: str = "") -> list[str]:
+        """Jazz keeps dates in the file, and a copy of the model's name."""
+        copies = ["createdAt", "updatedAt", *(["model"] if self.config.llm.model else [])]
+        harmless = tuple(f'The key "{key}" ' for key in copies)
+        return [warning for warning in super().unknown_keys(prefix) if not warning.startswith(harmless)]
+
     @property
     def title(self) -> str:
         return self.name or self.id
@@ -131,6 +144,11 @@ def save_agent(path: Path, data: dict[str, Any]) -> AgentFile:
 
 def id_from_name(name: str) -> str:
     return re.sub(r"\W+", "-", name.lower()).strip("-")[:64]
+
+
+def with_our_provider(route: str) -> str:
+    provider, slash, name = route.partition("/")
+    return f"{_PROVIDER_NAMES.get(provider, provider)}/{name}" if slash else route
 
 
 def with_model(llm: dict[str, Any], route: str) -> dict[str, Any]:

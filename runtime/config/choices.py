@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from bandstand.runtime.api.options import Options
-from bandstand.runtime.config.agent_file import AgentFile
+from bandstand.runtime.config.agent_file import AgentFile, ModelChoice
 from bandstand.runtime.config.library import Library
 from bandstand.runtime.config.skills import Skill
 from bandstand.runtime.exceptions import ConfigError, NoModelError
@@ -59,7 +59,7 @@ class Choices:
         if self.given:
             return self.given.model
         if named:
-            return self._qualified(named)
+            return self.qualified(named)
         if with_keys := providers_with_keys(self.library.home):
             return PROVIDERS[with_keys[0]].default_model
         raise NoModelError(
@@ -73,7 +73,7 @@ class Choices:
         self._remembered_first_model = self._remembered_first_model or self.model
         return self._remembered_first_model
 
-    def _qualified(self, model: str) -> str:
+    def qualified(self, model: str) -> str:
         own_backend = (self.options.backend or self.library.settings.backend) not in BUILT_IN_TAGS
         return model if "/" in model or own_backend else f"{provider_of(model)}/{model}"
 
@@ -84,9 +84,13 @@ class Choices:
     @property
     def skills(self) -> dict[str, Skill]:
         """Those of the library that the agent's file lets it use."""
-        wanted = ["*"] if self.agent.config.skills is None else self.agent.config.skills
-        skills = self.library.skills.items()
-        return {name: skill for name, skill in skills if any(fnmatchcase(name, pattern) for pattern in wanted)}
+        return skills_of(self.agent, self.library.skills)
+
+    @property
+    def slash_commands(self) -> dict[str, str]:
+        """The skills and commands that the user can invoke, each with a line on it."""
+        skills = (skill for skill in self.skills.values() if skill.for_user)
+        return {skill.name: f"{skill.argument_hint} {skill.description[:200]}".strip() for skill in skills}
 
     @property
     def reasoning(self) -> str | None:
@@ -129,22 +133,29 @@ class Choices:
         except NoModelError:
             return self.options
 
-    def llm(self, model: str = "", *, companion: bool = False, **given: Any) -> BaseLLM:
-        """The backend for a model, the lead's by default. It is made again only when its settings change."""
+    def llm(
+        self, model: str = "", *, companion: bool = False, role: ModelChoice | None = None, **given: Any
+    ) -> BaseLLM:
+        """The backend for a model, the lead's by default. It is made again only when its settings change.
+
+        What a subagent's `role` says of the address, the reasoning and the window beats the conversation's choices.
+        """
         model = model or self.model
         if self.given and model == self.given.model:
             return self.given
         settings = self.library.settings
-        address = self.api_base(model)
+        address = (role and role.api_base) or self.api_base(model)
+        reasoning = (role and role.reasoning) or self.reasoning
+        window = (role and role.max_context_tokens) or self.agent.config.llm.max_context_tokens
         stated = settings.stated_for(model)
         backend = LiteLLM if companion else self._backend(model, address, stated)
-        request = {"reasoning_effort": self.reasoning} if self.reasoning and not companion else {}
+        request = {"reasoning_effort": reasoning} if reasoning and not companion else {}
         common = {
             "model": model,
             "model_settings": stated,
             "idle_timeout": settings.idle_timeout,
             "retry_max_attempts": settings.max_retries + 1,
-            "max_context_tokens": None if companion else self.agent.config.llm.max_context_tokens,
+            "max_context_tokens": None if companion else window,
         }
         if address:
             request["api_base"] = address
@@ -163,6 +174,17 @@ class Choices:
         if tag not in BACKENDS:
             raise ConfigError(f'There is no backend "{tag}": use {", ".join(["auto", *BACKENDS])}, or a plugin\'s tag.')
         return BACKENDS[tag]
+
+
+def skills_of(agent: AgentFile, skills: dict[str, Skill]) -> dict[str, Skill]:
+    """An agent's list names the skills that it sees. Commands are the user's, so they are always there."""
+    if (wanted := agent.config.skills) is None:
+        return skills
+    return {
+        name: skill
+        for name, skill in skills.items()
+        if skill.is_command or any(fnmatchcase(name, pattern) for pattern in wanted)
+    }
 
 
 def _direct_serves(model: str, address: str | None, stated: dict[str, Any]) -> bool:

@@ -1,13 +1,16 @@
 """A persona: reusable instructions for how an agent works and speaks."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bandstand.runtime.base.frontmatter import read_with_frontmatter
 from bandstand.runtime.base.home import short_path
+from bandstand.runtime.config.tool_names import JAZZ_CATEGORIES, listed_names
 from bandstand.runtime.exceptions import ConfigError
 
 BUILT_IN_PERSONAS = Path(__file__).with_name("built_in")
+_PLACEHOLDER = re.compile(r"\{(agentName|agentDescription|environment)\}")
 
 
 @dataclass(frozen=True)
@@ -19,15 +22,29 @@ class Persona:
     prompt: str
     # Names, patterns or groups that narrow the built-in bundle; None for all of it.
     tools: tuple[str, ...] | None = None
+    # Those that an agent never has with this persona, whatever its file adds.
+    denied: tuple[str, ...] = ()
+
+    def worn_by(self, name: str, description: str) -> "Persona":
+        """With Jazz's placeholders filled in. The system prompt describes the environment in a part of its own."""
+        values = {"agentName": name, "agentDescription": description, "environment": ""}
+        return replace(self, prompt=_PLACEHOLDER.sub(lambda found: values[found[1]], self.prompt))
 
 
 def load_persona(path: Path) -> Persona:
-    fields, body = read_with_frontmatter(path)
-    tools = fields.get("tools")
-    tools = tools.replace(",", " ").split() if isinstance(tools, str) else tools
-    if tools is not None and not isinstance(tools, list):
-        raise ConfigError(f"{short_path(path)}: `tools` must be a list of names, such as [read_file, grep].")
+    fields, body = read_with_frontmatter(path, ["tools"])
+    tools, denied = fields.get("tools"), None
+    if isinstance(tools, dict):  # This is Jazz's form.
+        if stray := [key for key in tools if key not in ("deny", "categories")]:
+            raise ConfigError(f"{short_path(path)}: `tools` takes `deny` and `categories`, not `{stray[0]}`.")
+        denied = listed_names(tools.get("deny"), "deny", path)
+        categories = listed_names(tools.get("categories"), "categories", path)
+        tools = None if categories is None else [name for each in categories for name in _in_category(each)]
+    permitted = listed_names(tools, "tools", path)
     if not body:
         raise ConfigError(f"{short_path(path)} has no instructions: write them below the frontmatter.")
-    narrowed = None if tools is None else tuple(map(str, tools))
-    return Persona(name=path.parent.name, description=str(fields.get("description") or ""), prompt=body, tools=narrowed)
+    return Persona(path.parent.name, str(fields.get("description") or ""), body, permitted, denied or ())
+
+
+def _in_category(category: str) -> tuple[str, ...]:
+    return JAZZ_CATEGORIES.get(category, (category,))

@@ -1,38 +1,81 @@
-"""Skills in the Agent Skills format: a folder with a `SKILL.md`, loaded when a task calls for it."""
+"""Skills, each a folder with a `SKILL.md`, and other tools' commands, each one file. Both are prompts with a name."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bandstand.runtime.base.frontmatter import read_with_frontmatter
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.base.walk import list_files
+from bandstand.runtime.config.sources import OPENCODE, Place, ignored_grants
 from bandstand.runtime.exceptions import ConfigError
 
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
 MAX_LISTED_FILES = 100
+_SWITCHES = ("disable-model-invocation", "user-invocable")
+_WITHOUT_EFFECT = ("model", "agent", "context", "subtask", "effort", "disallowed-tools")
 
 
 @dataclass(frozen=True)
 class Skill:
-    """A parsed `SKILL.md`: a description to choose it by, and instructions that are sent only on request."""
+    """A description to choose it by, and instructions that are sent only on request."""
 
     name: str
     description: str
     body: str
+    # With links followed, so that a link changed later cannot lead elsewhere.
     folder: Path
+    # A command has no files of its own, and only the user invokes it.
+    is_command: bool = False
+    for_model: bool = True
+    for_user: bool = True
+    argument_hint: str = ""
+    # The N of the `$N` that stands for the first argument.
+    first_argument: int = 0
+    notes: tuple[str, ...] = ()
 
-    def text(self) -> str:
-        files = [name for name in sorted(list_files(self.folder, MAX_LISTED_FILES)) if name.lower() != "skill.md"]
+    @property
+    def kind(self) -> str:
+        return "command" if self.is_command else "skill"
+
+    def wrapping(self) -> tuple[str, str]:
+        """What a model reads before and after the instructions."""
+        found = [] if self.is_command else sorted(list_files(self.folder, MAX_LISTED_FILES))
+        files = [name for name in found if name.lower() != "skill.md"]
         listed = f"\n\nFiles, in {self.folder} (load_skill reads one): {', '.join(files)}" if files else ""
-        return f'<skill name="{self.name}">\n{self.body}{listed}\n</skill>'
+        return f'<{self.kind} name="{self.name}">\n', f"{listed}\n</{self.kind}>"
 
 
-def load_skill_file(path: Path) -> Skill:
-    fields, body = read_with_frontmatter(path)
-    fields = {key.lower(): value for key, value in fields.items()}
-    if not (description := one_line(str(fields.get("description") or ""), MAX_DESCRIPTION)):
-        raise ConfigError(f"{short_path(path)} has no `description:` between --- lines, so no agent could choose it.")
-    name = "-".join(str(fields.get("name") or path.parent.name).split())[:MAX_NAME]
-    return Skill(name, description, body, path.parent)
+def load_skill_file(path: Path, place: Place) -> Skill:
+    fields, body = read_with_frontmatter(path, _SWITCHES)
+    return _skill(str(fields.get("name") or path.parent.name), fields, body, path, place, is_command=False)
+
+
+def load_command_file(path: Path, place: Place) -> Skill:
+    """`git/commit.md` is `/git:commit`."""
+    fields, body = read_with_frontmatter(path, _SWITCHES)
+    name = ":".join(path.relative_to(place.folder).with_suffix("").parts)
+    return _skill(name, fields, body, path, place, is_command=True)
+
+
+def _skill(name: str, fields: dict[str, Any], body: str, path: Path, place: Place, *, is_command: bool) -> Skill:
+    description = " ".join(str(fields[key]) for key in ("description", "when_to_use") if fields.get(key))
+    if not (description or body):
+        raise ConfigError(f"{short_path(path)} is empty. Write the instructions there.")
+    notes = ignored_grants(fields)
+    if unused := [key for key in _WITHOUT_EFFECT if fields.get(key)]:
+        notes.append(f"{', '.join(unused)} ignored: it runs in the agent that it is given to")
+    return Skill(
+        name="-".join(name.split())[:MAX_NAME],
+        description=one_line(description or body.partition("\n")[0].lstrip("# "), MAX_DESCRIPTION),
+        body=body,
+        folder=path.parent.resolve(),
+        is_command=is_command,
+        for_model=not is_command and str(fields.get("disable-model-invocation")).lower() != "true",
+        for_user=str(fields.get("user-invocable")).lower() != "false",
+        argument_hint=one_line(str(fields.get("argument-hint") or ""), 80),
+        first_argument=1 if place.tool == OPENCODE else 0,
+        notes=tuple(notes),
+    )

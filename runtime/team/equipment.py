@@ -1,14 +1,22 @@
-"""What each agent works with: its model, its persona and its tools."""
+"""What each agent works with: its role, its model, its persona and its tools."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from types import ModuleType
 
-from bandstand.runtime.config.choices import Choices
+from bandstand.runtime.api.updates import AgentAdded
+from bandstand.runtime.base.text import one_line, suggestion
+from bandstand.runtime.config.agent_file import ModelChoice
+from bandstand.runtime.config.choices import Choices, skills_of
 from bandstand.runtime.config.personas import Persona
+from bandstand.runtime.config.roles import Role, list_roles
+from bandstand.runtime.config.skills import Skill
 from bandstand.runtime.config.toolbox import Toolbox
+from bandstand.runtime.exceptions import ConfigError, ToolError
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.providers import provider_of
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.models import allowed_model, own_route, role_model
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.tools.tool import Tool, tools_of
 
@@ -43,24 +51,108 @@ class Equipment:
         self.sources: list[ToolSource] = []
         self._choices = choices
         self._notices = notices
+        self._roles_in_use: dict[str, Role] = {}
+
+    def role_named(self, name: str) -> Role:
+        """The role that a parent asks for. The error lists those that there are."""
+        library = self._choices.library
+        try:
+            if role := library.role(name):
+                return role
+        except ConfigError as error:
+            raise ToolError(str(error)) from error
+        word = name.removeprefix("?").strip().lower() if name.startswith("?") else ""
+        alike = [role for role in library.roles.values() if word in f"{role.name} {role.description}".lower()]
+        listed = list_roles(alike) if word else one_line(", ".join(sorted(library.roles)), 4000)
+        raise ToolError(f'There is no persona "{name}".{suggestion(name, library.roles)} Choose from: {listed}.')
+
+    async def cast(self, spec: AgentAdded, parent: Agent, wanted_model: str) -> AgentAdded:
+        """A request for a child, completed with its model and with what its role says.
+
+        The role's limits can only lower the parent's, and only a role of the user's own leads to another provider.
+        """
+        llm, stated = self.llm(parent), self._choices.library.settings.models
+        if not spec.persona:
+            return replace(spec, model=await allowed_model(llm, wanted_model, stated))
+        role = self.role_named(spec.persona)
+        self._check_tools(role, parent)
+        model, why_not = await role_model(llm, role, self._choices)
+        is_elsewhere = provider_of(model) != llm.provider or role.llm.api_base
+        if wanted_model and is_elsewhere:
+            raise ToolError(f"The user has set the model of {role.name}. Leave out `model`.")
+        if wanted_model:
+            model = await allowed_model(llm, wanted_model, stated)
+        elif why_not:
+            self._notices.warn_once(f"The role {role.name} runs on {model}, not {role.model}: {why_not}.")
+        return replace(
+            spec,
+            persona=role.name,
+            model=model,
+            max_iterations=min(spec.max_iterations, role.max_iterations or spec.max_iterations),
+            max_cost=min((cap for cap in (spec.max_cost, role.max_cost) if cap is not None), default=None),
+            isolation=spec.isolation or role.isolation,
+        )
+
+    def _check_tools(self, role: Role, parent: Agent) -> None:
+        for warning in role.unknown_tools(self.toolbox):
+            self._notices.warn_once(f"In the role {role.name}, {warning}")
+        if (listed := role.tools or role.persona.tools) and not any(
+            map(self.toolbox.matcher(listed), self.tool_names(parent))
+        ):
+            raise ToolError(f"The role {role.name} would have no tools: you have none of {', '.join(listed)}.")
+
+    def roles(self, agent: Agent) -> list[Role]:
+        """Its own role, if it was given one, and then those of its ancestors."""
+        return [self._role(each.spec.persona) for each in agent.lineage() if each.spec and each.spec.persona]
+
+    def _role(self, name: str) -> Role:
+        """A child keeps its role if the file goes away, as a project's does when the user changes branch."""
+        library = self._choices.library
+        if role := library.roles.get(name):
+            self._roles_in_use[name] = role
+        if name not in self._roles_in_use:
+            raise ConfigError(f'The role "{name}" no longer exists. Put its file back, or start another subagent.')
+        return self._roles_in_use[name]
+
+    def _naming_provider(self, agent: Agent) -> Role | None:
+        """The nearest role, of the user's own, that led a child or its ancestor to the child's provider."""
+        for spec in (each.spec for each in agent.lineage() if each.spec and each.spec.persona):
+            role = self._role(spec.persona)
+            if own_route(role, self._choices) == spec.model:
+                return role if agent.spec and provider_of(agent.spec.model) == provider_of(spec.model) else None
+        return None
 
     def model(self, agent: Agent) -> str:
         """The agent's own model, or the lead's if the lead has switched to another provider.
 
-        A switch forgets the address of the earlier provider, so a child cannot stay there.
+        A switch forgets the address of the earlier provider, so a child cannot stay there unless its role names it.
         """
         lead_model = self._choices.model
-        if agent.spec and provider_of(agent.spec.model) == provider_of(lead_model):
+        if agent.spec and (provider_of(agent.spec.model) == provider_of(lead_model) or self._naming_provider(agent)):
             return agent.spec.model
         return lead_model
 
     def llm(self, agent: Agent) -> BaseLLM:
         """The backend that the agent's run is using or, at rest, that its next will use."""
-        return agent.run.config.llm if agent.run else self._choices.llm(self.model(agent))
+        if agent.run:
+            return agent.run.config.llm
+        naming = self._naming_provider(agent)
+        effort = next((role.effort for role in self.roles(agent) if role.effort), None)
+        # The copy is not validated, so a level of the provider's own, such as "max", is passed on.
+        choice = (naming.llm if naming else ModelChoice()).model_copy(update={"reasoning": effort})
+        return self._choices.llm(self.model(agent), role=choice)
 
     def persona(self, agent: Agent) -> Persona:
-        named = (each.spec.persona for each in agent.lineage() if each.spec and each.spec.persona)
-        return self._choices.library.persona(next(named, self._choices.persona))
+        role = next(iter(self.roles(agent)), None)
+        persona = role.persona if role else self._choices.library.persona(self._choices.persona)
+        wearer = (role and role.agent) or self._choices.agent
+        return persona.worn_by(wearer.title, wearer.description)
+
+    def skills(self, agent: Agent) -> dict[str, Skill]:
+        skills = self._choices.skills
+        for role in self.roles(agent):
+            skills = skills_of(role.agent, skills) if role.agent else skills
+        return skills
 
     def working_tools(self) -> dict[str, Tool]:
         """Every tool that can work in this conversation, in a fixed order."""
@@ -70,10 +162,12 @@ class Equipment:
     def tool_names(self, agent: Agent, existing: Collection[str] | None = None) -> list[str]:
         existing = self.working_tools() if existing is None else existing
         if agent.parent and agent.spec:
-            persona = self.persona(agent) if agent.spec.persona else None
-            names = self.toolbox.child_tools(self.tool_names(agent.parent, existing), agent.spec.tools, persona)
+            names = self.toolbox.child_tools(self.tool_names(agent.parent, existing), agent.spec.tools, None)
+            if agent.spec.persona:
+                names = self._role(agent.spec.persona).narrow(names, self.toolbox)
         else:
-            names = self.toolbox.lead_tools(existing, self._choices.agent, self.persona(agent))
+            persona = self._choices.library.persona(self._choices.persona)
+            names = Role.of_agent(agent.id, self._choices.agent, persona).narrow(existing, self.toolbox)
         if agent.depth >= self._choices.library.settings.max_subagent_depth:
             return self.toolbox.without_delegation(names, keep_board=bool(agent.parent))
         return names

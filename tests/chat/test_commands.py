@@ -213,7 +213,7 @@ async def test_skills_can_be_browsed_and_invoked_and_context_accounts_for_them(c
     write(
         project / ".agents/skills/ship/SKILL.md", "---\nname: ship\ndescription: Cut a release\n---\nTag it **first**."
     )
-    write(project / ".agents/skills/broken/SKILL.md", "no frontmatter")
+    write(project / ".agents/skills/broken/SKILL.md", "---\nnever closed")
     write(project / "AGENTS.md", "x" * 40_000)
     async with chat() as user:
         await user.send("/skills")

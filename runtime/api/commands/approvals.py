@@ -44,5 +44,25 @@ class RevokeRule(Command[None]):
 
 
 @dataclass(frozen=True)
+class OfferedRule:
+    """Something that another tool's settings allow. It has no effect here until the user imports it."""
+
+    rule: RuleInfo
+    file: str
+
+
+@dataclass(frozen=True)
+class ListOfferedRules(Command[list[OfferedRule]]):
+    """List the rules in other tools' settings that are not in force."""
+
+
+@dataclass(frozen=True)
+class ImportRules(Command[None]):
+    """Add offered rules to the project's. They are sent back whole, since the file may have changed meanwhile."""
+
+    rules: list[RuleInfo]
+
+
+@dataclass(frozen=True)
 class ListReadOnlyPrograms(Command[list[str]]):
     """List the programs that only read, and so need no rule."""

@@ -46,7 +46,7 @@ class ContextReport:
     window: int | None
     # Estimated tokens, by what they are.
     parts: dict[str, int]
-    # Each instruction file and skill, and whether it was loaded, cut or skipped.
+    # Each instruction file, role, skill and command, with its source and whatever was cut, ignored or skipped.
     files: list[tuple[str, str]]
     # The share of the window at which older turns are summarised.
     compacts_at: float

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from bandstand.runtime.api.command import Command
 
+# Put before the name of a skill or a command that a built-in command would otherwise answer to: `/own:model`.
+OWN_PREFIX = "own:"
+
 
 @dataclass(frozen=True)
 class ToolSwitch:

@@ -10,12 +10,11 @@ from bandstand.runtime.api.updates import LEAD, StatusChanged
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.tasks import Tasks
 from bandstand.runtime.config.library import Library
+from bandstand.runtime.config.personas import BUILT_IN_PERSONAS
 from bandstand.runtime.features.feature import Feature
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.presence import Presence
 from bandstand.runtime.team.team import Team
-
-_WATCHED_FOLDERS = ("agents", "personas", "skills", "themes")
 
 
 @dataclass(eq=False)
@@ -38,14 +37,13 @@ class Reloading(Feature):
 
     def _folders(self) -> list[Path]:
         """The folders to watch. Recursion is avoided, since the saved conversations may be in the settings folder."""
-        settings, skills = self.library.home.settings, self.library.skill_folders
-        tops = [*(settings / name for name in _WATCHED_FOLDERS), *skills]
-        inner = [each for top in tops for each in top.glob("*/")]
-        return [
-            each
-            for each in dict.fromkeys([settings, *(each.parent for each in skills), *tops, *inner])
-            if each.is_dir()
-        ]
+        library = self.library
+        tops = [library.home.settings / "themes", *(place.folder for place in library.places.all())]
+        tops.remove(BUILT_IN_PERSONAS)
+        # A folder that does not exist yet is seen to appear from its parent. A new skill's folder starts empty.
+        inner = [*(each for top in tops for each in top.glob("*/")), *(path.parent for path in library.sources)]
+        folders = dict.fromkeys([library.home.settings, *(top.parent for top in tops), *tops, *inner])
+        return [each for each in folders if each.is_dir()]
 
     async def _watch(self) -> None:
         watchfiles = await THREADS.run(__import__, "watchfiles")
@@ -64,5 +62,11 @@ class Reloading(Feature):
         home = self.library.home
         if any(path == home.config_file or path.is_relative_to(home.settings / "themes") for path in paths):
             self.notices.publish(StatusChanged(LEAD, dict(Status(look_edited=True))))
-        if not self.team.lead.live:  # A running turn keeps the versions that it began with.
+        if not self.team.lead.live and any(map(self._matters, paths)):  # A running turn keeps its versions.
             self.reload()
+
+    def _matters(self, path: Path) -> bool:
+        """Another tool writes its logs beside the folders that are read here, and does so all the time."""
+        library = self.library
+        folders = (library.home.settings, *(place.folder for place in library.places.all()))
+        return any(map(path.is_relative_to, folders))

@@ -1,0 +1,93 @@
+"""What the user has allowed in Claude Code's settings, as rules that they may import. None applies until they do."""
+
+import os
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from bandstand.runtime.approvals.rules import Rule
+from bandstand.runtime.base.files import read_json_object
+from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.config.sources import CLAUDE, Place, Source, ignored_grants
+from bandstand.runtime.config.tool_names import our_names, split_scope
+from bandstand.runtime.exceptions import ConfigError
+
+MAX_ENTRIES = 1000
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """One settings file: the rules that it offers, and what is said of the rest."""
+
+    rules: list[Rule]
+    source: Source
+
+
+def find_permissions(workspace: Path) -> list[Permissions]:
+    project, user = Place(workspace / ".claude", CLAUDE, workspace), Place(Path.home() / ".claude", CLAUDE)
+    places = {project.folder / name: project for name in ("settings.json", "settings.local.json")}
+    places[user.folder / "settings.json"] = user
+    files, broken = {}, []
+    for path, place in places.items():
+        if os.path.lexists(path):
+            try:
+                place.check(path)
+                files[path] = read_json_object(path)
+            except ConfigError as error:
+                broken.append(Permissions([], Source("settings file", path.name, path, CLAUDE, str(error))))
+    # In Claude Code a denial in any of the files beats an allowance in any other.
+    exceptions = [entry for data in files.values() for key in ("deny", "ask") for entry in _entries(data, key)]
+    return [*(_offer(path, data, exceptions, workspace) for path, data in files.items()), *broken]
+
+
+def _offer(path: Path, data: dict[str, object], exceptions: list[str], workspace: Path) -> Permissions:
+    allowed = {entry: _rule(entry, workspace) for entry in _entries(data, "allow")}
+    excepted = [entry for entry in allowed if any(_overlap(entry, other) for other in exceptions)]
+    rules = list(dict.fromkeys(rule for entry, rule in allowed.items() if rule and entry not in excepted))
+    notes = [f"{count(len(rules), 'rule')} that /approvals offers to import"] if rules else []
+    if unlike := [entry for entry, rule in allowed.items() if not rule]:
+        notes.append(f"no rule here is like {one_line(', '.join(unlike))}")
+    if excepted:
+        notes.append(f"not offered, since a deny or ask entry limits them: {one_line(', '.join(excepted))}")
+    if _entries(data, "deny") or _entries(data, "ask"):
+        notes.append("deny and ask ignored: your approval policy decides")
+    notes += ignored_grants(data)
+    return Permissions(rules, Source("settings file", path.name, path, CLAUDE, notes=tuple(notes)))
+
+
+def _entries(data: dict[str, object], key: str) -> list[str]:
+    permissions = data.get("permissions")
+    entries = permissions.get(key) if isinstance(permissions, dict) else None
+    return [each for each in entries[:MAX_ENTRIES] if isinstance(each, str)] if isinstance(entries, list) else []
+
+
+def _rule(entry: str, workspace: Path) -> Rule | None:
+    """Our rule that allows the same, if there is one. None allows every command, or every host."""
+    name, scope = split_scope(entry)
+    if name.startswith("mcp__") and not scope:
+        return None if name.startswith("mcp__*") else Rule("tool", our_names(name)[0])
+    if name == "Bash" and scope and "*" not in scope.removesuffix(" *"):
+        return Rule("command", scope[:-2]) if scope.endswith(" *") else Rule("exact", scope, str(workspace))
+    if name == "WebFetch" and scope.startswith("domain:") and "*" not in scope:
+        return Rule("host", scope.removeprefix("domain:").lower())
+    named = scope.removesuffix("/**")
+    if name in ("Read", "Edit", "Write") and named and not set(named) & set("*?[\0"):
+        # `//x` is absolute, and `/x` starts at the project.
+        path = named[1:] if named.startswith("//") else workspace / os.path.expanduser(named.removeprefix("/"))
+        folder = "/" if scope.endswith("/**") else ""
+        return Rule("read" if name == "Read" else "edit", os.path.realpath(path).rstrip("/") + folder)
+    return None
+
+
+def _overlap(allowed: str, excepted: str) -> bool:
+    """Our rules have no exceptions, so an entry with one would allow more here than it does there."""
+    (name, scope), (other, other_scope) = split_scope(allowed), split_scope(excepted)
+    if not any(fnmatchcase(a, b) or fnmatchcase(b, a) for a in our_names(name) for b in our_names(other)):
+        return False
+    if not (scope and other_scope):
+        return True
+    scope, other_scope = scope.removeprefix("./"), other_scope.removeprefix("./")
+    return any(
+        fnmatchcase(a, b) or fnmatchcase(a, b.removesuffix(" *"))
+        for a, b in ((scope, other_scope), (other_scope, scope))
+    )
