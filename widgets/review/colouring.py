@@ -99,6 +99,9 @@ def changed_ranges(code: Code) -> list[tuple[int, int]]:
     for first, last in changes:
         if first == last:
             continue
+        if last - first > 1:  # The spaces around new words are not worth marking.
+            first += own[first].isspace()
+            last -= own[last - 1].isspace()
         start, end = offsets[first], offsets[last]
         # Two changed words with one space between them read better as one mark.
         if ranges and start - ranges[-1][1] == 1 and own[first - 1] == " ":
