@@ -102,7 +102,7 @@ class Composing:
 def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
     """The mentions that name something real, up to one past the limit; and a warning for each that nearly does."""
     found, misses = [], []
-    for number, (quoted, word) in enumerate(dict.fromkeys(_MENTION.findall(text))):
+    for number, (quoted, word) in enumerate(dict.fromkeys(_MENTION.findall(_outside_fences(text)))):
         rest = word.rstrip(".,;:!?)")
         if len(rest) > _LONGEST_MENTION or "\0" in quoted + rest:
             continue
@@ -119,6 +119,21 @@ def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
         if len(found) > MAX_MENTIONS:
             break
     return found, misses
+
+
+def _outside_fences(text: str) -> str:
+    """Quoted code attaches nothing: an @ there is a decorator, and an agent may have written it."""
+    kept = []
+    fence = ""
+    for line in text.split("\n"):
+        ticks = line[: len(line) - len(line.lstrip("`"))]
+        if fence:
+            fence = "" if line.rstrip() == ticks and len(ticks) >= len(fence) else fence
+        elif len(ticks) >= 3 and "`" not in line[len(ticks) :]:
+            fence = ticks
+        else:
+            kept.append(line)
+    return "\n".join(kept)
 
 
 def _near_miss_hint(path: Path) -> str:
