@@ -74,15 +74,11 @@ class Library:
         return [path for path in old | new if old.get(path) is not new.get(path) and old.get(path) != new.get(path)]
 
     def _load_agents(self) -> list[_Found[AgentFile]]:
-        found = [
-            each
-            for place in self.places.agents
-            for each in self._find(
-                "agent", place, sorted(place.folder.glob("*.json")), lambda path, _: load_agent(path)
-            )
-            if not (place.tool and each.name == "default")
-        ]
-        chosen = self._choose(found)
+        found: list[_Found[AgentFile]] = []
+        for place in self.places.agents:
+            found += self._find("agent", place, sorted(place.folder.glob("*.json")), lambda path, _: load_agent(path))
+        # Only a file of our own may replace the built-in agent.
+        chosen = self._choose(each for each in found if not (each.place.tool and each.name == "default"))
         self.agents = {"default": AgentFile.model_validate(DEFAULT_AGENT)} | {each.name: each.value for each in chosen}
         self.agent_paths = {each.name: each.path for each in chosen if not each.place.tool}
         return chosen
@@ -108,9 +104,7 @@ class Library:
         for place in self.places.roles:
             found += self._find("role", place, place.files(".toml" if place.tool == CODEX else ".md"), load_role_file)
         found = [self._no_wider_than_built_in(each) for each in found]
-        found.sort(
-            key=lambda each: (each.place.folder == BUILT_IN_PERSONAS, bool(each.place.tool), not each.place.project)
-        )
+        found.sort(key=lambda each: (each.place.folder == BUILT_IN_PERSONAS, each.place.rank))
         self.roles = {each.name: each.value for each in self._choose(found)}
 
     def _no_wider_than_built_in(self, found: _Found[Role]) -> _Found[Role]:
@@ -129,7 +123,7 @@ class Library:
             found += self._find("skill", place, place.marked_by("skill.md"), load_skill_file)
         for place in self.places.commands:
             found += self._find("command", place, place.files(".md"), load_command_file)
-        found.sort(key=lambda each: (bool(each.place.tool), not each.place.project))
+        found.sort(key=lambda each: each.place.rank)
         self.skills = {each.name: each.value for each in self._choose(found)}
 
     def _find(self, kind: str, place: Place, paths: list[Path], read: Callable[[Path, Place], T]) -> list[_Found[T]]:

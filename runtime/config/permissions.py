@@ -86,8 +86,5 @@ def _overlap(allowed: str, excepted: str) -> bool:
         return False
     if not (scope and other_scope):
         return True
-    scope, other_scope = scope.removeprefix("./"), other_scope.removeprefix("./")
-    return any(
-        fnmatchcase(a, b) or fnmatchcase(a, b.removesuffix(" *"))
-        for a, b in ((scope, other_scope), (other_scope, scope))
-    )
+    scopes = scope.removeprefix("./"), other_scope.removeprefix("./")
+    return any(fnmatchcase(a, b) or fnmatchcase(a, b.removesuffix(" *")) for a, b in (scopes, scopes[::-1]))

@@ -91,6 +91,7 @@ class Role:
 
     def unknown_tools(self, toolbox: Toolbox) -> list[str]:
         """A warning for each name that matches no tool. An MCP server's tools are known only once it has started."""
+        known = (*toolbox.built_in, *EDITING)
         lists = {
             "grants": (*(self.tools or ()), *(self.persona.tools or ())),
             "denies": (*self.denied, *self.persona.denied),
@@ -99,9 +100,7 @@ class Role:
             f'"{name}" is no tool here, and {verb} nothing.{suggestion(name, toolbox.built_in)}'
             for verb, names in lists.items()
             for name in dict.fromkeys(names)
-            if not name.startswith("mcp_")
-            and name not in EDITING
-            and not any(map(toolbox.matcher([name]), toolbox.built_in))
+            if not name.startswith("mcp_") and not any(map(toolbox.matcher([name]), known))
         ]
 
 

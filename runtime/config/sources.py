@@ -42,6 +42,11 @@ class Place:
     # The project that it belongs to. Anyone may have written such files, so they are trusted with less.
     project: Path | None = None
 
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        """The lower wins a name: our files before another tool's, and then a project's before the user's."""
+        return bool(self.tool), not self.project
+
     def check(self, path: Path) -> None:
         """A cloned repository could link to a private file, which would then be sent to the provider."""
         if self.project and not (stays_inside(path, self.project) and stays_inside(path.parent, self.project)):

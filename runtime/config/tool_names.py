@@ -75,4 +75,4 @@ def listed_names(value: object, key: str, path: Path) -> tuple[str, ...] | None:
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) for each in items):
         raise ConfigError(f"{short_path(path)}: `{key}` must be a list of names, such as [read_file, grep].")
-    return tuple(name for each in items for name in _ENTRY.findall(each))
+    return tuple(name for each in items for name in _ENTRY.findall(str(each)))

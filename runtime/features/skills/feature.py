@@ -54,9 +54,8 @@ class Skills(Feature):
     def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
         if "load_skill" not in tool_names or not (skills := self._for_model(agent)):
             return {}
-        return {
-            "Skills": f"Skills. When a task matches one, call load_skill before you start:\n{_listing(skills.values())}"
-        }
+        listed = _listing(skills.values())
+        return {"Skills": f"Skills. When a task matches one, call load_skill before you start:\n{listed}"}
 
     def hooks(self, agent: Agent) -> Iterable[Hook]:
         return [_Inserting(agent, self._waiting)]
