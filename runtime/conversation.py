@@ -74,7 +74,7 @@ class Conversation:
         self._log = ConversationLog(home or Home.find(), self.id, self.folder)
         self._options = options or Options()
         self._named = id is not None
-        self._presence = Presence.of(attended=attended)
+        self.presence = Presence.of(attended=attended)
         self._hooks, self._llm = hooks, llm
         self._listeners: list[Callable[[up.Update], None]] = []
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -95,7 +95,7 @@ class Conversation:
                 options=self._options,
                 folder=self.folder,
                 listener=self._tell,
-                presence=self._presence,
+                presence=self.presence,
                 llm=self._llm,
             )
             await self._engine.start(ambient_hooks.get(), self._hooks, stack)
@@ -141,7 +141,7 @@ class Conversation:
                 seen.append(update)
 
         def is_over() -> bool:
-            return engine.turns.idle or not (self._presence.children_outlive_turn or engine.team.lead.live)
+            return engine.turns.idle or not (self.presence.children_outlive_turn or engine.team.lead.live)
 
         self._listeners.append(keep)
         try:

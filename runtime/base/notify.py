@@ -22,7 +22,9 @@ def send_notification(addresses: Sequence[str], title: str, body: str) -> list[s
 
 def _send_to(address: str, title: str, body: str) -> str:
     # An address holds a token, and Apprise would write it to the log.
-    logging.getLogger("apprise").propagate = False
+    its_log = logging.getLogger("apprise")
+    its_log.propagate = False
+    its_log.handlers = its_log.handlers or [logging.NullHandler()]
     try:
         import apprise
 
