@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bandstand.runtime.base.home import Home
+from bandstand.runtime.workspace.granting import can_grant
 
 SECRET_FILE = re.compile(
     r"\.env(?!.*\.(example|sample|template|dist|defaults)$)([._-].*)?|.+\.env|\.envrc|\.dev\.vars"
@@ -16,7 +17,6 @@ SECRET_FILE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure"})
-_PROTECTED_FOLDERS = frozenset({".git", ".agents"})
 # Installed packages hold many certificates and test keys, and none of the user's.
 PACKAGE_FOLDERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
 _HARMLESS_DEVICES = frozenset({Path("/dev/null")})
@@ -52,10 +52,14 @@ def secrets_under(folder: Path) -> list[Path] | None:
     return found
 
 
+def _decides_later_runs(path: Path) -> bool:
+    return ".git" in map(str.lower, path.parts) or can_grant(path.parts)
+
+
 def real_paths(path: Path) -> tuple[Path, ...]:
     """Where a path leads and, if it is a link whose own name is sensitive, the link too."""
     real, named = Path(os.path.realpath(path)), Path(os.path.abspath(path))
-    sensitive = looks_secret(named) or not _PROTECTED_FOLDERS.isdisjoint(named.parts)
+    sensitive = looks_secret(named) or _decides_later_runs(named)
     return (real, named) if named != real and sensitive else (real,)
 
 
@@ -132,7 +136,7 @@ class Boundary:
         return [path for path in paths if path.startswith(own) or looks_secret(path.removeprefix(inside))]
 
     def is_protected(self, path: Path) -> bool:
-        return any(part.lower() in _PROTECTED_FOLDERS for part in self._inside(path).parts) or self.is_own(path)
+        return _decides_later_runs(self._inside(path)) or self.is_own(path)
 
     def why_not_read(self, path: Path) -> str:
         """Why reading needs approval; empty if it does not."""

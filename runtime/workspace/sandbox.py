@@ -4,8 +4,8 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.confining import loopback, remains
 from bandstand.runtime.workspace.confining.bubblewrap import why_no_sandbox
-from bandstand.runtime.workspace.confining.guard import Cover, Guard
+from bandstand.runtime.workspace.confining.guard import Cover, Errand, Guard
 from bandstand.runtime.workspace.confining.hindrances import Sight
 from bandstand.runtime.workspace.confining.layout import Layout, Mounts
 from bandstand.runtime.workspace.confining.mounting import CopyMounts, Placing
@@ -25,6 +25,7 @@ from bandstand.runtime.workspace.confining.survey import MAX_FOLDERS, Findings, 
 __all__ = ["CommandSettings", "Sandbox", "Visit", "why_no_sandbox"]
 
 _TMP = Path("/tmp")
+_ORDINARY = Errand()
 
 
 @dataclass
@@ -62,10 +63,10 @@ class Sandbox:
         self.boundary = boundary
         self._settings, self._copy_mounts = settings, copy_mounts
         self._survey = Survey(boundary.workspace)
-        self._guard = Guard(boundary.workspace)
         # Every sandbox of this workspace has a folder here, with what must be put right if Bandstand is killed.
         self._all_folders = boundary.home.data / "sandboxes" / folder_key(boundary.project)
         self._folder = self._all_folders / boundary.temp.name
+        self._guard = Guard(boundary.workspace, boundary.project, self._folder, boundary.temp)
         self._caches = boundary.home.data / "caches" / folder_key(boundary.project)
         self._layout = Layout(boundary, self._folder, self._caches)
         self._lock = threading.Lock()
@@ -76,14 +77,14 @@ class Sandbox:
         # Commands that begin or end together share one look: any that starts after their request will do.
         self._looks_started = self._latest_good_look = 0
         self._found = Findings()
-        self._prepared: tuple[Mounts, Cover] | None = None
+        self._prepared: dict[Errand, tuple[Mounts, Cover]] = {}
 
     @property
     def after_a_kill(self) -> list[str]:
         """The command that puts things right if Bandstand cannot."""
         return [sys.executable, "-P", "-m", remains.__name__, str(self._all_folders)]
 
-    def enter(self, folder: Path) -> Visit:
+    def enter(self, folder: Path, errand: Errand = _ORDINARY) -> Visit:
         """Call `leave` when the command, and all that it started, have ended."""
         asked_after = self._looks_started
         with self._lock, ExitStack() as held:
@@ -91,10 +92,11 @@ class Sandbox:
                 self._open()
                 self._look(asked_after)
                 if self._copy_mounts:
-                    mounts, cover = self._prepare(held.enter_context(self._copy_mounts.placing()))
+                    mounts, cover = self._prepare(held.enter_context(self._copy_mounts.placing()), errand)
                 else:
                     in_place = Placing(["--bind", *[str(self.boundary.workspace)] * 2], objects=[])
-                    mounts, cover = self._prepared = self._prepared or self._prepare(in_place)
+                    mounts, cover = self._prepared.get(errand) or self._prepare(in_place, errand)
+                    self._prepared[errand] = mounts, cover
                 words = [*self._start, *mounts.words, "--chdir", str(self.inside(folder)), "--"]
                 sight = Sight(self.boundary.in_project(folder), mounts.visible, mounts.secrets, self.boundary.temp)
                 visit = Visit(words, cover, sight, held.pop_all())
@@ -110,6 +112,22 @@ class Sandbox:
         with self._lock:
             if self._visits:
                 self._look(asked_after)
+
+    def patrol(self) -> None:
+        """Inspect, but only if a file that can grant something has changed. That is quick to tell."""
+        with self._lock:
+            if self._visits and self._guard.grants.has_changed():
+                self._look(self._looks_started)
+
+    @contextmanager
+    def approved_write(self, path: Path, content: bytes) -> Iterator[None]:
+        """What a file tool writes within this is not taken for a running command's work."""
+        if not self._visits or not self.boundary.is_protected(path):
+            yield
+            return
+        with self._lock:
+            yield
+            self._guard.grants.accept(path, content)
 
     def leave(self, visit: Visit) -> None:
         asked_after = self._looks_started
@@ -167,7 +185,7 @@ class Sandbox:
         if self._latest_good_look > asked_after:
             return
         self._looks_started += 1
-        self._found, self._prepared = self._survey.take(), None
+        self._found, self._prepared = self._survey.take(), {}
         if self._copy_mounts:
             self._found = self._copy_mounts.with_borrowed(self._found)
         reports = self._guard.inspect(self._found.checkouts, [visit.cover for visit in self._visits])
@@ -176,18 +194,18 @@ class Sandbox:
             visit.reports += reports
         self._latest_good_look = self._looks_started
 
-    def _prepare(self, placing: Placing) -> tuple[Mounts, Cover]:
+    def _prepare(self, placing: Placing, errand: Errand) -> tuple[Mounts, Cover]:
         if not self._found.complete:
             raise ToolError(
                 f"The workspace has over {MAX_FOLDERS:,} folders, too many to hide its secrets. "
                 "Run the command with outside_sandbox=true."
             )
-        guarding, cover = self._guard.mounts()
+        guarding, cover = self._guard.mounts(errand)
         git_folders = self._guard.folders.writable
         return self._layout.mounts(self._found, self._settings.readable, guarding, git_folders, placing), cover
 
     def _record(self, visits: list[Visit]) -> None:
-        remains.record(self._folder, self.boundary.workspace, self.boundary.temp, [visit.cover for visit in visits])
+        remains.record(self._folder, self.boundary, [visit.cover for visit in visits])
 
     def _rest_if_idle(self) -> None:
         if not self._visits:

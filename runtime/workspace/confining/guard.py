@@ -1,16 +1,35 @@
 """Keeping commands from destroying history, and from changing what git or an agent would run later."""
 
+import json
 import os
+import re
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from bandstand.runtime.base.home import short_path
+from bandstand.runtime.workspace.confining.careful import read_plain
 from bandstand.runtime.workspace.confining.disarming import CONTROLS, SET_ASIDE, disarm, set_aside
-from bandstand.runtime.workspace.confining.git_folders import GitFolders, find_git_folders
+from bandstand.runtime.workspace.confining.git_folders import GitFolders, find_git_folders, git_folder_of
+from bandstand.runtime.workspace.confining.grants import Grants, ReadOnly
 from bandstand.runtime.workspace.confining.history import History
-from bandstand.runtime.workspace.confining.placeholder import held_in_place
+from bandstand.runtime.workspace.confining.worktrees import MadeWorktrees
+
+# The file, in each sandbox's own folder, that has the covers of its running commands.
+RECORD = "running.json"
+
+
+class Errand(NamedTuple):
+    """What a command seems to be for. It decides whether a write fails at once or is taken back, never if it stays."""
+
+    runs_git: bool = False
+    background: bool = False
+
+    @classmethod
+    def of(cls, command: str, *, background: bool) -> Self:
+        return cls(bool(re.search(r"(?<![\w.-])git\s", command)), background)
 
 
 @dataclass
@@ -21,30 +40,35 @@ class Cover:
     controls: dict[str, list[str]] = field(default_factory=dict)
     # No mount can hold a link in place, so these are put back.
     links: dict[str, str] = field(default_factory=dict)
+    # The inode of each read-only path among those that can grant something.
+    grants: dict[str, int] = field(default_factory=dict)
+    # It is a server or the like, so a branch that goes meanwhile is the user's doing.
+    is_bystander: bool = False
 
 
 class Guard:
-    """Gives the mounts that protect a workspace's repositories and `.agents/`, and mends what mounts cannot protect."""
+    """Gives the mounts that protect a workspace's repositories and granting files, and mends what mounts cannot."""
 
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Path, project: Path, own_folder: Path, temp: Path) -> None:
+        """Commands see the workspace at `project`. The folders of its other sandboxes are beside `own_folder`."""
+        self._workspace, self._own_folder = workspace, own_folder
+        self.grants = Grants(workspace, own_folder.parent, self._running_anywhere)
+        self._made = MadeWorktrees(project, temp)
         self._checkouts: list[Path] = []
         self._histories: dict[Path, History] = {}
         # The folders whose history could not be kept, and which commands therefore may not write.
         self._unkept: set[Path] = set()
-        self._placeholder: ExitStack | None = None
+        # Those whose folder has been moved or removed.
+        self._departed: list[History] = []
         self.folders = GitFolders()
 
     def inspect(self, checkouts: list[Path], covers: Iterable[Cover]) -> list[str]:
         """Put right what the commands with these covers have done, and keep the present state. Returns reports."""
-        if not self._placeholder:
-            self._placeholder = ExitStack()
-            self._placeholder.enter_context(held_in_place(self._workspace / ".agents"))
         covers = list(covers)
         planted = [path for cover in covers for path in _put_links_back(cover)]
         self._checkouts = checkouts
         self.folders = find_git_folders(self._workspace, checkouts)
-        reports = []
+        reports = self._update_worktrees(covers)
         for folder in (*self.folders.writable, *self.folders.foreign) if covers else ():
             try:
                 identity = _identity(folder)
@@ -57,20 +81,24 @@ class Guard:
                 f"What git or an agent would run later cannot be set from the sandbox, so these now end in "
                 f"{SET_ASIDE}: {', '.join(map(self._show, planted))}."
             )
-        return [*reports, *self._update_histories()]
+        reports += self._update_histories(tell_of_dropped=not all(each.is_bystander for each in covers))
+        return [*reports, *self.grants.inspect()]
 
-    def mounts(self) -> tuple[list[str], Cover]:
+    def mounts(self, errand: Errand) -> tuple[list[str], Cover]:
         """Bubblewrap's words for the state that `inspect` last found."""
-        cover = Cover()
+        cover = Cover(is_bystander=errand.background and not errand.runs_git)
+        # Git must be free to check these files out. For other commands, a mount lets the user's own edits stand.
+        if errand.background or not errand.runs_git:
+            cover.grants = self.grants.read_only()
         writable: list[Path] = []
-        read_only = [*self.folders.foreign, *self._unkept]
+        read_only = [folder for folder in (*self.folders.foreign, *self._unkept) if folder not in self._made.folders]
         for folder in read_only:
             cover.controls[_identity(folder)] = list(CONTROLS)
-        pointers = [each / ".git" for each in self._checkouts]
-        entries = [self._workspace / ".agents", *(path for path in pointers if not path.is_dir())]
+        pointers = [each / ".git" for each in self._checkouts if git_folder_of(each) not in self._made.folders]
+        entries = [*map(Path, cover.grants), *(path for path in pointers if not path.is_dir())]
         cover.links = {str(path): os.readlink(path) for path in pointers if path.is_symlink()}
         for folder in self.folders.writable:
-            if folder in self._unkept:
+            if folder in self._unkept or folder in self._made.folders:
                 continue
             if not os.path.lexists(folder / "commondir") and not os.path.lexists(folder / "hooks"):
                 (folder / "hooks").mkdir(exist_ok=True)
@@ -91,27 +119,52 @@ class Guard:
 
     def rest(self) -> None:
         """No command runs any longer."""
-        for history in self._histories.values():
+        for history in (*self._histories.values(), *self._departed):
             history.release()
-        if self._placeholder:
-            self._placeholder.close()
-            self._placeholder = None
+        self.grants.rest()
 
     def close(self) -> None:
-        self.rest()
-        for history in self._histories.values():
+        if self._own_folder.is_dir():
+            self.rest()
+        for history in (*self._histories.values(), *self._departed):
             with suppress(OSError):
                 history.discard()
+        with suppress(OSError):
+            self._made.close()
+        with suppress(OSError):
+            self.grants.discard(self._own_folder.name)
 
-    def _update_histories(self) -> list[str]:
+    def _running_anywhere(self) -> list[ReadOnly]:
+        running = []
+        for path in self._own_folder.parent.glob(f"*/{RECORD}"):
+            with suppress(ValueError):
+                record = json.loads(read_plain(path) or b"")
+                if record["workspace"] == str(self._workspace):
+                    running += [cover.get("grants", {}) for cover in record["covers"]]
+        return running
+
+    def _update_worktrees(self, covers: list[Cover]) -> list[str]:
+        present = [*self.folders.writable, *self.folders.foreign]
+        known = {identity for cover in covers for identity in cover.controls}
+        reports = []
+        with suppress(OSError):
+            new = [folder for folder in present if covers and _identity(folder) not in known]
+            reports = self._made.update(present, [each for each in new if each != git_folder_of(self._workspace)])
+        self.folders.foreign = list(filter(os.path.isdir, self.folders.foreign))
+        return reports
+
+    def _update_histories(self, *, tell_of_dropped: bool) -> list[str]:
         reports = []
         unkept = set()
-        for folder in self._histories.keys() - set(self.folders.writable):
-            self._histories.pop(folder).release()
-        for folder in self.folders.writable:
+        kept = [folder for folder in self.folders.writable if folder not in self._made.folders]
+        for folder, history in list(self._histories.items()):
+            if folder not in kept or history.has_moved():
+                self._departed.append(self._histories.pop(folder))
+        for folder in kept:
             history = self._histories.setdefault(folder, History(folder))
             try:
-                reports += [f"In {self._show(folder)}, {report}." for report in history.update()]
+                found = history.update(tell_of_dropped=tell_of_dropped)
+                reports += [f"In {self._show(folder)}, {report}." for report in found]
             except OSError as error:
                 unkept.add(folder)
                 if folder not in self._unkept:

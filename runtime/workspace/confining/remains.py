@@ -10,28 +10,28 @@ from pathlib import Path
 
 from bandstand.runtime.base.disk import unless_in_use
 from bandstand.runtime.base.files import write_whole
-from bandstand.runtime.workspace.confining.guard import Cover, Guard
+from bandstand.runtime.workspace.boundary import Boundary
+from bandstand.runtime.workspace.confining.guard import RECORD, Cover, Guard
 from bandstand.runtime.workspace.confining.survey import Survey
 
-_RECORD = "running.json"
 
-
-def record(folder: Path, workspace: Path, temp: Path, covers: Iterable[Cover]) -> None:
+def record(folder: Path, boundary: Boundary, covers: Iterable[Cover]) -> None:
     """`folder` is the sandbox's own, which it holds `in_use` while it lives."""
-    state = {"workspace": str(workspace), "temp": str(temp), "covers": [asdict(cover) for cover in covers]}
-    write_whole(folder / _RECORD, json.dumps(state).encode())
+    places = {"workspace": str(boundary.workspace), "project": str(boundary.project), "temp": str(boundary.temp)}
+    state = {**places, "covers": [asdict(cover) for cover in covers]}
+    write_whole(folder / RECORD, json.dumps(state).encode())
 
 
 def clear_abandoned(parent: Path) -> list[str]:
     """Finish the work of those sandboxes of one workspace whose Bandstand has gone. Returns reports."""
     reports = []
-    for path in parent.glob(f"*/{_RECORD}"):
+    for path in parent.glob(f"*/{RECORD}"):
         with suppress(OSError, ValueError), unless_in_use(path.parent) as is_abandoned:
             if not is_abandoned:
                 continue
             state = json.loads(path.read_bytes())
             workspace = Path(state["workspace"])
-            guard = Guard(workspace)
+            guard = Guard(workspace, Path(state.get("project", workspace)), path.parent, Path(state["temp"]))
             try:
                 checkouts = Survey(workspace).take().checkouts
                 reports += guard.inspect(checkouts, [Cover(**cover) for cover in state["covers"]])
