@@ -28,6 +28,8 @@ class Options:
     check: str | None = None
     # The whole conversation works in a private copy.
     worktree: bool | None = None
+    # It starts in plan mode.
+    plan: bool | None = None
 
     def __post_init__(self) -> None:
         # An empty value leaves a choice open, as None does. Only a cap of 0 means something.

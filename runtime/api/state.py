@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from bandstand.runtime.api.goal import GoalRecord
 from bandstand.runtime.api.options import PolicyName
 from bandstand.runtime.base.records import Record
 
@@ -109,6 +110,9 @@ class Facts(Record):
     options: Mapping[str, Any] = MappingProxyType({})
     rules: Sequence[Mapping[str, str]] = ()
     undone: Sequence[UndoRecord] = ()
+    goal: GoalRecord | None = None
+    # Plan mode is on, for the whole tree.
+    planning: bool = False
 
     # A subagent's alone. `model` is set once it has had to follow the lead to another provider.
     model: str = ""

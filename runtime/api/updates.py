@@ -239,7 +239,7 @@ class Asked(Update, type="asked"):
     """A request for the user. A second one with the same id replaces the first."""
 
     id: str
-    kind: Literal["approval", "question", "cap", "confirm"]
+    kind: Literal["approval", "question", "cap", "confirm", "plan"]
     title: str
     subject: str = ""
     body: str = ""

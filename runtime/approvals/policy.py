@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bandstand.runtime.api.options import PolicyName
 from bandstand.runtime.approvals.hosts import host_of, is_private
+from bandstand.runtime.approvals.programs import ALSO_READ_ONLY
 from bandstand.runtime.approvals.rules import Rule, RuleBook
 from bandstand.runtime.approvals.shell_rules import coverage
 from bandstand.runtime.hooks.results import Intent, Risk
@@ -29,6 +30,8 @@ class Policy:
     name: PolicyName
     boundary: Boundary
     rules: RuleBook
+    # In plan mode a hook has refused every call that could change something, so more can run unasked.
+    planning: bool = False
 
     def judge(self, tool: str, intent: Intent) -> Ask | None:
         """What the user must be asked, or None if the call may run."""
@@ -38,7 +41,7 @@ class Policy:
             return ask
         if intent.risk is Risk.READ:
             return None
-        if self.name == "read-only":
+        if self.name == "read-only" and not (self.planning and intent.risk in (Risk.LOW, Risk.COMMAND)):
             return Ask("the policy is read-only")
         if intent.risk is Risk.WRITE:
             return self._writing(intent.writes)
@@ -75,6 +78,8 @@ class Policy:
         if (intent.sandboxed and self.name == "workspace") or exact in self.rules.of("exact"):
             return None
         allowed = [rule.value for rule in self.rules.of("command")]
+        if self.planning:
+            allowed += ALSO_READ_ONLY
         leaves_sandbox = self.name == "workspace" and not why_no_sandbox()
         found = coverage(intent.command, folder, self.boundary, allowed, leaves_sandbox=leaves_sandbox)
         if found.covered:

@@ -9,6 +9,11 @@ READ_ONLY = (
     *("cd", "pwd", "echo", "true", "false", "which", "basename", "dirname", "sleep"),
     *("git status", "git diff", "git log", "git show", "git blame", "git ls-files", "git rev-parse"),
 )
+# Plan mode runs these too, since it has no other way to let them through.
+ALSO_READ_ONLY = (
+    *("sed -n", "git shortlog", "git rev-list", "git describe", "git merge-base", "git ls-tree", "git for-each-ref"),
+    *("git show-ref", "git reflog show", "git stash list"),
+)
 
 # Their arguments are only words: never files to open, and never flags that matter.
 INERT = frozenset({"echo", "pwd", "true", "false", "which", "basename", "dirname", "sleep", "tr"})

@@ -32,6 +32,9 @@ class Requests:
     def any_waiting(self) -> bool:
         return bool(self._waiting)
 
+    def waiting(self) -> list[Asked]:
+        return [each.request for each in self._waiting.values()]
+
     def waiting_for(self, agent: str) -> Asked | None:
         return next((each.request for each in self._waiting.values() if each.request.agent == agent), None)
 

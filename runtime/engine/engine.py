@@ -140,6 +140,7 @@ class Engine:
             tasks=self.tasks,
             reload=self.configuration.reload,
             status=lambda: journal.view.status,
+            request=self.handle,
         )
         self.features = [feature.create(services) for feature in FEATURES]
         built_in = ModuleTools(files, search, shell, retrieval)

@@ -18,7 +18,7 @@ from bandstand.runtime.engine.last_calls import AnnouncedLimit
 from bandstand.runtime.engine.repetition import RepetitionGuard
 from bandstand.runtime.engine.reporting import AgentAccounting, Reporter
 from bandstand.runtime.exceptions import BandstandError, OutputLimitError
-from bandstand.runtime.features.feature import Feature, Services
+from bandstand.runtime.features.feature import Feature, Services, Turn
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.hooks.budget import BudgetPool
@@ -51,6 +51,13 @@ class Runs:
         self._team.work = self.work
 
     async def work(self, agent: Agent) -> str:
+        """All that an agent does from its start to its end: one turn, unless a feature adds more."""
+        turn: Turn = partial(self._turn, agent)
+        for feature in self._features:
+            turn = partial(feature.conduct, agent, turn)
+        return await turn()
+
+    async def _turn(self, agent: Agent) -> str:
         """One turn of one agent."""
         await self._team.ready(agent)  # A queued child costs nothing until its turn comes.
         for feature in self._features:

@@ -1,12 +1,13 @@
 """The way that an ability, such as MCP or the web, joins a conversation."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.state import Status
 from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.approvals.requests import Requests
@@ -24,6 +25,10 @@ from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.presence import Presence
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.tools.tool import Tool
+
+Requester = Callable[[Command[Any]], Awaitable[Any]]
+# Does one turn of an agent, and gives its answer.
+Turn = Callable[[], Awaitable[str]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Services:
     reload: Callable[[], None]
     # The status as it stands, with the policy and the check.
     status: Callable[[], Status]
+    # Carries out a command, as a front end's would be.
+    request: Requester
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,10 @@ class Feature(ToolSource):
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Called as the conversation opens, so it must be quick. `stack` closes after the agents have stopped."""
+
+    async def conduct(self, agent: Agent, turn: Turn) -> str:
+        """Await an agent's turn. A feature may act on its end, or follow it with more while the agent stays at work."""
+        return await turn()
 
     async def before_run(self, agent: Agent) -> None:
         """Wait for whatever an agent's turn needs."""
