@@ -15,6 +15,7 @@ from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.store.results import ResultStore
 from bandstand.runtime.tools.processes import Processes
+from bandstand.runtime.tools.seen import SeenVersions
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.workspace import Workspace
 
@@ -38,6 +39,7 @@ class Workbench:
     results: ResultStore = field(default_factory=ResultStore)
     processes: Processes = field(default_factory=Processes)
     publish: Callable[[Update], None] = lambda update: None
+    seen: SeenVersions = field(default_factory=SeenVersions)
 
     @property
     def boundary(self) -> Boundary:

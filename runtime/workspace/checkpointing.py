@@ -57,9 +57,9 @@ class Recorder:
         """Start to store what a call may change. Await `settled` before it runs, and call `end` whatever happens."""
         paths = None
         if intent.writes:
-            if not intent.writes[0].is_relative_to(self._store.workspace):
+            root = self._store.workspace
+            if not (paths := [os.path.relpath(path, root) for path in intent.writes if path.is_relative_to(root)]):
                 return None
-            paths = [os.path.relpath(intent.writes[0], self._store.workspace)]
         elif not intent.changes_anything or self._too_large:
             return None
         if not self._store.available():
