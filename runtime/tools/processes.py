@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.hang_ups import hang_ups_heard
 from bandstand.runtime.base.text import plain_output
 from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.tools import reaper
@@ -189,15 +190,16 @@ class Processes:
         """With `piped`, the job's `stdin` and `stdout` are the caller's to use and close, and its output is stderr."""
         reading, writing = os.pipe()
         try:
-            process = subprocess.Popen(
-                [*(_PIPED_LAUNCHER if piped else _LAUNCHER), *words],
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE if piped else writing,
-                stderr=writing,
-                start_new_session=True,
-            )
+            with hang_ups_heard():
+                process = subprocess.Popen(
+                    [*(_PIPED_LAUNCHER if piped else _LAUNCHER), *words],
+                    cwd=folder,
+                    env=environment,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE if piped else writing,
+                    stderr=writing,
+                    start_new_session=True,
+                )
         except BaseException:
             os.close(reading)
             if when_ended:
