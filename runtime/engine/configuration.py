@@ -158,6 +158,6 @@ class Configuration:
             cap=self._budget.cost_budget,
             check=choices.options.check or str(self._project_file.read().get("check") or ""),
             max_iterations=choices.max_iterations,
-            skills={skill.name: skill.description for skill in choices.skills.values()},
+            skills=choices.slash_commands,
         )
         self._notices.publish(StatusChanged(LEAD, dict(status)))

@@ -11,6 +11,7 @@ from bandstand.runtime.features.memory.feature import Memory
 from bandstand.runtime.features.notes.feature import Notes
 from bandstand.runtime.features.planning.feature import Planning
 from bandstand.runtime.features.reloading.feature import Reloading
+from bandstand.runtime.features.roles.feature import Roles
 from bandstand.runtime.features.situation.feature import Situation
 from bandstand.runtime.features.skills.feature import Skills
 from bandstand.runtime.features.web.feature import Web
@@ -18,6 +19,7 @@ from bandstand.runtime.features.web.feature import Web
 # Their tools, and their parts of the prompt, reach the model in this order.
 FEATURES: tuple[type[Feature], ...] = (
     Skills,
+    Roles,
     Planning,
     Web,
     Code,

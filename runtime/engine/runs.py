@@ -82,7 +82,8 @@ class Runs:
             self._pools[agent.id] = BudgetPool(cost_budget=agent.spec.max_cost)
 
     def prompt(self, agent: Agent) -> SystemPrompt:
-        names, instructions = self._equipment.tool_names(agent), find_instructions(agent.bench.folder)
+        names, other_tools = self._equipment.tool_names(agent), self._choices.library.settings.read_other_tools
+        instructions = find_instructions(agent.bench.folder, other_tools=other_tools)
         for file in instructions:
             if file.cut or file.skipped:
                 why = f"was skipped: {file.skipped}" if file.skipped else "is over 32 KB, so only its start was loaded"

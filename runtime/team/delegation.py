@@ -22,7 +22,6 @@ from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.team import reports
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.equipment import Equipment, ToolSource
-from bandstand.runtime.team.models import allowed_model
 from bandstand.runtime.team.schemas import check_schema
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.tools.context import Invocation, ToolContext
@@ -58,7 +57,6 @@ class Delegation(ToolSource):
         Args:
             task: A complete brief: the goal, what you know, and what to report.
             name: Short, like db-review.
-            persona: coder, researcher or default.
             model: Another model of your own provider.
             tools: Some of your tools; all by default.
             resultSchema: A JSON Schema of type object that its answer must match.
@@ -212,20 +210,18 @@ class Delegation(ToolSource):
             raise ToolError(f"Delegation stops at depth {settings.max_subagent_depth}. Do this work yourself.")
         if not task.strip():
             raise ToolError("The task is empty.")
-        if persona and persona not in self.library.personas:
-            raise ToolError(f'There is no persona "{persona}". Choose from: {", ".join(self.library.personas)}.')
         own_tools = self.equipment.tool_names(parent)
         for wanted in tools or []:
             if not any(fnmatchcase(own, wanted) for own in own_tools):
                 raise ToolError(f'You have no tool "{wanted}" to give.{suggestion(wanted, own_tools)}')
         if schema is not None:
             await THREADS.run(check_schema, schema)
-        return AgentAdded(
+        spec = AgentAdded(
             agent="",
             parent=parent.id,
             name=_slug(name) or _slug(" ".join(task.split()[:2])) or "agent",
             task=task,
-            model=await allowed_model(context.run.config.llm, model, settings.models),
+            model="",
             persona=persona,
             tools=tools,
             max_iterations=min(iterations or settings.max_subagent_iterations, settings.max_subagent_iterations),
@@ -234,6 +230,7 @@ class Delegation(ToolSource):
             result_schema=schema,
             folder=str(parent.bench.folder),
         )
+        return await self.equipment.cast(spec, parent, model)
 
     def launch(self, spec: AgentAdded, invocation: Invocation | None = None) -> Agent:
         """Start the child that `brief` described, giving it an id and a name that no other agent has."""
