@@ -44,6 +44,8 @@ class Grants:
         self._accepted: dict[str, Version] = {}
         self._glimpsed: dict[str, Version] = {}
         self._glimpsed_at = 0.0
+        # The files that have had a second name since commands began to run. A write through that gets round a mount.
+        self._linked: set[str] = set()
         # An open file keeps its inode's number from passing to another.
         self._held: dict[int, int] = {}
 
@@ -105,6 +107,7 @@ class Grants:
 
     def rest(self) -> None:
         self._provenance.commands_end()
+        self._linked.clear()
         while self._held:
             os.close(self._held.popitem()[1])
 
@@ -181,6 +184,8 @@ class Grants:
                 if path.name not in ("node_modules", "__pycache__", ".git") and name != ".claude/worktrees":
                     pending += [f"{name}/{inner}" for inner in _listed(path)]
                 continue
+            if status.st_nlink > 1:
+                self._linked.add(name)
             stamp = status.st_ino, status.st_ctime_ns, status.st_size
             if name in self._versions and self._versions[name][0] == stamp:
                 found[name] = self._versions[name][1]
@@ -193,16 +198,13 @@ class Grants:
         return found
 
     def _was_read_only(self, name: str, running: list[ReadOnly]) -> bool:
-        """Removing or replacing a path, from outside, lifts the mounts on it. A second name gets round them."""
+        """Removing or replacing a path, from outside, lifts the mounts on it."""
         path = self._workspace / name
         inodes = {}
         for step in (path, *path.parents):
             with suppress(OSError):
-                status = os.lstat(step)
-                if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
-                    return False
-                inodes[str(step)] = status.st_ino
-        return all(inodes.items() & each.items() for each in running)
+                inodes[str(step)] = os.lstat(step).st_ino
+        return name not in self._linked and all(inodes.items() & each.items() for each in running)
 
     def _put_back(self, names: list[str], before: Mapping[str, Version], now: Mapping[str, Version]) -> list[str]:
         places, failures = [], []

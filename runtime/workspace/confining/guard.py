@@ -82,7 +82,12 @@ class Guard:
                 f"{SET_ASIDE}: {', '.join(map(self._show, planted))}."
             )
         reports += self._update_histories(tell_of_dropped=not all(each.is_bystander for each in covers))
-        return [*reports, *self.grants.inspect()]
+        try:
+            return [*reports, *self.grants.inspect()]
+        except OSError as error:
+            if not covers:  # No command may start without a state to compare with.
+                raise
+            return [*reports, f"The files that can grant rights could not be checked: {error.strerror}."]
 
     def mounts(self, errand: Errand) -> tuple[list[str], Cover]:
         """Bubblewrap's words for the state that `inspect` last found."""

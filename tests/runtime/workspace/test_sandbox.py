@@ -158,6 +158,7 @@ async def test_both_are_told_when_the_sandbox_is_the_cause_although_a_pipe_hides
     start, server, project, write, command, model_reads, row_shows
 ):
     write(project / ".env", "KEY=1")
+    (project / ".agents").mkdir()
     write(project.parent / "tools/build.sh", "true")
     server.script(sh(f"{command.replace('PORT', str(server.port))} 2>&1 | tail -3"), "done")
     chat = await start(approval_policy="workspace")
@@ -174,7 +175,8 @@ async def test_the_sandbox_is_not_blamed_for_a_missing_file_or_for_words_in_one(
 
 
 @needs_sandbox
-async def test_a_background_command_s_output_is_explained_too(confined):
+async def test_a_background_command_s_output_is_explained_too(confined, project):
+    (project / ".agents").mkdir()
     _, news = await confined(sh("touch .agents/x", background=True), call("read_command_output", id="c1", wait=60))
     assert "can write only the workspace" in news
 
@@ -203,7 +205,7 @@ async def test_one_conversation_s_command_ending_does_not_lift_the_other_s_guard
     for name, chat in chats.items():
         (project / f"{name}-go").touch()
         await chat.idle()
-        assert "Read-only" in server.requests[-1].last
+        assert "taken back" in server.requests[-1].last
     assert not (project / ".agents").exists()
 
 

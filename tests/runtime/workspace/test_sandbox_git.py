@@ -166,7 +166,12 @@ async def test_a_pointer_that_a_command_writes_does_not_open_another_repository(
 @pytest.mark.parametrize("reaper_dies", [False, True])
 async def test_history_comes_back_after_a_kill(server, confined, history, project, home, reaper_dies):
     before = history()
-    killed = run_until_killed(server, project, f"rm -rf .git; git init -q new; cd new; {PLANT}; cd ..", reaper_dies)
+    killed = run_until_killed(
+        server,
+        project,
+        f"rm -rf .git; git init -q new; cd new; {PLANT}; cd ..; mkdir .agents; touch .agents/x",
+        reaper_dies,
+    )
     if reaper_dies:
         await confined("true")
     await until(lambda: not killed.exists())
@@ -188,7 +193,7 @@ def run_until_killed(server, project, command, reaper_dies):
     with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
         try:
             wait_until((project / "ready").exists)
-            (folder,) = project.parent.parent.glob("bandstand/sandboxes/*/*")
+            (folder,) = project.parent.parent.glob("bandstand/sandboxes/*/bandstand-*")
             family = psutil.Process(process.pid).children(recursive=True) if reaper_dies else []
             psutil.Process(process.pid).suspend()
             for member in family:
