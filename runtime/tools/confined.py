@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bandstand.runtime.api.updates import LEAD, Notice
@@ -10,10 +11,12 @@ from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.hooks.results import ToolResult
 from bandstand.runtime.tools.context import Workbench
 from bandstand.runtime.tools.processes import Job
+from bandstand.runtime.workspace.confining.guard import Errand
 from bandstand.runtime.workspace.sandbox import Sandbox, Visit
 
 # Bubblewrap's own processes outlast the shell by a moment.
 _SECONDS_TO_END = 0.25
+_SECONDS_BETWEEN_PATROLS = 1
 _GENERAL_REMARK = "[It ran in a sandbox: no network, and only the workspace and /tmp. See outside_sandbox.]"
 
 
@@ -21,18 +24,22 @@ class ConfinedCommand:
     """Enters the sandbox for a command, and leaves it when the command and all that it started have ended."""
 
     _visit: Visit
+    _patrolling: asyncio.Task[None] | None = None
 
     def __init__(self, bench: Workbench, sandbox: Sandbox, *, only_reads: bool) -> None:
         self._bench, self._sandbox, self._only_reads = bench, sandbox, only_reads
 
-    async def start(self, words: Sequence[str], environment: Mapping[str, str], folder: Path) -> Job:
+    async def start(
+        self, words: Sequence[str], environment: Mapping[str, str], folder: Path, *, background: bool = False
+    ) -> Job:
         def leave_if_entered(entered: asyncio.Future[Visit]) -> None:
             if not entered.cancelled() and not entered.exception():
                 THREADS.start(lambda: self._sandbox.leave(entered.result()))
 
+        errand = Errand.of(words[-1], background=background)
         processes = self._bench.processes
         processes.run_after_a_kill(self._sandbox.after_a_kill)
-        entering = asyncio.ensure_future(THREADS.run(self._sandbox.enter, folder))
+        entering = asyncio.ensure_future(THREADS.run(self._sandbox.enter, folder, errand))
         try:
             self._visit = await asyncio.shield(entering)
         except asyncio.CancelledError:
@@ -41,6 +48,7 @@ class ConfinedCommand:
             raise
         job = processes.start(self._bench.agent, [*self._visit.words, *words], folder, environment, self._leave)
         job.annotate = self._annotate
+        self._patrolling = asyncio.create_task(self._patrol())
         return job
 
     async def explained(self, job: Job, result: ToolResult) -> ToolResult:
@@ -54,7 +62,17 @@ class ConfinedCommand:
             self._tell_user()
         return self._annotate(result)
 
+    async def _patrol(self) -> None:
+        """A server can run for hours, and what it plants must not wait for its end."""
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_PATROLS)
+            with suppress(OSError):
+                await THREADS.run(self._sandbox.patrol)
+            self._tell_user()
+
     async def _leave(self) -> None:
+        if self._patrolling:
+            self._patrolling.cancel()
         await THREADS.run(self._sandbox.leave, self._visit)
         self._tell_user()
 

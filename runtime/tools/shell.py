@@ -72,7 +72,7 @@ async def execute_command(
         confined = None
         if sandbox:
             confined = ConfinedCommand(bench, sandbox, only_reads=reads_only)
-            job = await confined.start(*shell_for(bench, command, folder), folder)
+            job = await confined.start(*shell_for(bench, command, folder), folder, background=background)
         else:
             job = await start_command(bench, command, folder)
         job.call_id, job.command = context.call_id, command
