@@ -32,8 +32,16 @@ class Reloading(Feature):
     reload: Callable[[], None]
 
     async def start(self, stack: AsyncExitStack) -> None:
-        if self.presence.has_screen:
-            self.tasks.start(self._watch())
+        self.tasks.start(self._watch_while_there_is_a_screen())
+
+    async def _watch_while_there_is_a_screen(self) -> None:
+        """The watcher wakes ten times a second, and a detached process that waits must use no CPU."""
+        presence = self.presence
+        while True:
+            await presence.changed.until(lambda: presence.has_screen)
+            watching = self.tasks.start(self._watch())
+            await presence.changed.until(lambda: not presence.has_screen)
+            watching.cancel()
 
     def _folders(self) -> list[Path]:
         """The folders to watch. Recursion is avoided, since the saved conversations may be in the settings folder."""
