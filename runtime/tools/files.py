@@ -181,7 +181,7 @@ def _changing(context: ToolContext, path: str, change: Callable[[TextFile], str]
     diff = unified_diff(file.text, text, shown)
 
     def perform() -> ToolResult:
-        with _writing:
+        with _writing, context.bench.workspace.sandbox.approved_write(real, after):
             if real_paths(named) != paths or current_bytes(real) != before:
                 raise ToolError(f"{shown} changed after this call was prepared, so nothing was written. Read it again.")
             write_whole(real, after)
