@@ -20,6 +20,9 @@ from bandstand.runtime.team.models import allowed_model, own_route, role_model
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.tools.tool import Tool, tools_of
 
+# A patch can do all that these can, so an agent has `apply_patch` only together with both.
+_WRITING_TOOLS = frozenset({"write_file", "edit_file"})
+
 
 class ToolSource:
     """Something that has tools: by default, its methods that are marked with `@tool`."""
@@ -162,12 +165,17 @@ class Equipment:
     def tool_names(self, agent: Agent, existing: Collection[str] | None = None) -> list[str]:
         existing = self.working_tools() if existing is None else existing
         if agent.parent and agent.spec:
-            names = self.toolbox.child_tools(self.tool_names(agent.parent, existing), agent.spec.tools, None)
+            asked = agent.spec.tools
+            if asked and "apply_patch" in asked:
+                asked = [*asked, *_WRITING_TOOLS]
+            names = self.toolbox.child_tools(self.tool_names(agent.parent, existing), asked, None)
             if agent.spec.persona:
                 names = self._role(agent.spec.persona).narrow(names, self.toolbox)
         else:
             persona = self._choices.library.persona(self._choices.persona)
             names = Role.of_agent(agent.id, self._choices.agent, persona).narrow(existing, self.toolbox)
+        if not _WRITING_TOOLS.issubset(names):
+            names = [name for name in names if name != "apply_patch"]
         if agent.depth >= self._choices.library.settings.max_subagent_depth:
             return self.toolbox.without_delegation(names, keep_board=bool(agent.parent))
         return names
