@@ -17,6 +17,8 @@ _KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[ \t]*:(?!//)""")
 _PROSE_KEYS = ("name", "description", "argument-hint", "when_to_use")
 _BLANKS = " \t"
 _BLOCK_SIGN = re.compile(r"[|>][+\d-]{0,2}[ \t]*(?:\n|$)")
+# Names with commas between them, which YAML too would read as text.
+_PLAIN_NAMES = re.compile(r"(?!(?i:true|false|yes|no|on|off|null)$)[A-Za-z][\w./, -]*")
 _SIMPLY_QUOTED = re.compile(r""""([^"\\]*)"|'([^']*)'""")
 
 
@@ -84,6 +86,8 @@ def _value(value: str, path: Path, line: int) -> Any:
     word = value.strip()
     if word in ("true", "false"):
         return word == "true"
+    if _PLAIN_NAMES.fullmatch(word):
+        return word
     if word.startswith("*") and "\n" not in word:  # YAML would take `tools: *` or a cron line for a reference.
         return word
     return parse_yaml(f"value: {value.lstrip(_BLANKS).rstrip()}\n", path, line)["value"]

@@ -45,7 +45,7 @@ def _offer(path: Path, data: dict[str, object], exceptions: list[str], workspace
     excepted = [entry for entry in allowed if any(_overlap(entry, other) for other in exceptions)]
     rules = list(dict.fromkeys(rule for entry, rule in allowed.items() if rule and entry not in excepted))
     notes = [f"{count(len(rules), 'rule')} that /approvals offers to import"] if rules else []
-    if unlike := [entry for entry, rule in allowed.items() if not rule]:
+    if unlike := [entry for entry, rule in allowed.items() if not rule and entry not in excepted]:
         notes.append(f"no rule here is like {one_line(', '.join(unlike))}")
     if excepted:
         notes.append(f"not offered, since a deny or ask entry limits them: {one_line(', '.join(excepted))}")

@@ -14,6 +14,7 @@ from bandstand.runtime.config.toolbox import Toolbox
 # The list of roles is sent with every request.
 MAX_LISTING_CHARACTERS = 1500
 _LONGEST_DESCRIPTION, _SHORTEST_DESCRIPTION = 240, 30
+_HOW_TO_SEARCH = '\nGive "?" and a word, as in "?test", to read about those that match. That starts nothing.'
 
 Subject = Literal["command", "read", "edit"]
 
@@ -100,22 +101,21 @@ class Role:
             f'"{name}" is no tool here, and {verb} nothing.{suggestion(name, toolbox.built_in)}'
             for verb, names in lists.items()
             for name in dict.fromkeys(names)
-            if not name.startswith("mcp_") and not any(map(toolbox.matcher([name]), known))
+            if not (name.startswith("mcp_") or name in known or any(map(toolbox.matcher([name]), known)))
         ]
 
 
-def list_roles(roles: Iterable[Role]) -> str:
-    """The roles for a model to choose from. Descriptions shrink to fit, and then the last roles are left out."""
+def list_roles(roles: Iterable[Role], limit: int = MAX_LISTING_CHARACTERS) -> str:
+    """The roles for a model to choose from. Descriptions shrink to fit; of very many, only names are given."""
     roles = list(roles)
-    room = MAX_LISTING_CHARACTERS - sum(len(role.name) + 3 for role in roles)
+    room = limit - sum(len(role.name) + 3 for role in roles)
     share = _LONGEST_DESCRIPTION
     while share > _SHORTEST_DESCRIPTION and sum(min(len(role.description), share) for role in roles) > room:
         share -= 10
     lines = [f"{role.name}: {one_line(role.description, share)}".rstrip(": ") for role in roles]
-    if len(listing := "\n".join(lines)) <= MAX_LISTING_CHARACTERS:
+    if len(listing := "\n".join(lines)) <= limit:
         return listing
     names = ", ".join(role.name for role in roles)
-    if len(names) <= MAX_LISTING_CHARACTERS:
-        return names
-    shown = names[:MAX_LISTING_CHARACTERS].rpartition(", ")[0]
-    return f'{shown}, and more. Give "?" and a word to search them all.'
+    if len(names) > (room := limit - len(_HOW_TO_SEARCH)):
+        names = names[: room - 3].rpartition(", ")[0] + ", …"
+    return names + _HOW_TO_SEARCH

@@ -64,9 +64,11 @@ class Equipment:
                 return role
         except ConfigError as error:
             raise ToolError(str(error)) from error
-        word = name.removeprefix("?").strip().lower() if name.startswith("?") else ""
-        alike = [role for role in library.roles.values() if word in f"{role.name} {role.description}".lower()]
-        listed = list_roles(alike) if word else one_line(", ".join(sorted(library.roles)), 4000)
+        if name.startswith("?"):
+            word = name[1:].strip().lower()
+            alike = [role for role in library.roles.values() if word in f"{role.name} {role.description}".lower()]
+            raise ToolError(f"Nothing was started. The roles that match:\n{list_roles(alike, 12_000) or 'none'}")
+        listed = one_line(", ".join(sorted(library.roles)), 4000)
         raise ToolError(f'There is no persona "{name}".{suggestion(name, library.roles)} Choose from: {listed}.')
 
     async def cast(self, spec: AgentAdded, parent: Agent, wanted_model: str) -> AgentAdded:
