@@ -18,6 +18,7 @@ from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.llm.messages import ChatMessage
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.presence import Presence
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.tools.processes import Job
 
@@ -25,13 +26,19 @@ from bandstand.runtime.tools.processes import Job
 class Background(Feature):
     """Follows the commands that outlast their calls. `Turns` decides whether an end gives the lead a turn."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, team: Team, presence: Presence) -> None:
+        self._team, self._presence = team, presence
         self._processes, self._publish = team.lead.bench.processes, team.lead.bench.publish
         self._processes.watchers.append(self._changed)
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.callback(self._leave_word)
+
+    def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
+        gets_another_turn = self._presence.children_outlive_turn and not agent.parent
+        if gets_another_turn or "execute_command" not in tool_names:
+            return {}
+        return {"Commands": "Your final reply ends your work: first wait for any background command that matters."}
 
     def hooks(self, agent: Agent) -> Iterable[Hook]:
         return [_CommandNews(self._team, agent)]

@@ -11,6 +11,9 @@ from bandstand.runtime.features.feature import Attachment, Feature
 from bandstand.runtime.team.equipment import Equipment
 from bandstand.runtime.team.team import Team
 
+# Other tools' instructions, which count only in a folder that has no `AGENTS.md`.
+STAND_INS = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", "GEMINI.md")
+
 
 @dataclass(eq=False)
 class Briefs(Feature):
@@ -34,13 +37,19 @@ class Briefs(Feature):
             raise BandstandError(f"{problem}, and this one has no {tool}. Choose another with /agent or /persona.")
 
     def _what_init_finds(self) -> str:
-        file = self.project_root / "AGENTS.md"
-        if file.exists():
+        root, file = self.team.lead.workspace.root, self.project_root / "AGENTS.md"
+        if (root / file.name).exists():
             return (
                 f"{file} exists. Edit it in place: keep its authors' rules and wording, correct what the project "
                 "contradicts, and add only what is missing."
             )
-        return f"The file to write is {file}, which does not exist yet."
+        findings = f"The file to write is {file}, which does not exist yet."
+        if replaced := [name for name in STAND_INS if (root / name).exists()]:
+            findings += (
+                f" Once it does, Bandstand will no longer read {', '.join(replaced)}. So carry over every rule there "
+                "that still holds, apart from personal ones, and tell the user of any that you leave behind."
+            )
+        return findings
 
     async def _what_review_finds(self, argument: str) -> str:
         lead = self.team.lead

@@ -1,11 +1,12 @@
 """What an agent remembers from one conversation to the next: one Markdown file that people can edit too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
 
+from bandstand.runtime.api.updates import LEAD
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.files import make_private_folder, read_document, write_whole
 from bandstand.runtime.base.home import Home
@@ -18,6 +19,7 @@ from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.features.feature import Feature
 from bandstand.runtime.hooks.results import Risk, ToolResult
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.textfile import TextFile
 from bandstand.runtime.tools.tool import tool
 
@@ -34,14 +36,26 @@ class Memory(Feature):
 
     home: Home
     choices: Choices
+    # The file as it stands in the lead's prompt, and as the lead knows it to be after its own edits.
+    _in_prompt: str = field(default="", init=False)
+    _known_to_lead: str | None = field(default=None, init=False)
 
     @property
     def path(self) -> Path:
         return self.home.data / "memory" / f"{self.choices.agent.id}.md"
 
     def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
-        text = self.read().strip() if "view_memory" in tool_names else ""
-        return {"Memory": f"Your memory, from earlier conversations:\n{text}"} if text else {}
+        text = self.read() if "view_memory" in tool_names else ""
+        if not agent.parent:
+            # The lead knows what it wrote, and a new prompt for each of its edits would empty the provider's cache.
+            if text != self._known_to_lead:
+                self._in_prompt = self._known_to_lead = text
+            text = self._in_prompt
+        return {"Memory": f"Your memory, from earlier conversations:\n{text.strip()}"} if text.strip() else {}
+
+    def pinned(self, agent: Agent) -> dict[str, str]:
+        edited = not agent.parent and self._known_to_lead not in (None, self._in_prompt)
+        return {"Your memory now": self.read().strip() or "It is empty."} if edited else {}
 
     def read(self) -> str:
         return read_document(self.path) if self.path.exists() else ""
@@ -55,7 +69,9 @@ class Memory(Feature):
         )
 
     @tool(Risk.LOW, parallel=False)
-    def manage_memory(self, action: Literal["add", "replace", "remove"], text: str = "", old: str = "") -> ToolResult:
+    def manage_memory(
+        self, context: ToolContext, action: Literal["add", "replace", "remove"], text: str = "", old: str = ""
+    ) -> ToolResult:
         """Change your memory. Keep lasting facts and preferences there, never secrets or passing detail.
 
         Args:
@@ -79,4 +95,6 @@ class Memory(Feature):
             if len(after) > max(MAX_MEMORY_CHARACTERS, len(before)):
                 raise ToolError(f"Memory is limited to {MAX_MEMORY_CHARACTERS:,} characters. Remove something first.")
             write_whole(self.path, TextFile().encode(redact(after)), mode=0o600)
+            if context.bench.agent == LEAD and before == self._known_to_lead:
+                self._known_to_lead = self.read()
         return ToolResult("Memory updated.", display=Display(diff=unified_diff(before, after, self.path.name)))

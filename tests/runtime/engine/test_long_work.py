@@ -150,3 +150,20 @@ async def test_a_child_is_warned_of_its_limit_and_its_last_call_is_a_report(star
     assert "3 replies left" in told[3]
     [result] = json.loads(server.requests[-1].results[-1])
     assert result["answer"] == "Unfinished: b remains." and "last allowed call" in result["reason"]
+
+
+async def test_the_leads_own_memory_keeps_the_prefix_and_survives_a_summary(start, server, home, write):
+    write(home.settings / "agents/default.json", {"config": {"tools": ["Memory"]}})
+    replies = [call("manage_memory", action="add", text="- likes tabs")]
+    server.respond = lambda request: "A summary." if request.is_summary else replies.pop() if replies else "ok"
+    chat = await start()
+    for text in ("remember", "go on", "and on"):
+        await chat.ask(text)
+    assert breaks(server.requests) == []
+    await chat.do(chat.compact())
+    await chat.idle()
+    await chat.ask("and now?")
+    assert server.requests[-1].says("Your memory now:\n- likes tabs")
+    write(home.data / "memory/default.md", "- likes spaces\n")
+    await chat.ask("and now?")
+    assert "likes spaces" in server.requests[-1].system

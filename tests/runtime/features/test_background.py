@@ -134,3 +134,10 @@ async def test_a_resumed_agent_knows_that_its_server_is_gone(server):
         assert not chat.view.status.background
         await chat.ask("and?")
     assert "c1 was stopped" in ends_in(server.requests[-1])[0]
+
+
+@pytest.mark.parametrize("attended", [True, False])
+async def test_an_agent_that_will_get_no_other_turn_is_told_to_wait(start, server, attended):
+    server.script("ok")
+    await (await start(attended=attended)).ask("go")
+    assert ("first wait for any background command" in server.requests[0].system) is not attended

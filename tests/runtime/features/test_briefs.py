@@ -8,11 +8,13 @@ from support.server import WAIT, call, cast
 
 async def test_init_names_the_file_and_the_next_turn_obeys_it(start, server, project):
     server.script(call("write_file", path="AGENTS.md", content="Test with make check.\n"), "Written.", "Updated.")
+    (project / "CLAUDE.md").write_text("Use tabs.")
     chat = await start(approval_policy="high-risk")
     await chat.ask("/init keep it short")
     await chat.ask("/init")
     first, _, last = server.requests
     assert first.last.startswith("/init keep it short\n") and f"{project}/AGENTS.md, which does not" in first.last
+    assert "no longer read CLAUDE.md" in first.last and "Use tabs." not in last.system
     assert "Edit it in place" in last.last and "Test with make check." in last.system
 
 
