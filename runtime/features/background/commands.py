@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from bandstand.runtime.api.command import Command
-from bandstand.runtime.api.updates import LEAD
 
 
 @dataclass(frozen=True)
 class SendToBackground(Command[list[str]]):
     """Let an agent go on while the commands that it is waiting for keep running. The reply holds their ids."""
 
-    agent: str = LEAD
+    agent: str = "lead"
