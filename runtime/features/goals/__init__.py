@@ -1,0 +1,1 @@
+"""Goals: work that goes on until a check passes."""
