@@ -15,9 +15,11 @@ from typing import Any
 import click
 
 from bandstand.app.cli.options import chosen, current_folder, shared_options
+from bandstand.app.cli.run_truth import declined_calls, goal_fields, last_words, subagent_counts, what_strict_minds
 from bandstand.app.logs import start_logging
 from bandstand.runtime.api import updates as up
-from bandstand.runtime.api.state import Status
+from bandstand.runtime.api.goal import DEFAULT_CYCLES
+from bandstand.runtime.api.state import Facts, Status
 from bandstand.runtime.api.unmerged import unmerged_warning, unmerged_work
 from bandstand.runtime.api.view import ConversationView, call_subject
 from bandstand.runtime.base.display import display_of
@@ -27,6 +29,7 @@ from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, money, printable
 from bandstand.runtime.conversation import Conversation, summarise
 from bandstand.runtime.engine.composing import MAX_MESSAGE_CHARACTERS
+from bandstand.runtime.features.goals.commands import SetGoal, goal_text_for
 
 # Some callers leave a pipe open and never write to it. If a prompt was given, input gets this long to arrive.
 SILENT_INPUT_SECONDS = 3
@@ -48,6 +51,8 @@ class Outcome:
     # This turn's saved updates, and the whole conversation, earlier turns included.
     updates: list[up.Update] = field(default_factory=list)
     view: ConversationView = field(default_factory=ConversationView)
+    # The run has set a goal. Any other goal in the conversation is an earlier one.
+    has_goal: bool = False
 
     def as_json(self) -> str:
         total, calls = summarise(self.updates)
@@ -65,8 +70,12 @@ class Outcome:
             "conversationId": self.conversation,
             "tokenUsage": usage,
             "toolCalls": calls,
+            "declinedCalls": declined_calls(self.updates),
+            "subagents": subagent_counts(self.updates),
             "unmerged": unmerged_work(self.view),
         }
+        if self.has_goal and (goal := self.view.lead.facts.goal):
+            result["goal"] = goal_fields(goal)
         if self.status:
             result["error"] = self.error
         return redact(json.dumps(result))
@@ -96,8 +105,21 @@ class _Run(click.Command):
 @click.option("--events", is_flag=True, help="Print every update to stderr, as JSON Lines.")
 @click.option("--timeout", type=click.IntRange(min=1), metavar="MS", help="Stop after this many milliseconds.")
 @click.option("--trace", metavar="FILE", help="Write the run to this file as ATIF, however it ends.")
+@click.option("--until", metavar="CMD", help="Work, turn after turn, until this command exits 0.")
+@click.option(
+    "--max-cycles", type=click.IntRange(min=1), metavar="N", help=f"Turns for --until; {DEFAULT_CYCLES} by default."
+)
+@click.option("--strict", is_flag=True, help="Exit 1 if any call was declined or any subagent failed.")
 def run(
-    prompt: tuple[str, ...], as_json: bool, events: bool, timeout: int | None, trace: str | None, **flags: Any
+    prompt: tuple[str, ...],
+    as_json: bool,
+    events: bool,
+    timeout: int | None,
+    trace: str | None,
+    until: str | None,
+    max_cycles: int | None,
+    strict: bool,
+    **flags: Any,
 ) -> None:
     """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
 
@@ -109,11 +131,15 @@ def run(
     start_logging(home)
     try:
         with redirect_stdout(sys.stderr):  # A hook or a library may print.
-            text = _whole_prompt(prompt, report)
+            _check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")))
+            text = _whole_prompt(prompt, report, default=goal_text_for(until) if until else "")
+            goal = SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False) if until else None
             options, conversation_id = chosen(home, **flags)
             conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
             with _traced(trace, conversation.id, outcome):
-                asyncio.run(_turn(conversation, text, timeout, outcome, report))
+                asyncio.run(_turn(conversation, text, timeout, outcome, report, goal))
+            if strict and outcome.status == DONE and (problem := what_strict_minds(outcome.updates)):
+                outcome.fail(FAILED, problem)
     except click.UsageError as error:
         outcome.fail(WRONG_USAGE, error.format_message())
     except KeyboardInterrupt:
@@ -122,6 +148,15 @@ def run(
         outcome.fail(FAILED, describe_error(error))
     _finish(outcome, report, as_json=as_json)
     sys.exit(outcome.status)
+
+
+def _check_goal_flags(until: str | None, max_cycles: int | None, *, plan: bool) -> None:
+    if until is not None and not until.strip():
+        raise click.UsageError('--until needs a command, as in: --until "make test"')
+    if max_cycles and not until:
+        raise click.UsageError("--max-cycles limits a goal, so it needs --until.")
+    if plan and until:
+        raise click.UsageError("--plan changes nothing, so --until could never be met. Give one of them.")
 
 
 @contextmanager
@@ -139,17 +174,18 @@ def _traced(path: str | None, conversation_id: str, outcome: Outcome) -> Iterato
         outcome.fail(outcome.status or FAILED, f"{outcome.error} {problem}".strip())
 
 
-def _whole_prompt(words: tuple[str, ...], report: "_Report") -> str:
+def _whole_prompt(words: tuple[str, ...], report: "_Report", default: str = "") -> str:
     piped = b""
     wait_for_pipe = words[-1:] == ("-",)
     prompt = " ".join(words[:-1] if wait_for_pipe else words)
     if sys.stdin and not sys.stdin.isatty():
         is_file = stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
-        if not prompt or wait_for_pipe or is_file or select.select([sys.stdin], [], [], SILENT_INPUT_SECONDS)[0]:
+        is_needed = wait_for_pipe or not (prompt or default)
+        if is_needed or is_file or select.select([sys.stdin], [], [], SILENT_INPUT_SECONDS)[0]:
             piped = sys.stdin.buffer.read(4 * MAX_MESSAGE_CHARACTERS + 1)
         else:
             report.say(f"No input came within {SILENT_INPUT_SECONDS} s, so none is used. For a slow pipe, end with -")
-    text = "\n\n".join(filter(str.strip, [prompt, decode_document(piped)]))
+    text = "\n\n".join(filter(str.strip, [prompt, decode_document(piped)])) or default
     if not text:
         raise click.UsageError('There is no prompt. Give one, as in: bandstand run "What does this project do?"')
     if len(text) > MAX_MESSAGE_CHARACTERS:
@@ -160,7 +196,12 @@ def _whole_prompt(words: tuple[str, ...], report: "_Report") -> str:
 
 
 async def _turn(
-    conversation: Conversation, text: str, timeout: int | None, outcome: Outcome, report: "_Report"
+    conversation: Conversation,
+    text: str,
+    timeout: int | None,
+    outcome: Outcome,
+    report: "_Report",
+    goal: SetGoal | None = None,
 ) -> None:
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task
@@ -182,9 +223,12 @@ async def _turn(
             outcome.conversation = conversation.id
             conversation.subscribe(keep_if_saved)
             conversation.subscribe(report.event)
+            if goal:
+                await asyncio.wrap_future(conversation.request(goal))
+                outcome.has_goal = True
             result = await conversation.ask(text)
         outcome.status = DONE if result.ok else FAILED
-        outcome.answer = result.answer
+        outcome.answer = result.answer or (last_words(outcome.updates) if goal else "")
         outcome.error = result.error
     except TimeoutError:
         outcome.error = f"Stopped after {timeout} ms: raise --timeout, and go on with --continue."
@@ -198,6 +242,7 @@ class _Report:
     def __init__(self, events: bool) -> None:
         self._events = events
         self._calls: dict[str, str] = {}
+        self._goal_report = ""
         self._told_of_rate_limit = False
 
     def say(self, text: str, level: str = "warning") -> None:
@@ -217,6 +262,10 @@ class _Report:
             self._print(json.dumps(update.to_json(), default=repr))
         elif isinstance(update, up.Notice) and update.level == "warning" and not update.passing:
             self.say(update.text)
+        elif isinstance(update, up.FactsChanged) and (goal := Facts.read(update.facts).goal):
+            self._goal_report = goal["report"]
+        elif isinstance(update, up.Notice) and update.text == self._goal_report:
+            self._print(printable(update.text))
         elif isinstance(update, up.Retrying) and update.attempts:
             self.say(f"{update.error} Retrying in {max(0.0, update.until - update.at):.0f} s.")
         elif isinstance(update, up.StateChanged) and update.state is up.State.RATE_LIMITED:
@@ -230,7 +279,8 @@ class _Report:
                 self._calls[call["id"]] = f"{name} {call_subject(name, call['function']['arguments'])}".strip()
             if display_of(message).status == "denied":
                 call_text = self._calls.get(message.get("tool_call_id", ""))
-                self.say(f"Declined {call_text}: it needs approval. See --approval-policy.")
+                why = display_of(message).summary or "it needs approval. See --approval-policy"
+                self.say(f"Declined {call_text}: {why}.")
 
     def _print(self, line: str) -> None:
         with suppress(OSError):
