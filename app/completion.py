@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bandstand.app.command_list import COMMANDS, find_command
 from bandstand.app.file_search import FileIndex
+from bandstand.app.skill_names import REPLACEABLE, typed_as
 from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.walk import list_files
 from bandstand.widgets.choices import Choice, narrowed
@@ -51,12 +52,11 @@ class Completions:
                 keywords=" ".join(each.aliases),
             )
             for each in COMMANDS
+            if not (each.name in REPLACEABLE and each.name in status.skills)
         ]
-        for kind, named in (("skill", status.skills), ("prompt", status.prompts)):
-            choices += [
-                Choice(f"/{name} ", f"/{name}", text, kind) for name, text in named.items() if not find_command(name)
-            ]
-        return choices
+        choices += [Choice(f"{typed_as(name)} ", typed_as(name), text, "skill") for name, text in status.skills.items()]
+        prompts = (name for name in status.prompts if not find_command(name))
+        return choices + [Choice(f"/{name} ", f"/{name}", status.prompts[name], "prompt") for name in prompts]
 
     def _mentions(self, query: str, *, first: bool) -> list[Choice]:
         folder = self._folder()
