@@ -10,8 +10,8 @@ from bandstand.runtime.api.updates import State
 from bandstand.runtime.api.view import AgentView, ConversationView
 from bandstand.runtime.base.text import count, money, one_line, short_number
 from bandstand.themes.palette import Palette
-from bandstand.widgets.agent_list import clock, cost_text, state_style
 from bandstand.widgets.canvas import Canvas
+from bandstand.widgets.drawing.agents import changes, clock, cost_text, silence, state_style, state_word
 from bandstand.widgets.drawing.lines import (
     Line,
     clip,
@@ -25,11 +25,13 @@ from bandstand.widgets.drawing.lines import (
     width_of,
     wrap,
 )
+from bandstand.widgets.drawing.words import Naming, doing
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
 FRAMES_A_SECOND = 8
 # From this width on, the meters have room for bars.
 WIDE_FROM = 100
+NAMES_FROM = 140
 # A bar takes the warning colour from this share on.
 CONTEXT_WARNING = 0.7
 CAP_WARNING = 0.8
@@ -41,7 +43,7 @@ def header(view: ConversationView, agent: AgentView, place: str, label: str, wid
     status = view.status
     if agent.spec:
         left = [span("lead › ", palette.muted), span(agent.name, palette.bold)]
-        left += [span(f"  {agent.state}", state_style(agent.state, palette))]
+        left += [Segment("  "), state_word(agent, palette)]
         facts = [agent.spec.persona, agent.facts.model or agent.spec.model]
     else:
         left = [span(view.lead.facts.title or "Bandstand", palette.bold)]
@@ -50,6 +52,9 @@ def header(view: ConversationView, agent: AgentView, place: str, label: str, wid
         facts = [status.agent_name or status.persona, model, place]
     if label:
         left.insert(0, span(f"{label}  ", palette.warning + palette.bold))
+    if waiting := status.others_waiting:
+        others = f'"{one_line(waiting[0], 24)}" needs' if len(waiting) == 1 else f"{len(waiting)} conversations need"
+        left.insert(0, span(f"◆ {others} you  ", palette.warning + palette.bold))
     shown = [fact for fact in facts if fact]
     while len(shown) > 1 and len(" · ".join(shown)) > width - min(width_of(left), width // 3) - 4:
         shown.pop(0 if len(shown) > 2 else -1)
@@ -61,9 +66,13 @@ def meters(
 ) -> Line:
     status = view.status
     total = view.total
-    wide = width >= WIDE_FROM
+    # While a list has the keys, its hints matter more than the bars do.
+    wide = width >= (NAMES_FROM if len(keys) > 5 else WIDE_FROM)
     policy = status.policy or ""
     groups = [[span(policy, getattr(palette, _POLICY_COLOURS.get(policy, "muted")))] if policy else []]
+    if view.lead.facts.copy:
+        changed = changes(view.lead, palette, files=False) if wide else []
+        groups.append([span("private copy" + (" " if changed else ""), palette.special), *changed])
     if status.unsaved:
         groups.append([span(f"not saved: {status.unsaved}", palette.error + palette.bold)])
     if status.no_sandbox:
@@ -89,17 +98,22 @@ def meters(
         groups.append([span(f"{working} working", palette.muted)])
     if limited := sum(each.state is State.RATE_LIMITED for each in view.agents.values()):
         groups.append([span(f"{limited} rate limited" if limited > 1 else "rate limited", palette.warning)])
+    if running := status.background:
+        named = f": {one_line(running[0]['command'], 24)}" if len(running) == 1 and width >= NAMES_FROM else ""
+        groups.append([span(f"{len(running)} in background{named}", palette.accent)])
     left = joined(groups, Segment(" · ", palette.muted))
-    return spread(left, hints(keys, palette, width - width_of(left) - 5), width)
+    return spread(left, hints(keys, palette, width - width_of(left) - 5), width, palette.surface)
 
 
 class Activity(Canvas):
-    """Above the composer: the todos, the queue, and what the agent is doing."""
+    """Above the card and the composer: what the agent is doing, then its todos, then the messages that wait."""
 
     def __init__(self) -> None:
         super().__init__()
         self._agent = AgentView("")
         self._max_rows = 1
+        self.naming = Naming()
+        self.escape_interrupts = False
         # A passing message, shown in place of the activity.
         self.flash: tuple[str, str] | None = None
 
@@ -110,29 +124,35 @@ class Activity(Canvas):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         palette = self.palette
-        doing = [self._doing(width)]
+        first = [self._doing(width)]
         if self.flash:
             text, severity = self.flash
             style = {"error": palette.error, "warning": palette.warning}.get(severity, palette.accent)
-            doing = hanging(wrap(spans(text, style), width - 4)[:3], Segment("   "))
+            first = hanging(wrap(spans(text, style), width - 4)[:3], Segment("   "))
         queue = self._queue(width)[-max(1, self._max_rows - 2) :]
-        above = [*self._todos(width, self._max_rows - len(doing) - len(queue) - 1), *doing, *queue]
-        return [Line(), *above] if len(above) > 1 or (self._max_rows > 2 and not self._agent.state.ended) else above
+        todos = self._todos(width, self._max_rows - len(first) - len(queue) - 1)
+        lines = [*first, *todos, *queue]
+        # A blank line sets it apart from the transcript. At rest, the first line is that blank line.
+        return [Line(), *lines] if self._max_rows > 1 and not self._agent.state.ended else lines
 
     def _doing(self, width: int) -> Line:
         agent = self._agent
         palette = self.palette
         now = self.host.now()
-        if agent.state.ended or agent.state is State.NEEDS_YOU:
+        if agent.state.ended:
             return Line()
+        if agent.state is State.NEEDS_YOU:
+            return spread([span("◆ ", palette.warning), span("Waiting for your answer", palette.muted)], [], width)
         still = agent.state in (State.PAUSED, State.QUEUED)
         mark = "‖" if still else SPINNER[int(now * FRAMES_A_SECOND) % len(SPINNER)]
-        words = "waiting for subagents" if agent.state is State.WAITING else agent.activity or "starting"
+        words = doing(agent, self.naming)
         if agent.state in (State.PAUSED, State.PAUSING):
             words = f"{agent.state} {words}"
         elif agent.state is State.QUEUED:
             words = "queued"
-        left = [span(f"{mark} ", state_style(agent.state, palette)), span(words, palette.muted)]
+        left = [span(f"{mark} ", state_style(agent.state, palette)), span(words[:1].upper() + words[1:])]
+        if quiet := silence(agent, now):
+            left.append(span(f" · {quiet}", palette.warning))
         retry = agent.retry
         seconds = max(0, math.ceil(retry.until - now)) if retry else 0
         if agent.state is State.RATE_LIMITED:
@@ -143,7 +163,7 @@ class Activity(Canvas):
             wait = f"in {seconds} s (attempt {retry.attempt + 1} of {retry.attempts})"
             left[1:] = [span(f"Retrying {wait}. ", palette.warning), span(retry.error, palette.muted)]
         right = [span(clock(agent.elapsed(now)), palette.muted)]
-        if not agent.spec:
+        if self.escape_interrupts:
             right += [Segment("   "), *hints([(self.host.key_for("composer.escape"), "interrupt")], palette)]
         return spread(left, right, width)
 

@@ -1,4 +1,4 @@
-"""The first request that waits for the user. It never takes the focus by itself."""
+"""A request that waits for the user. It never takes the focus by itself."""
 
 import time
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual.message import Message
@@ -16,9 +17,11 @@ from bandstand.runtime.base.text import count, revealed
 from bandstand.themes.palette import Palette
 from bandstand.widgets.canvas import Canvas, bind
 from bandstand.widgets.drawing.blocks import Block
-from bandstand.widgets.drawing.code import code_lines, diff_parts
-from bandstand.widgets.drawing.lines import Line, Part, chunks, clip, hanging, hints, span, spans, spread, wrap
+from bandstand.widgets.drawing.boxes import FRAME, boxed
+from bandstand.widgets.drawing.code import code_lines, diff_parts, files_in
+from bandstand.widgets.drawing.lines import Line, Part, cell, chunks, clip, hanging, hints, span, spans, width_of, wrap
 from bandstand.widgets.drawing.markdown import draw_block
+from bandstand.widgets.drawing.parts import as_object, labelled_parts
 
 # A card ignores answers for this long after it appears, so that a double press cannot answer the next request.
 GUARD_SECONDS = 0.4
@@ -31,7 +34,15 @@ _ANSWER_WORDS = {"approval": ("approve", "deny"), "cap": ("raise", "stop"), "que
 def request_parts(request: Asked) -> list[Part]:
     """Exactly what is asked, with nothing hidden."""
     if request.body_kind == "diff":
-        return diff_parts(request.body, exact=True)
+        files = files_in(revealed(request.body))
+        # The subject names the file of an edit. A merge or a patch needs its files listed before their diffs.
+        if not files or list(files) == [request.subject]:
+            return diff_parts(request.body, exact=True)
+        parts = diff_parts(request.body, exact=True, names=True)
+        parts[0].gap = len(files) > 1
+        return [Part(partial(_file_list, files), "\n".join(files)), *parts] if len(files) > 1 else parts
+    if request.kind == "approval" and request.body_kind == "text" and (arguments := as_object(request.body)):
+        return labelled_parts(arguments, revealed)
 
     def draw(piece: str, first: bool, width: int, palette: Palette) -> list[Line]:
         if request.body_kind == "command":
@@ -44,6 +55,16 @@ def request_parts(request: Asked) -> list[Part]:
 
     pieces = chunks(revealed(request.body).rstrip("\n")) if request.body else []
     return [Part(partial(draw, piece, number == 0), piece) for number, piece in enumerate(pieces)]
+
+
+def _file_list(files: dict[str, tuple[int, int]], width: int, palette: Palette) -> list[Line]:
+    column = max(map(cell_len, files))
+    lines = []
+    for name, (added, removed) in files.items():
+        counts = [span(f"  +{added:,}", palette.success), span(f" −{removed:,}", palette.error)]
+        label = cell(name, column) if column + width_of(counts) <= width else span(name)
+        lines += wrap([label, *counts], width, words=False)
+    return lines
 
 
 class Card(Canvas, can_focus=True):
@@ -80,10 +101,11 @@ class Card(Canvas, can_focus=True):
         super().__init__()
         self.request: Asked | None = None
         self.showing_rule = False
+        self.space_above = False
         self._scope: Scope = "conversation"
         self._asker = ""
         # How many requests wait, and how many of those ask the same as the one shown.
-        self._waiting = 0
+        self._waiting = self._position = 0
         self._alike = 0
         self._max_rows = 0
         self._shown_at = 0.0
@@ -92,10 +114,13 @@ class Card(Canvas, can_focus=True):
         self._body: tuple[list[Line], int] = [], 0
         self._body_key: object = None
 
-    def show(self, view: ConversationView, max_rows: int) -> None:
+    def show(self, view: ConversationView, max_rows: int, asker_first: str = "") -> None:
+        """A request stays until it is answered, or until the user selects another agent that has one."""
         self._answered &= view.requests.keys()
         waiting = [each for each in view.requests.values() if each.id not in self._answered]
-        request = waiting[0] if waiting else None
+        shown = [each for each in waiting if self.request and each.id == self.request.id]
+        chosen = [each for each in (*shown, *waiting) if each.agent == asker_first]
+        request = next(iter(chosen or shown or waiting), None)
         if request is not self.request:
             self.request = request
             self.showing_rule = False
@@ -108,6 +133,7 @@ class Card(Canvas, can_focus=True):
                 self._asker = "The agent" if request.agent == LEAD else ""
             self._alike = sum(bool(each.key) and each.key == request.key for each in waiting)
         self._waiting = len(waiting)
+        self._position = waiting.index(request) + 1 if request else 0
         self._max_rows = max_rows
         self.set_rows(len(self.draw(self.screen.size.width, max_rows)))
 
@@ -123,59 +149,60 @@ class Card(Canvas, can_focus=True):
         if not (request := self.request):
             return []
         palette = self.palette
-        inner = width - 4
+        inner = width - 2 - FRAME
         ink = palette.accent if request.kind == "question" else palette.warning
-        head = self._head_lines(request, ink, inner)
-        foot = self._foot_lines(request, max(0, self._max_rows - len(head) - 2), inner)
-        room = max(1, self._max_rows - len(head) - len(foot))
+        title, corner, head = self._heading(request, ink, inner)
+        foot = self._foot_lines(request, inner)[: max(0, self._max_rows - len(head) - 3)]
+        room = max(1, self._max_rows - len(head) - len(foot) - 2)
         body, total = self._rule_lines(request, inner) if self.showing_rule else self._body_lines(request, inner)
         if total > room:
             more = f"… {count(total - room + 1, 'more line')}: {'' if self.has_focus else 'tab, then '}v shows all"
             body = [*body[: room - 1], Line([span(more, ink)])]
-        lines = [line.behind(Segment(" ┃ ", ink), fill=line.fill or palette.surface) for line in (*head, *body, *foot)]
-        return lines[-max(1, self._max_rows) :]
+        keys = hints(self._hints(request), palette, inner - 2)
+        lines = boxed(
+            [*head, *body, *foot], width - 2, ink, top=(title, corner), bottom=(keys, []), heavy=self.has_focus
+        )
+        framed = [line.behind(Segment(" ")) for line in lines[-max(1, self._max_rows) :]]
+        return [Line(), *framed] if self.space_above else framed
 
-    def _head_lines(self, request: Asked, ink: Style, width: int) -> list[Line]:
+    def _heading(self, request: Asked, ink: Style, width: int) -> tuple[list[Segment], list[Segment], list[Line]]:
+        """The title, the words for the corner, and lines for what the title has no room for."""
         palette = self.palette
         # A title in lower case continues the asker's name, except "<model> has no known price".
         about_asker = request.title[:1].islower() and not request.title.endswith("price")
         asker = f"{self._asker} " if about_asker else ""
         title = [span(asker, palette.bold + ink), span(request.title, palette.bold)]
-        if request.body_kind == "command":
-            place = request.subject
-        else:
-            place = ""
-            title.append(span(f"  {revealed(request.subject)}"))
+        place, subject = (request.subject, "") if request.body_kind == "command" else ("", revealed(request.subject))
         short_place = place if len(place) < width // 3 else f"…{place[-(width // 3) :]}"
-        position = f"1 of {self._waiting}" if self._waiting > 1 else ""
-        corner = "   ".join(filter(None, [short_place, position]))
-        lines = [Line(spread(title, [span(corner, palette.muted)], width + 2).spans[1:])]
-        # The title may cut a long path short. The path is part of what is approved, so it gets lines of its own.
-        if len(request.subject) > width // 2 and not place:
-            lines += wrap([span(revealed(request.subject))], width, words=False)[:3]
-        return lines
+        position = f"{self._position} of {self._waiting}" if self._waiting > 1 else ""
+        corner = [span(" · ".join(filter(None, [short_place, position])), palette.muted)]
+        # A path is part of what is approved, so one that the title would cut short gets lines of its own.
+        if width_of([*title, *corner]) + cell_len(subject) + 8 > width:
+            return title, corner, wrap([span(subject)], width, words=False)[:3] if subject else []
+        return [*title, span(f"  {subject}" if subject else "")], corner, []
 
-    def _foot_lines(self, request: Asked, room: int, width: int) -> list[Line]:
-        """The choices and the reason for asking in at most `room` lines, and then the key hints."""
-        palette = self.palette
-        keys = Line(hints(self._hints(request), palette, width))
+    def _foot_lines(self, request: Asked, width: int) -> list[Line]:
+        """The choices, and the reason for asking."""
         if self.showing_rule:
-            return [keys]
+            return []
         lines = [line for at, text in enumerate(request.choices, 1) for line in self._choice(at, text, width)]
         if request.why:
-            lines.append(Line(clip([span(f"Asking because {request.why}.", palette.muted)], width)))
-        return [*lines[:room], keys]
+            lines.append(Line(clip([span(f"Asking because {request.why}.", self.palette.muted)], width)))
+        return lines
 
     def _choice(self, number: int, text: str, width: int) -> list[Line]:
         return hanging(wrap([span(text)], width - 3)[:2], Segment(f"{number}  ", self.palette.accent))
 
     def _body_lines(self, request: Asked, width: int) -> tuple[list[Line], int]:
         """The first lines, and about how many there are in all."""
-        key = request.id, width, self.palette
+        key = request, width, self.palette, self._max_rows
         if self._body_key != key:
             parts = request_parts(request)
-            lines = parts[0].draw(width, self.palette) if parts else []
-            self._body = lines, len(lines) + sum(part.source.count("\n") + 1 for part in parts[1:])
+            lines: list[Line] = []
+            while parts and len(lines) <= self._max_rows:
+                part = parts.pop(0)
+                lines += [*([Line()] if part.gap else []), *part.draw(width, self.palette)]
+            self._body = lines, len(lines) + sum(part.source.count("\n") + 1 for part in parts)
             self._body_key = key
         return self._body
 

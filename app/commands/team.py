@@ -30,10 +30,13 @@ def order(app: ChatApp, verb: str, child: AgentView) -> None:
     chat = app.chat
 
     if verb == "select":
-        chat.focus_on(chat.subagents)
+        chat.focus_on(chat.team.roster)
     elif verb == "open":
+        chat.team.close_overview()
         chat.view_agent(child)
         chat.action_focus_composer()
+    elif verb == "changes":
+        app.run_typed(f"/diff {child.name}")
     elif verb == "message":
         app.spawn(_message(app, child))
     elif verb == "stop_all":
@@ -56,6 +59,10 @@ async def _message(app: ChatApp, child: AgentView) -> None:
     when = "It starts again to answer." if child.state.ended else "It reads this before its next step."
     if text := await app.dialog(Prompt(f"Message {child.name}", text=when)):
         app.chat.send(text, child)
+
+
+async def overview(app: ChatApp, _: str) -> None:
+    await app.chat.action_overview()
 
 
 async def stop_all(app: ChatApp, _: str) -> None:

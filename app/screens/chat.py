@@ -19,6 +19,7 @@ from bandstand.app.completion import Completions
 from bandstand.app.drafts import DraftStore
 from bandstand.app.screens import guidance
 from bandstand.app.screens.find import FindBar
+from bandstand.app.screens.team_views import TeamViews
 from bandstand.runtime.api.client import News, Target
 from bandstand.runtime.api.commands.approvals import SetPolicy
 from bandstand.runtime.api.commands.turns import Answer, AnswerRequest, Interrupt, Send, TakeBack
@@ -36,13 +37,16 @@ from bandstand.widgets.canvas import Guarded, Row, SideBySide, bind, rule
 from bandstand.widgets.card import Card
 from bandstand.widgets.choices import ChoiceList
 from bandstand.widgets.composer import Composer
-from bandstand.widgets.drawing.lines import Line, Part, span
+from bandstand.widgets.drawing.lines import BLANK, Line, Part, span
+from bandstand.widgets.drawing.words import Naming
 from bandstand.widgets.scroller import START
 from bandstand.widgets.transcript import Transcript
 
 # A second Ctrl+C within this time quits.
 QUIT_SECONDS = 2.0
 SAVE_DRAFT_AFTER_SECONDS = 0.5
+# From this height on, the parts at the bottom of the screen have blank lines between them.
+ROOMY_FROM = 32
 _NEXT_POLICY: dict[str, PolicyName] = {"read-only": "low-risk", "low-risk": "workspace"}
 
 
@@ -68,7 +72,7 @@ class ChatOwner(ClientApp, inherit_bindings=False):
 
 
 class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
-    """Shows one agent at a time, with the card, the composer and the list of subagents below its transcript."""
+    """Shows a transcript or the team, and below it the activity, the card, the composer, the list and the status."""
 
     AUTO_FOCUS = "Composer"
     BINDING_GROUP_TITLE = "Anywhere"
@@ -76,6 +80,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         bind("chat.approve", "ctrl+y", "answer(True)", "Approve once"),
         bind("chat.deny", "ctrl+n", "answer(False)", "Deny"),
         bind("chat.subagents", "ctrl+t", "focus_subagents", "Go to the subagent list"),
+        bind("chat.overview", "f2,ctrl+x", "overview", "Open or close the overview of the team"),
         bind("chat.policy", "shift+tab", "next_policy", "Next approval policy"),
         bind("chat.unfold", "ctrl+o", "unfold", "Unfold or fold all tool output and reasoning"),
         bind("chat.browse", "ctrl+s", "browse", "Select blocks of the transcript, to fold or copy"),
@@ -103,6 +108,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.activity = bars.Activity()
         self.card = Card()
         self.subagents = AgentList()
+        self.reading = SideBySide(self.transcript, self.transcript.thumb, classes="reading")
+        self.team = TeamViews(self.reading, self.subagents)
+        self._rule = Row(rule)
+        self._space = Row(lambda width, palette: BLANK)
         self.completions = ChoiceList()
         complete = Completions(view=lambda: app.view, folder=lambda: self.folder, ask_again=self._suggest_again)
         self.composer: Composer = Composer(self.completions, complete)
@@ -123,13 +132,12 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self._background = Line()
 
     def compose(self) -> ComposeResult:
-        for hidden in (self.card, self.subagents, self.completions):
+        for hidden in (self.card, self.subagents, self.completions, self._space):
             hidden.display = False
         yield self.header
-        yield SideBySide(self.transcript, self.transcript.thumb, classes="reading")
-        yield from (self.activity, self.card, self.completions, Row(rule, id="above-composer"))
+        yield from (self.reading, self.activity, self.card, self.completions, Row(rule, id="above-composer"))
         yield SideBySide(self.marker, self.composer, classes="entry")
-        yield from (Row(rule), self.subagents, self.meters)
+        yield from (self._rule, self.subagents, self._space, self.meters)
 
     def on_mount(self) -> None:
         self._ticker = self.set_interval(1 / bars.FRAMES_A_SECOND, self._tick, pause=True)
@@ -155,13 +163,21 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def folder(self) -> Path:
         return Path(self.agent.facts.folder or self.owner.target.folder)
 
+    @property
+    def _naming(self) -> Naming:
+        return Naming([str(self.owner.target.folder)], self.owner.view.agents)
+
     def take(self, news: Iterable[News]) -> None:
         """Show what the view has just taken in."""
         only_text = True
+        writers = set()
         for update in news:
             only_text &= isinstance(update, Streamed | ToolProgress)
-            if isinstance(update, Snapshot):
+            if isinstance(update, Streamed | ToolProgress):
+                writers.add(update.agent)
+            elif isinstance(update, Snapshot):
                 self.agent = self.owner.view.lead
+                self.team.close_overview()
                 self._place = ""
             elif isinstance(update, DraftReturned):
                 self.composer.take_back(update.text)
@@ -171,8 +187,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
                 self._place = ""
         if not only_text:
             self.action_redraw()
-        elif self.meters.is_attached:  # Streamed text also changes the meters, but the next tick redraws those.
-            self.transcript.show(self.agent)
+        elif self.meters.is_attached and writers & {self.agent.id, self.team.beside}:
+            # Streamed text also changes the meters and the team's block, but the next tick redraws those.
+            self.transcript.show(self.agent, self._naming)
+            self.team.redraw_pane()
 
     def view_agent(self, agent: AgentView) -> None:
         self.agent = agent
@@ -185,23 +203,32 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         view = self.owner.view
         height = self.size.height
         previous_request = self.card.request
-        self.activity.flash = self.owner.flash
+        roomy = height >= ROOMY_FROM
+        self.activity.flash, self.activity.naming = self.owner.flash, self._naming
+        self.activity.escape_interrupts = self._focus == "composer" and not (
+            self.agent.spec or self.team.overview_is_open
+        )
+        self.card.space_above = roomy and not self.agent.state.ended
         self.composer.has_queue = bool(self.agent.queue)
         self.composer.max_rows = max(1, height // 3)
         # These widgets draw to find their height. A fault in one must not keep the others from changing.
         with self.reporting_faults():
-            self.card.show(view, max(4, (height - 4) * 2 // 5 + 2))
+            chosen = self.team.roster.selected if self.focused is self.team.roster else None
+            self.card.show(view, max(4, (height - 4) * 2 // 5 + 2), chosen.id if chosen else "")
         # Keys meant for one request must never reach the next.
         if self.focused is self.card and self.card.request is not previous_request:
             self.action_focus_composer()
         asked = self.card.request
         self.composer.question = asked if asked and asked.kind == "question" and asked.agent == self.agent.id else None
         with self.reporting_faults():
-            rows = height // 3 if self.focused is self.subagents else max(2, height // 5)
-            self.subagents.show(view, self.agent, rows)
+            self.subagents.labels_in_rule = not roomy
+            self.team.show(view, self.agent, self._naming, self.size)
+        # On a short screen the list's labels stand in for the rule under the composer.
+        self._rule.display = roomy or not self.subagents.display
+        self._space.display = roomy and self.subagents.display
         with self.reporting_faults():
-            self.activity.show(self.agent, 2 if self.card.request and height < 32 else height // 5)
-        self.transcript.show(self.agent)
+            self.activity.show(self.agent, 2 if self.card.request and not roomy else height // 5)
+        self.transcript.show(self.agent, self._naming)
         for row in (self.header, self.meters, self.marker):
             row.redraw()
         placeholder = guidance.placeholder(self.owner, self.agent, self._focus, self.composer.question)
@@ -216,8 +243,12 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
                 self._ticker.pause()
 
     def _tick(self) -> None:
-        for canvas in (self.activity, self.subagents, self.meters):
-            canvas.redraw()
+        self.activity.redraw()
+        if self.team.is_due(self.owner.now()):
+            self.meters.redraw()
+            self.team.redraw()
+            if self.agent.children:
+                self.transcript.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual's own drawing of the background costs a fifth of each frame, and only a tiny terminal shows any of it.
@@ -231,20 +262,30 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         return bars.header(self.owner.view, self.agent, place, label, width, palette)
 
     def _meters(self, width: int, palette: Palette) -> Line:
+        has_selection = any(each.selected for each in self._transcripts)
         keys = guidance.keys(
-            self.owner, self.agent, self._focus, self.subagents.selected, has_selection=bool(self.transcript.selected)
+            self.owner, self.agent, self._focus, self.team.roster.selected, has_selection=has_selection
         )
         return bars.meters(self.owner.view, self.agent, keys, width, palette)
 
     @property
     def _focus(self) -> guidance.Focus:
-        if self.focused is self.subagents:
-            return "subagents"
+        if self.focused is self.team.roster:
+            return "overview" if self.team.overview_is_open else "subagents"
         if self.focused is self.transcript:
             return "transcript"
         if self.find_bar and self.find_bar.display:
             return "find"
         return "composer" if self.focused in (self.composer, None) else "card"
+
+    @property
+    def _transcripts(self) -> list[Transcript]:
+        return [self.transcript, *([self.team.pane.transcript] if self.team.pane and self.team.beside else [])]
+
+    @property
+    def _scrolled(self) -> Transcript:
+        """The transcript that the keys scroll: while the list has them, the one in the side pane."""
+        return self._transcripts[-1 if self.focused is self.subagents else 0]
 
     def _marker(self, width: int, palette: Palette) -> Line:
         if self.focused is not self.composer:
@@ -306,6 +347,8 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     def send(self, text: str, to: AgentView | None = None) -> None:
         agent_id = (to or self.agent).id
+        if not to:
+            self.team.close_overview()
         self.transcript.go_to(None)
         self.owner.do(Send(text, agent_id), unsent=text)
 
@@ -341,15 +384,37 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     def action_focus_subagents(self) -> None:
         if self.owner.view.lead.children:
-            self.subagents.enter(self.owner.view)
-            self.focus_on(self.subagents)
+            self.team.roster.enter(self.owner.view)
+            self.focus_on(self.team.roster)
+
+    async def action_overview(self) -> None:
+        if self.team.overview_is_open:
+            self.action_leave_team()
+        elif not self.owner.view.lead.children:
+            self.owner.notify("There are no subagents yet. Ask the agent to split a job among some.")
+        else:
+            await self.team.open_overview(self.owner.view, keep_selection=self.focused is self.subagents)
+            self.focus_on(self.team.roster)
+
+    def action_leave_team(self) -> None:
+        self.team.close_overview()
+        self.action_focus_composer()
+
+    def action_leave_for_card(self) -> None:
+        self.focus_on(self.card if self.card.request else self.composer)
+
+    def action_side_pane(self) -> None:
+        self.team.toggle_pane(self.size.width)
+        self.action_redraw()
 
     def action_browse(self) -> None:
         if self.agent.entries:
+            self.team.close_overview()
             self.focus_on(self.transcript)
             self.transcript.begin_browsing()
 
     async def action_find(self) -> None:
+        self.team.close_overview()
         if not self.find_bar:
             await self.mount(bar := FindBar(self.transcript), before="#above-composer")
             self.find_bar = bar
@@ -357,8 +422,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.focus_on(self.find_bar.field)
 
     def action_escape(self) -> None:
-        if self.transcript.selected:
-            self.transcript.clear_selected()
+        if selecting := next((each for each in self._transcripts if each.selected), None):
+            selecting.clear_selected()
+        elif self.team.overview_is_open:
+            self.action_leave_team()
         elif self.agent.spec:
             self.view_agent(self.owner.view.lead)
         else:
@@ -379,6 +446,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     def action_open_asker(self) -> None:
         if self.card.request:
+            self.team.close_overview()
             self.view_agent(self.owner.view.agents.get(self.card.request.agent, self.owner.view.lead))
 
     def action_next_policy(self) -> None:
@@ -395,16 +463,20 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.owner.notify(f"{policy}: {guidance.POLICIES[policy]}{waiting}")
 
     def action_unfold(self) -> None:
-        self.transcript.toggle_everything()
+        self._scrolled.toggle_everything()
 
-    def action_page(self, pages: int) -> None:
-        self.transcript.scroll_pages(pages)
+    async def action_page(self, pages: int) -> None:
+        if self.team.overview_is_open:
+            await self.team.roster.action_page(pages)
+        else:
+            self._scrolled.scroll_pages(pages)
 
     def action_to_start(self) -> None:
-        self.transcript.go_to(START)
+        self._scrolled.go_to(START)
 
     def action_to_end(self) -> None:
-        self.transcript.go_to(None)
+        for transcript in self._transcripts:
+            transcript.go_to(None)
 
     def action_edit_draft(self) -> None:
         self.composer.set_draft(desktop.edit_externally(self.owner, self.composer.full_text))
@@ -412,8 +484,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     def action_cancel(self) -> None:
         app = self.owner
-        if selected := self.transcript.selected_text() or self.composer.selected_text:
-            self.transcript.clear_selected()
+        selecting = next((each for each in self._transcripts if each.selected), self.transcript)
+        if selected := selecting.selected_text() or self.composer.selected_text:
+            selecting.clear_selected()
             app.spawn(desktop.copy(app, selected, "the selection"))
         elif self.composer.text:
             self.composer.put_aside()

@@ -3,13 +3,14 @@
 from typing import Literal
 
 from bandstand.app.client_app import ClientApp
+from bandstand.runtime.api.state import is_unmerged
 from bandstand.runtime.api.updates import Asked, State
 from bandstand.runtime.api.view import AgentView, ConversationView
 from bandstand.runtime.base.text import count
 from bandstand.themes.palette import Palette
 from bandstand.widgets.drawing.lines import BLANK, Line, cell, clip, span
 
-Focus = Literal["composer", "card", "subagents", "transcript", "find"]
+Focus = Literal["composer", "card", "subagents", "overview", "transcript", "find"]
 
 POLICIES = {
     "read-only": "agents read the workspace; all else asks",
@@ -31,6 +32,7 @@ def welcome(app: ClientApp, width: int, palette: Palette) -> list[Line]:
         ("/", "commands, such as /model, /budget, /resume and /undo"),
         (key("chat.policy"), "choose what runs without asking"),
         (key("chat.subagents"), "see, pause, message and stop subagents"),
+        (key("chat.overview"), "the whole team at a glance"),
         (f"{key('chat.palette')}  {key('chat.help')}", "every action, every key"),
     ]
     lines = [[], [span("Ask a question, describe a change, or split a job among subagents.")], []]
@@ -56,12 +58,17 @@ def keys(
     app: ClientApp, agent: AgentView, focus: Focus, chosen: AgentView | None, *, has_selection: bool
 ) -> list[tuple[str, str]]:
     """What the focused part can do, the most useful first."""
-    if focus == "subagents" and chosen:
+    if focus in ("subagents", "overview") and chosen:
         held = chosen.state in (State.PAUSED, State.PAUSING)
         pairs = [("agents.pause", "resume" if held else "pause"), ("agents.stop", "stop")]
         if chosen.state.ended:
             pairs = [] if chosen.state is State.DONE else [("agents.continue", "continue")]
+        if is_unmerged(chosen.facts.copy) and chosen.state.ended:
+            pairs.insert(0, ("agents.changes", "review"))
+        elif any(tally and tally["files"] for tally in (chosen.facts.copy, chosen.facts.shared_changes)):
+            pairs.append(("agents.changes", "changes"))
         pairs += [("agents.open", "open"), ("agents.message", "message"), ("agents.leave", "back")]
+        pairs += [("chat.overview", "overview")] if focus == "subagents" else []
         pairs += [("agents.pause_all", "pause all"), ("agents.stop_all", "stop all")]
     elif focus == "transcript":
         pairs = [("transcript.fold", "fold"), ("transcript.copy", "copy"), ("transcript.copy_code", "copy code")]
@@ -75,7 +82,7 @@ def keys(
         if any(each.name == "execute_command" and each.status == "running" for each in agent.entries[-_LATEST_ROWS:]):
             pairs.append(("chat.background", "to background"))
         if app.view.lead.children:
-            pairs.append(("composer.down", "subagents"))
+            pairs += [("composer.down", "subagents"), ("chat.overview", "overview")]
         hints = [(app.key_for(name), words) for name, words in pairs]
         return [*hints, ("/", "commands"), (app.key_for("chat.help"), "help")]
     return [(app.key_for(name), words) for name, words in pairs]

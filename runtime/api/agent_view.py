@@ -45,14 +45,21 @@ class AgentView:
     ended_at: float = 0.0
     # Its latest run's answer, or its work so far if that run ended early.
     answer: str = ""
+    # Its latest run was stopped only because Bandstand ended.
+    cut_short: bool = False
     # When it last wrote, printed or did anything.
     heard_at: float = 0.0
+    # What the user and its parent have done to it.
+    directed: tuple[up.Directed, ...] = ()
 
     # The rest is what folding must remember. First the reasoning and the reply that are streaming, by kind.
     open_entries: dict[str, Entry] = field(default_factory=dict)
     # The calls that have no result yet, and the decisions on calls from code, which come before their entries.
     open_calls: dict[str, Entry] = field(default_factory=dict)
     early_decisions: dict[str, str] = field(default_factory=dict)
+    # The ids of its calls whose commands run in the background, and the ends that came before their calls' results.
+    in_background: tuple[str, ...] = ()
+    early_ends: tuple[up.CommandEnded, ...] = ()
     # The transcripts that /redo would bring back.
     rewound: list[list[Entry]] = field(default_factory=list)
 
@@ -76,7 +83,9 @@ class AgentView:
         self.children.append(child)
         calls = [entry for entry in self.open_calls.values() if entry.name in _STARTING_TOOLS]
         if calls:
-            place = calls[-1]
+            # One reply can hold several such calls. Each call of spawn_subagent starts one child, in their order.
+            free = (entry for entry in calls if not (entry.name == "spawn_subagent" and entry.started))
+            place = next(free, calls[-1])
         elif self.facts.writes_code and self.entries:
             place = self.entries[-1]
         else:  # No call of this agent's started it, so a command of the user's did.
@@ -84,6 +93,37 @@ class AgentView:
             self.entries.append(place)
         place.started += (child.id,)
         place.version += 1
+
+    def set_background(self, call_ids: tuple[str, ...]) -> None:
+        fresh, self.in_background = set(call_ids) - set(self.in_background), call_ids
+        for entry in filter(None, map(self._finished_call, fresh)):
+            entry.status = "background"
+            entry.version += 1
+
+    def _finished_call(self, call_id: str) -> Entry | None:
+        calls = (entry for entry in reversed(self.entries) if entry.kind == "tool" and entry.id == call_id)
+        return None if call_id in self.open_calls else next(calls, None)
+
+    def _end_command(self, end: up.CommandEnded) -> None:
+        if not (entry := self._finished_call(end.call_id)):
+            self.early_ends += (end,)
+            return
+        entry.status, entry.text = end.status, end.output
+        entry.display = entry.display.updated(Display(summary=end.summary, status=end.status))
+        entry.version += 1
+
+    def _catch_up_with_command(self, entry: Entry) -> None:
+        """A background command can be listed, and can even end, before the call that started it has its result."""
+        if entry.id in self.in_background:
+            entry.status = "background"
+        early, self.early_ends = self.early_ends, ()
+        for end in early:
+            self._end_command(end)
+
+    def _record_deed(self, deed: up.Directed) -> None:
+        self.directed += (deed,)
+        if deed.action in ("paused", "resumed"):  # A message and a stop leave entries of their own.
+            self.entries.append(Entry("notice", f"{deed.action.capitalize()} by {deed.by}.", status="info"))
 
     def apply(self, update: up.Update) -> None:
         if isinstance(update, _SIGNS_OF_LIFE):
@@ -108,6 +148,10 @@ class AgentView:
                 self._add_inner_call(update)
             case up.OwnCommand():
                 self._own_command(update.call_id, update.command, update.output, Display.read(update.display))
+            case up.CommandEnded():
+                self._end_command(update)
+            case up.Directed():
+                self._record_deed(update)
             case up.Spent():
                 self.total.add(update)
                 self.streaming = None
@@ -120,6 +164,7 @@ class AgentView:
                 self._record_decision(update)
             case up.RunStarted():
                 self.iteration, self.activity, self.answer = 0, "", ""
+                self.cut_short = False
                 if not self.spec:  # The lead's clock times one turn, and a subagent's times all of its work.
                     self.seconds, self.working_since = 0.0, None
             case up.RunEnded():
@@ -165,6 +210,7 @@ class AgentView:
                 entry.text, entry.display = content, display
                 entry.status = display.status or "ok"
                 entry.version += 1
+                self._catch_up_with_command(entry)
         elif message["role"] == "assistant":
             self.retry = None
             self._settle("reasoning", message.get("reasoning", ""), message_id, NOTHING_TO_DISPLAY)
@@ -231,6 +277,7 @@ class AgentView:
         before = self.entries[-ALIKE_SHOWN:]
         if len(before) < ALIKE_SHOWN or not all(each.routine and each.name == entry.name for each in (*before, entry)):
             self.entries.append(entry)
+            self._catch_up_with_command(entry)
             return
         # A loop's many calls share a line, which unfolds to list them.
         group = before[-1]
@@ -258,7 +305,7 @@ class AgentView:
         self.iteration = max(self.iteration, end.iterations)
         self.seconds = end.seconds
         self.ended_at = end.at
-        self.answer = end.answer
+        self.answer, self.cut_short = end.answer, end.cut_short
         self.activity = one_line(end.reason or end.answer.lstrip("#*> \n"))
         if end.reason:
             level = {State.FAILED: "error", State.CUT_OFF: "warning"}.get(end.state, "info")

@@ -20,7 +20,8 @@ class Entry:
     kind: Kind
     text: str = ""
     id: str = ""
-    # A tool's: pending, running, ok, error, denied, skipped or interrupted. A notice's level. "open" while streaming.
+    # A tool's: pending, running, background, ok, error, denied, skipped or interrupted. A notice's level.
+    # "open" while streaming.
     status: str = ""
     name: str = ""
     arguments: str = ""

@@ -68,10 +68,24 @@ class ConversationView:
             case up.StatusChanged():
                 self.status = self.status.updated(update.status)
                 self.lead.name = self.status.agent_name
+                if "background" in update.status:
+                    self._mark_background_commands()
+            case up.Directed(by=up.USER, action="merged" | "discarded" | "brought back" | "sent back"):
+                self._note_review(update)
             case up.MessageAdded(agent="lead", message={"source": "user"}):
                 self.asked_at = update.at
             case up.Posted():
                 self.board.append(update)
+
+    def _mark_background_commands(self) -> None:
+        for agent in self.agents.values():
+            agent.set_background(tuple(each["call_id"] for each in self.status.background if each["agent"] == agent.id))
+
+    def _note_review(self, deed: up.Directed) -> None:
+        """A review can come long after the child's block has scrolled away, so the lead's transcript gets a line."""
+        child = self.agents.get(deed.agent, self.lead)
+        said = f"You {deed.action} {f'the changes of {child.name}' if child.spec else 'the changes'}"
+        self.lead.entries.append(Entry("notice", f"{said}: {deed.text}" if deed.text else f"{said}.", status="info"))
 
     @property
     def cost(self) -> float:

@@ -18,7 +18,7 @@ from bandstand.runtime.llm.providers import LOCAL_SERVERS
 from support.driving import until
 from support.json_client import chat_app
 from support.screen import User
-from support.server import WAIT, Reply, ScriptedServer, call, cast, held
+from support.server import WAIT, Reply, ScriptedServer, call, cast, held, sh
 
 MODEL = "openai/gpt-5.4"
 NOW = 1_800_000_000
@@ -39,6 +39,11 @@ def total(items, discount_percent=0):
 - `refund()` never checks who is asking (`api/orders.py:7`). I left that alone."""
 FIX = call("edit_file", **tour.FIX[1])
 READ = call("read_file", path="api/orders.py")
+TASKS = {
+    "api-review": "Review api/orders.py for mistakes in how money is handled",
+    "db-review": "Review the schema for missing constraints and indexes",
+    "ui-review": "Review how receipts print their prices",
+}
 
 
 def paid(reply, prompt=9000):
@@ -74,18 +79,21 @@ async def approval(user, server):
 
 
 async def team(user, server):
+    """One child writes, one needs the user, one is done, and a grandchild is paused."""
     todos = [("Review the API, database and receipts", "in_progress"), ("Fix what is serious", "pending")]
     plan = call("manage_todos", todos=[{"text": text, "status": status} for text, status in todos])
-    names = {"api-review": "Review the order API", "db-review": "Review the schema", "ui-review": "Review the receipts"}
     opening = Reply(
-        "Three reviews are under way. I will combine what they find.", [plan, *(child(*each) for each in names.items())]
+        "Three reviews are under way. I will combine what they find.", [plan, *(child(*each) for each in TASKS.items())]
     )
-    nested = held(calls=[READ, child("auth-check", "Check who may refund")])
+    nested = held("", calls=[READ, call("grep", pattern="discount"), child("auth-check", "Check who may refund")])
+    writing = "The discount is wrong on every order: `total` takes the percentage off as if it were cents, so a ten "
+    schema = Reply("Nothing here is constrained. I will see whether the tests notice.", [sh("pytest tests/db -x")])
+    answer = "Prices lose their trailing zero: 450 cents prints as `$4.5`.\n\n- Use `:.2f` in `ui/receipt.py:2`."
     parts = {
-        "Review the order API": [paid(nested, 14_000), held("The discount is wrong: it is", hold_after=1)],
-        "Check who may refund": [auth := paid(held(calls=[READ]), 4000)],
-        "Review the schema": [paid([call("execute_command", command="pytest tests/db -x")], 11_000)],
-        "Review the receipts": [receipts := paid(held("Prices lose their trailing zero."), 9000)],
+        TASKS["api-review"]: [paid(nested, 14_000), held(writing * 2, hold_after=1, size=len(writing))],
+        "Check who may refund": [auth := paid(held("", calls=[READ]), 4000)],
+        TASKS["db-review"]: [paid([call("read_file", path="db/schema.sql")], 8000), paid(schema, 11_000)],
+        TASKS["ui-review"]: [paid([call("read_file", path="ui/receipt.py")], 7000), receipts := paid(held(answer))],
     }
     server.respond = cast([paid(opening), paid([WAIT], 12_000)], **parts)
     await user.send("Have subagents review the API, database and receipts.")
@@ -101,18 +109,52 @@ async def team(user, server):
     await user.reaches("ui-review", "done")
     await until(lambda: user.child("api-review").activity == "writing")
     await user.card()
-    await user.press("escape", *"and check the migrations too", "ctrl+t")
+    await user.press("escape", *"and check the migrations too", "ctrl+t", "k")
 
 
 async def subagent(user, server):
     await team(user, server)
-    await user.press("k", "enter", "ctrl+u")
+    await user.press("enter", "ctrl+u")
+
+
+async def overview(user, server):
+    await team(user, server)
+    await user.press("escape", "ctrl+u", "f2")
+    await user.sees("4 subagents")
+
+
+async def crowd(user, server):
+    """A hundred children: some done, one failed, one asking, nine at work and the rest queued."""
+    task = "Port module {{input}} to the new client"
+    mapped = call("map_subagents", task=task, name="port", inputs=[f"m{number}" for number in range(1, 101)])
+
+    def work(request):
+        number = int(re.search(r"m(\d+)", request.task)[1])
+        if number < 7:
+            return paid("Ported, and its tests pass.", 3000)
+        if number == 7:
+            return Reply(status=400, error="The request was refused")
+        if not request.step:
+            return paid([sh("pytest tests/m9 -q") if number == 9 else READ], 3000)
+        return held("The module opens its own session, which the new client no longer allows.", hold_after=1, size=60)
+
+    server.respond = cast([paid([mapped]), paid([WAIT])], others=work)
+    await user.send("Port every module to the new client.")
+    await user.card()
+    await until(lambda: sum(each.activity == "writing" for each in user.view.subagents()) == 9)
+    await until(lambda: user.view.lead.state == "waiting")
+
+
+async def hundred(user, server):
+    await crowd(user, server)
+    await user.press("f2")
+    await user.sees("100 subagents")
 
 
 async def working(user, server):
     server.script(paid(Reply("I will run the tests.", [call("execute_command", command="echo 3 passed; sleep 60")])))
     await user.send("Run the tests.")
-    await user.sees("● $", "3 passed\n")
+    await user.sees("● Running", "3 passed\n")
     await user.send("Then the linter.")
     await user.sees("queued")
 
@@ -145,6 +187,9 @@ SCENES = {
     "approval": approval,
     "team": team,
     "subagent": subagent,
+    "overview": overview,
+    "crowd": crowd,
+    "hundred": hundred,
     "working": working,
     "failure": failure,
     "costs": command(team, "/cost", "Cost"),
@@ -165,7 +210,8 @@ def freeze(user):
     view = user.view
     user.app.now = lambda: NOW
     for number, agent in enumerate((view.lead, *view.subagents())):
-        agent.seconds, agent.working_since, agent.streaming = 48 - 7 * number, None, None
+        agent.seconds, agent.working_since, agent.streaming = 48 - 7 * (number % 6), None, None
+        agent.heard_at = NOW
         agent.context = agent.context and replace(agent.context, tokens=agent.total.prompt_tokens or 4000)
     ordered = sorted(view.spends, key=lambda spent: (spent.agent, spent.prompt_tokens))
     view.spends[:] = [replace(spent, at=NOW + 13 * number) for number, spent in enumerate(ordered)]

@@ -45,7 +45,9 @@ _ROLES = {
     "Generic.Heading": "accent",
 }
 _compiling = threading.Lock()
-_HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
+_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
+# Lines of a diff's header that say nothing which the file's name and its hunks do not.
+_BOOKKEEPING = ("index ", "similarity index ", "new file mode 100644", "deleted file mode ")
 
 
 @functools.cache
@@ -119,10 +121,21 @@ def diff_parts(diff: str, *, exact: bool = False, names: bool = False) -> list[P
     return parts
 
 
+def files_in(diff: str) -> dict[str, tuple[int, int]]:
+    """The files that a diff changes, each with its lines added and removed."""
+    files: dict[str, list[str]] = {}
+    marks: list[str] = []
+    for row in _rows(diff, names=True):
+        if row.mark == "file":
+            marks = files.setdefault(row.text, [])
+        marks.append(row.mark)
+    return {name: (marks.count("+"), marks.count("-")) for name, marks in files.items()}
+
+
 def _rows(diff: str, *, names: bool) -> list[_Row]:
     rows: list[_Row] = []
     old = new = old_left = new_left = 0
-    language = ""
+    language = name = old_name = ""
     first_hunk = True
     for line in diff.removesuffix("\n").split("\n"):
         mark = line[:1]
@@ -136,16 +149,25 @@ def _rows(diff: str, *, names: bool) -> list[_Row]:
             if mark != "-":
                 new += 1
                 new_left -= 1
-        elif line.startswith("+++ b/"):
-            language = language_of(line)
-            first_hunk = True
-            if names:
-                rows.append(_Row("file", line.removeprefix("+++ b/")))
+        elif line.startswith(("+++ ", "diff --git ")):
+            # Git names a file twice, and only in its first line if it has no hunks.
+            named = line.rpartition(" b/")[2] if mark == "d" else line[4:].rstrip("\t").removeprefix("b/")
+            deleted = named == "/dev/null"
+            named = old_name if deleted else named
+            if names and (named != name or not first_hunk):
+                rows.append(_Row("file", named))
+            if deleted:
+                rows.append(_Row("note", "The file is deleted"))
+            name, language, first_hunk = named, language_of(named), True
+        elif line.startswith("--- "):
+            old_name = line[4:].rstrip("\t").removeprefix("a/")
         elif hunk := _HUNK.match(line):
-            old, old_left, new, new_left = map(int, hunk.groups())
+            old, old_left, new, new_left = map(int, hunk.groups("1"))
             if not first_hunk:
                 rows.append(_Row("gap", ""))
             first_hunk = False
+        elif line and not line.startswith(_BOOKKEEPING):  # Such as a rename, a change of mode or a binary file.
+            rows.append(_Row("note", line))
     return rows or [_Row("note", "No content changes")]
 
 
