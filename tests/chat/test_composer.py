@@ -97,7 +97,7 @@ def test_file_search_ranks_names_first_among_many():
 async def test_a_command_of_the_users_own_runs_unasked_and_the_agent_sees_it(chat, server, project):
     async with chat() as user:
         await user.send("!echo made > f; echo shown")
-        await user.sees("✓ ! echo made", "shown")
+        await user.sees("✓ You ran echo made", "shown")
         await user.send("!sleep 60")
         await user.sees("running")
         await user.press("escape")

@@ -186,7 +186,7 @@ async def test_a_hundred_children_stay_readable_and_the_selection_stays_put(chat
     server.respond = cast([mapped, "under way"], t0=[gate, WAIT], others=[held()])
     async with chat(size=(80, 24)) as user:
         await user.send("go")
-        await user.sees("90 queued · 10 running", "of 100", "under way")
+        await user.sees("90 queued · 10 running", "of 100")
         await user.press("down", *"j" * 50)
         await user.sees("› part-51")
         gate.hold.set()

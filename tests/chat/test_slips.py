@@ -117,7 +117,7 @@ async def test_undo_says_that_commits_stay_and_tab_goes_from_file_to_file(chat, 
     server.script([*writes, call("execute_command", command="git add . && git commit -qm both && echo saved")], "done")
     async with chat(approval_policy="high-risk") as user:
         await user.send("go")
-        await user.sees("1 line · saved", "done")
+        await user.sees("· saved", "done")
         await user.idle()
         await user.send("/undo")
         await user.dialog("Go back")

@@ -99,7 +99,7 @@ async def test_brackets_are_shown_as_typed_everywhere(chat, server, project):
     async with chat() as user:
         await user.send(odd)
         await user.card()
-        await user.sees("read_file  [b]f", "create a file  [red]", f"1 + {odd}")
+        await user.sees("Read [b]f", "create a file  [red]", f"1 + {odd}")
         await user.press("ctrl+n")
         await user.sees(f"rejected the request ({odd})")
         assert user.text().count(odd) == 4
@@ -117,9 +117,9 @@ async def test_reasoning_and_tool_output_fold(chat, server, project):
     )
     async with chat() as user:
         await user.send("go")
-        await user.sees("▸ Thought  First thought.", "✓ read_file  a.txt · 1 line", "done")
+        await user.sees("▸ Thought  First thought.", "✓ Read a.txt · 1 line", "done")
         assert "the content" not in user.text()
-        await user.click("read_file")
+        await user.click("Read a.txt")
         await user.sees("the content")
         assert "Last thought." not in user.text()
         await user.press("ctrl+o")

@@ -25,12 +25,12 @@ _LOOKS = {
     State.NEEDS_YOU: ("◆", "warning"),
     State.FAILED: ("✗", "error"),
     State.CUT_OFF: ("!", "warning"),
+    State.QUEUED: ("○", "muted"),
     State.RUNNING: ("●", "accent"),
     State.WAITING: ("◐", "accent"),
     State.RATE_LIMITED: ("◔", "warning"),
     State.PAUSING: ("‖", "special"),
     State.PAUSED: ("‖", "special"),
-    State.QUEUED: ("○", "muted"),
     State.STOPPED: ("■", "muted"),
     State.DONE: ("✓", "success"),
 }
