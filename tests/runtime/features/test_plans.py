@@ -66,7 +66,9 @@ async def test_the_whole_tree_reads_unasked_and_changes_nothing(start, server, h
     child = [request for request in server.requests if request.is_child][-1]
     for request, results in ((child, child.results), (server.requests[-1], server.requests[-1].results[1:-1])):
         assert request.says("Plan mode is on")
-        for result, expected in zip(results, ["total = 1", "Open the till", "Open the till", "total = 1"]):
+        for result, expected in zip(
+            results, ["total = 1", "Open the till", "Open the till", "total = 1"], strict=False
+        ):
             assert expected in result
         assert ["plan mode is on" in result for result in results[len(reads) :]] == [True] * len(changes)
     await chat.asked()
