@@ -45,6 +45,12 @@ async def plan(app: ChatApp, argument: str) -> None:
             app.chat.send(argument)
 
 
+async def read_plan(app: ChatApp, request: Asked) -> None:
+    pager = Pager("The plan", markdown(revealed(request.body)), actions={"y": "accept", "e": "edit"})
+    if (key := await app.dialog(pager)) and app.chat.card.request is request:
+        await (accept_plan if key == "y" else edit_plan)(app, "")
+
+
 async def edit_plan(app: ChatApp, _: str) -> None:
     if request := _plan_on_card(app):
         await app.request(EditPlan(desktop.edit_externally(app, request.body)))

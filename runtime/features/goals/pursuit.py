@@ -131,9 +131,9 @@ class Pursuit:
     async def _check(self) -> CheckResult | None:
         """Run the check, and show it to the user and the lead. It gives way to a message, or to another check."""
         team, lead, goal = self._team, self._lead, self.goal
-        command, call_id = goal["check"], f"check_{new_id()}"
-        title = f"check {goal['cycles'] + 1} of {goal['max_cycles']}"
-        lead.bench.publish(OwnCommand(LEAD, call_id, command, display=dict(Display(summary=title))))
+        command, call_id = goal["check"], f"check:{new_id()}"
+        cycle = f"cycle {goal['cycles'] + 1} of {goal['max_cycles']}"
+        lead.bench.publish(OwnCommand(LEAD, call_id, command, display=dict(Display(summary=cycle))))
         team.show(lead, "running the check")
 
         def is_outdated() -> bool:
@@ -148,12 +148,12 @@ class Pursuit:
                 result = _result_of(running, command)
             return result
         finally:
-            self._tell_of_check(command, call_id, title, result)
+            self._tell_of_check(command, call_id, cycle, result)
             await cancel_and_wait([running])
 
-    def _tell_of_check(self, command: str, call_id: str, title: str, result: CheckResult | None) -> None:
+    def _tell_of_check(self, command: str, call_id: str, cycle: str, result: CheckResult | None) -> None:
         if not result:
-            status, verdict, advice = "interrupted", "was interrupted", ""
+            status, verdict, advice = "interrupted", "stopped", ""
         elif result["passed"]:
             status, verdict, advice = "ok", "passed", "The goal is met."
         else:
@@ -161,8 +161,10 @@ class Pursuit:
             if names := words.unmerged_names(self._lead):
                 advice += f" The check cannot see work that is not merged, as is that of: {', '.join(names)}."
         output = result["output"] if result else ""
-        text = f"[Bandstand] The goal's {title} {verdict}.\n$ {command}\n{output}\n{advice}".strip()
-        display = Display(status=status, summary=f"{title} {verdict}", command=command, output=output, call_id=call_id)
+        text = f"[Bandstand] The goal's check {verdict}, in {cycle}.\n$ {command}\n{output}\n{advice}".strip()
+        display = Display(
+            status=status, summary=f"{verdict} in {cycle}", command=command, output=output, call_id=call_id
+        )
         self._lead.history.append(user_message(text, "runtime", display))
 
     def _end_cycle(self, check: CheckResult | None, answered: bool) -> bool:
