@@ -10,9 +10,10 @@ from bandstand.runtime.agent_call.result import HANDED_BACK
 from bandstand.runtime.base.display import Display, display_of
 from bandstand.runtime.base.text import one_line, suggestion
 from bandstand.runtime.core.loop import Run
-from bandstand.runtime.exceptions import ConfigError, ToolError
+from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.hooks.results import ExecResult, Intent, Return, Risk, ToolResult
 from bandstand.runtime.llm.responses import LLMResponse
+from bandstand.runtime.tools.arguments import require_arguments
 from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.protocol import ToolCalls
 from bandstand.runtime.tools.tool import Action, Tool
@@ -35,8 +36,7 @@ class OwnTool(Tool):
         return False  # A handler's side effects are unknown, so its calls run one at a time.
 
     async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
-        if missing := [name for name in self.parameters.get("required") or [] if name not in arguments]:
-            raise ToolError(f"Invalid arguments, so nothing ran. Missing: {', '.join(missing)}.")
+        require_arguments(self.name, self.parameters, arguments)
         perform = partial(self._handler, **arguments) if self._handler else _hand_back
         return Action(Intent(self.risk, f"use {self.name}"), perform)
 

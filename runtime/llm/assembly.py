@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -321,7 +322,7 @@ def merge_block(blocks: list[dict[str, Any]], fragment: dict[str, Any]) -> None:
 def _finish_call(call: _Call, taken: set[str]) -> ToolCall:
     call_id = call.id if _LEGAL_ID.fullmatch(call.id) and call.id not in taken else f"call_{new_id()}"
     taken.add(call_id)
-    arguments = "".join(call.arguments).strip() or "{}"
+    arguments = _unquoted("".join(call.arguments).strip() or "{}")
     name = _ILLEGAL_IN_NAME.sub("_", call.name)[:_LONGEST_NAME] or "unnamed"
     finished: ToolCall = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
     if call.provider_fields:
@@ -330,6 +331,15 @@ def _finish_call(call: _Call, taken: set[str]) -> ToolCall:
         finished["function"]["arguments"] = "{}"
         finished["problem"] = f"{problem}, so nothing ran. Send the call again. Received: {one_line(arguments)}"
     return finished
+
+
+def _unquoted(arguments: str) -> str:
+    """Some models and servers encode the arguments twice, as a JSON string that holds the object."""
+    if arguments.startswith('"'):
+        with suppress(ValueError):
+            if not problem_with_arguments(inner := json.loads(arguments)):
+                return str(inner)
+    return arguments
 
 
 def problem_with_arguments(arguments: str) -> str:

@@ -1,6 +1,7 @@
 """The protocol in which a reply's action is its tool calls, and the ToolCall span."""
 
 import asyncio
+import functools
 import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ from bandstand.runtime.hooks.results import Continue, ExecResult, Intent, Return
 from bandstand.runtime.llm.messages import UNKNOWN_EFFECT, ChatMessage, ToolCall, new_id, stand_in_result
 from bandstand.runtime.llm.responses import LLMResponse
 from bandstand.runtime.tools.context import Invocation, ToolContext, Workbench, result_limit
+from bandstand.runtime.tools.folding import folded
 from bandstand.runtime.tools.tool import Action, Tool, call_function
 
 GO_ON = "Your reply was cut off by the spending limit on one call. Continue exactly where it stopped."
@@ -98,7 +100,7 @@ class ToolCalls(Protocol):
         joinable = False
         for call in calls:
             tool = tools.get(call["function"]["name"])
-            independent = not tool or tool.independent(json.loads(call["function"]["arguments"]))
+            independent = not tool or tool.independent(tool.understand(json.loads(call["function"]["arguments"])))
             if not (independent and joinable):
                 batches.append([])
             batches[-1].append(call)
@@ -137,6 +139,8 @@ class ToolCalls(Protocol):
         self, context: ToolContext, name: str, arguments: Mapping[str, Any], *, inside: str = "", problem: str = ""
     ) -> ToolResult:
         run, fire = context.run, context.run.dispatcher.fire
+        if tool := self.tools.get(name):
+            arguments = tool.understand(arguments)
         common: dict[str, Any] = {
             "run": run,
             "iteration": run.iteration,
@@ -195,9 +199,12 @@ class ToolCalls(Protocol):
 
     def _shortened(self, context: ToolContext, text: str) -> str:
         text = redact(text) if text.strip() else "(no output)"
-        if "retrieve_tool_result" in self.tools:
-            return self.bench.results.shorten(text, context.limit)
-        return head_and_tail(text, context.limit)
+        if "retrieve_tool_result" not in self.tools:
+            return head_and_tail(folded(text), context.limit)
+        results = self.bench.results
+        kept = functools.cache(lambda: results.keep(text))
+        shown = folded(text, lambda offset: f'; retrieve_tool_result(id="{kept()}", offset={offset})')
+        return results.shorten(shown, context.limit)
 
 
 def _display_of(result: ToolResult) -> dict[str, Any]:

@@ -20,4 +20,4 @@ def retrieve_tool_result(context: ToolContext, id: str, offset: Count = 0) -> To
     end = min(len(text), offset + context.limit - _ROOM_FOR_NOTE)
     summary = f"characters {offset:,}–{end:,} of {len(text):,}"
     more = f"\n[{summary}; read on with offset={end}]" if end < len(text) else ""
-    return ToolResult(text[offset:end] + more, display=Display(summary=summary), value=text[offset:])
+    return ToolResult(text[offset:end] + more, display=Display(summary=summary), value=text[offset:], whole=True)

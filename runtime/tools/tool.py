@@ -11,9 +11,30 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from bandstand.runtime.base.executor import blocking
-from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk
+from bandstand.runtime.tools.arguments import understood, wrong_call
 from bandstand.runtime.tools.context import ToolContext
+from bandstand.runtime.tools.habits import translated
+
+# What an argument must be, by pydantic's name for the error, and by the first word of that name.
+_LIMITS = {
+    "literal_error": "be {expected}",
+    "greater_than": "be over {gt:g}",
+    "greater_than_equal": "be at least {ge:g}",
+    "less_than_equal": "be at most {le:g}",
+    "too_short": "have at least {min_length} in it",
+    "too_long": "have at most {max_length} in it",
+    "string_too_long": "have at most {max_length} characters",
+}
+_KINDS = {
+    "string": "a string",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "list": "a list",
+    "dict": "an object",
+    "model": "an object",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,10 @@ class Tool:
         function = {"name": self.name, "description": self.description, "parameters": self.parameters}
         return {"type": "function", "function": function}
 
+    def understand(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the model meant them, which is how hooks, the gate and `prepare` get them."""
+        return understood(arguments, self.parameters, built_in=False)
+
     def independent(self, arguments: Mapping[str, Any]) -> bool:
         """Whether a call may run at the same time as its neighbours in a reply."""
         return self.risk is not Risk.WRITE
@@ -80,6 +105,9 @@ class FunctionTool(Tool):
     @property
     def parameters(self) -> Mapping[str, Any]:  # type: ignore[override]
         return _signature(self.function).parameters
+
+    def understand(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return translated(self.name, understood(arguments, self.parameters, built_in=True))
 
     def independent(self, arguments: Mapping[str, Any]) -> bool:
         return self.parallel(arguments) if callable(self.parallel) else self.parallel
@@ -122,15 +150,27 @@ class _Signature:
     prepares: bool
 
     def check(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        required = self.parameters["required"]
-        given = {key: value for key, value in arguments.items() if value is not None or key in required}
         try:
-            checked = self.model.model_validate(given)
+            checked = self.model.model_validate(arguments)
         except ValidationError as error:
-            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-            takes = ", ".join(self.parameters["properties"]) or "no arguments"
-            raise ToolError(f"Invalid arguments, so nothing ran. {problems}. {name} takes: {takes}.") from None
+            concerned = {str(each["loc"][0]) for each in error.errors() if each["loc"]}
+            problems = list(dict.fromkeys(map(_in_plain_words, error.errors())))
+            raise wrong_call(name, self.parameters, problems, concerned) from None
         return {each.alias or key: getattr(checked, key) for key, each in self.model.model_fields.items()}
+
+
+def _in_plain_words(error: Mapping[str, Any]) -> str:
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"]).removeprefix(".")
+    kind, limits = error["type"], error.get("ctx", {})
+    if kind == "missing":
+        return f"missing: {place}"
+    if kind == "extra_forbidden":
+        return f"there is no argument `{place}`"
+    if kind in _LIMITS:
+        return f"`{place}` must {_LIMITS[kind].format(**limits)}"
+    if kind.endswith(("_type", "_parsing", "_from_float")) and (wanted := _KINDS.get(kind.partition("_")[0])):
+        return f"`{place}` must be {wanted}"
+    return f"`{place}` is not valid ({error['msg']})"
 
 
 @functools.lru_cache(maxsize=512)

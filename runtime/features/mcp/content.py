@@ -75,17 +75,21 @@ def describe_resource(resource: dict[str, Any]) -> str:
 
 def call_result(reply: dict[str, Any]) -> ToolResult:
     content, structured = Content.of(reply["content"]), reply.get("structuredContent")
-    if structured is not None and not _repeats(content.texts, structured):
+    if structured is not None and not _repeats(reply["content"], content.texts, structured):
         content.texts.append(json.dumps(structured, ensure_ascii=False))
     return content.as_result(is_error=bool(reply.get("isError")), value=structured)
 
 
-def _repeats(texts: list[str], structured: object) -> bool:
+def _repeats(blocks: list[dict[str, Any]], texts: list[str], structured: object) -> bool:
     """Most servers send a structured result as text too, and the model should not pay for it twice."""
+    # Servers wrap a lone value under a name of their choice, such as `result` or `content`.
+    forms = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        forms += structured.values()
+    if texts in forms or "\n".join(texts) in forms or blocks in forms:
+        return bool(texts)
     for text in texts:
-        if structured == {"result": text}:
-            return True
         with suppress(ValueError, RecursionError):
-            if structured in (value := json.loads(text), {"result": value}):
+            if text in forms or json.loads(text) in forms:
                 return True
     return False

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from bandstand.runtime.api.updates import ToolProgress
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import one_line
-from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.features.mcp.content import Content, call_result, describe_resource
 from bandstand.runtime.features.mcp.naming import hashed, public_name
 from bandstand.runtime.features.mcp.schemas import Definition
@@ -16,6 +15,7 @@ from bandstand.runtime.features.mcp.server import Server
 from bandstand.runtime.features.mcp.wire import ServerError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.llm.messages import text_tokens
+from bandstand.runtime.tools.arguments import require_arguments
 from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.tool import Action, Tool
 
@@ -42,11 +42,7 @@ class McpTool(Tool):
         return self.definition.read_only
 
     async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
-        if missing := [name for name in self.parameters["required"] if name not in arguments]:
-            raise ToolError(
-                f"Invalid arguments, so nothing ran. Missing: {', '.join(missing)}. "
-                f"{self.name} takes: {json.dumps(self.parameters, ensure_ascii=False)}"
-            )
+        require_arguments(self.name, self.parameters, arguments)
         given = {self.definition.renamed.get(name, name): value for name, value in arguments.items()}
 
         async def perform() -> ToolResult:

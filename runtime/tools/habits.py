@@ -1,0 +1,132 @@
+"""What models have learnt from the tools of other programs, and what it means here.
+
+None of this is in a schema, where it would be paid for in every request.
+"""
+
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+Arguments = dict[str, Any]
+
+# For each parameter, the other names that it goes by. All are in lower case, without separators.
+OTHER_NAMES = {
+    name: frozenset(others.split())
+    for name, others in {
+        "path": "filepath filename file absolutepath targetfile dir directory dirpath folder targetdirectory",
+        "old": "oldstring oldstr oldtext",
+        "new": "newstring newstr newtext",
+        "content": "contents text filetext",
+        "patch": "input patchtext diff",
+        "offset": "startline",
+        "pattern": "regex query globpattern",
+        "glob": "include includepattern filepattern",
+        "ignorecase": "i caseinsensitive",
+        "literal": "fixedstrings",
+        "context": "contextlines",
+        "command": "cmd",
+        "background": "runinbackground isbackground",
+        "timeout": "timeoutseconds",
+        "id": "bashid shellid jobid commandid resultid",
+        "text": "content title step task message description",
+        "todos": "plan items tasks",
+        "task": "prompt",
+        "persona": "subagenttype agenttype role",
+        "agentid": "id agent",
+        "agentids": "agentid ids id agents",
+        "choices": "options",
+        "url": "uri link",
+        "body": "content text description",
+    }.items()
+}
+# Values of a choice, by the other words for them.
+OTHER_VALUES = {"completed": "done", "complete": "done", "todo": "pending", "notstarted": "pending", "stop": "cancel"}
+# Arguments that only explain a call.
+REMARKS = frozenset({"description", "explanation", "justification", "reason"})
+# An empty `new` deletes text, and an empty `tools` makes a subagent that can only think.
+EMPTY_IS_A_VALUE: dict[str, object] = {"new": "", "tools": []}
+
+_FILE_TYPES = {
+    "python": "py",
+    "rust": "rs",
+    "ruby": "rb",
+    "markdown": "md",
+    "js": "{js,jsx,mjs,cjs,vue}",
+    "ts": "{ts,tsx,mts,cts}",
+    "c": "{c,h}",
+    "cpp": "{cpp,cc,cxx,hpp,hh,h}",
+    "yaml": "{yaml,yml}",
+    **{name: name for name in ("py", "go", "java", "json", "toml", "md", "html", "css", "php", "swift", "sql", "sh")},
+}
+
+
+def translated(tool: str, arguments: Arguments) -> Arguments:
+    """A built-in tool's arguments, with those that need more than a new name put in its own terms."""
+    arguments = dict(arguments)
+    if translate := _TRANSLATIONS.get(tool):
+        translate(arguments)
+    return arguments
+
+
+def _rename(arguments: Arguments, names: dict[str, str]) -> None:
+    for other, name in names.items():
+        if other in arguments and name not in arguments:
+            arguments[name] = arguments.pop(other)
+
+
+def _grep(arguments: Arguments) -> None:
+    _rename(arguments, {"-A": "after", "-B": "before", "-C": "context", "-F": "literal", "-l": "files_only"})
+    _rename(arguments, {"head_limit": "limit", "max_results": "limit"})
+    arguments.pop("-n", None)  # Lines always have their numbers.
+    if arguments.get("multiline") is False:
+        del arguments["multiline"]
+    if isinstance(arguments.get("case_sensitive"), bool) and "ignore_case" not in arguments:
+        arguments["ignore_case"] = not arguments.pop("case_sensitive")
+    modes = {"content": {}, "files_with_matches": {"files_only": True}, "count": {"counts": True}}
+    if str(arguments.get("output_mode")) in modes:
+        arguments.update(modes[arguments.pop("output_mode")])
+    if str(arguments.get("type")) in _FILE_TYPES and "glob" not in arguments:
+        arguments["glob"] = f"*.{_FILE_TYPES[arguments.pop('type')]}"
+
+
+def _find(arguments: Arguments) -> None:
+    _rename(arguments, {"glob": "pattern", "name": "pattern"})
+
+
+def _read_file(arguments: Arguments) -> None:
+    first, last = arguments.get("offset", 1), arguments.get("end_line")
+    if isinstance(first, int) and isinstance(last, int) and last >= max(first, 1) and "limit" not in arguments:
+        arguments["limit"] = arguments.pop("end_line") - max(first, 1) + 1
+
+
+def _execute_command(arguments: Arguments) -> None:
+    match arguments.get("command"):
+        case ["bash" | "sh" | "/bin/bash" | "/bin/sh", "-c" | "-lc", str(script)]:
+            arguments["command"] = script
+        case [str(), *_] as words if all(isinstance(word, str) and _is_plain_word(word) for word in words):
+            arguments["command"] = shlex.join(words)
+    if isinstance(arguments.get("timeout_ms"), int | float) and "timeout" not in arguments:
+        arguments["timeout"] = arguments.pop("timeout_ms") / 1000
+    _rename(arguments, {"cwd": "workdir", "working_directory": "workdir"})
+    command, folder = arguments.get("command"), arguments.get("workdir")
+    if isinstance(command, str) and command.strip() and isinstance(folder, str) and not folder.startswith(("-", "~")):
+        del arguments["workdir"]
+        if folder != ".":
+            # No part of the command may run in the wrong folder if `cd` fails.
+            is_one_chain = not any(
+                sign in command.replace("&&", "").replace(">&", "") for sign in (";", "\n", "&", "||")
+            )
+            arguments["command"] = f"cd {shlex.quote(folder)} && " + (command if is_one_chain else f"{{\n{command}\n}}")
+
+
+def _is_plain_word(word: str) -> bool:
+    """A list with spaces or operators in it could be several commands, or a pipeline, and not one program's words."""
+    return shlex.quote(word) == word
+
+
+_TRANSLATIONS: dict[str, Callable[[Arguments], None]] = {
+    "grep": _grep,
+    "find": _find,
+    "read_file": _read_file,
+    "execute_command": _execute_command,
+}
