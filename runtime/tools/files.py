@@ -1,49 +1,54 @@
 """The tools that read and change files."""
 
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from bandstand.runtime.api.state import Facts
 from bandstand.runtime.api.updates import FactsChanged
 from bandstand.runtime.base.decoding import is_binary, to_text
 from bandstand.runtime.base.display import Display
-from bandstand.runtime.base.files import read_start, write_whole
+from bandstand.runtime.base.files import read_start
 from bandstand.runtime.base.media import MediaFile, read_media
 from bandstand.runtime.base.text import count
-from bandstand.runtime.base.unified_diff import diff_summary, unified_diff
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
+from bandstand.runtime.tools.arguments import wrong_call
+from bandstand.runtime.tools.changing import changing, note_seen
 from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.documents import is_pdf, pdf_text
-from bandstand.runtime.tools.textfile import MAX_EDITED_BYTES, TextFile, current_bytes
+from bandstand.runtime.tools.folding import folded
+from bandstand.runtime.tools.paths import located, no_such_file, spelled_out
+from bandstand.runtime.tools.replacing import Edited, replaced
 from bandstand.runtime.tools.tool import Action, tool
 from bandstand.runtime.workspace.boundary import real_paths
 
 MAX_READ_BYTES = 50_000_000
 MAX_LISTED = 1000
+MAX_EDITS = 200
 # Characters kept free in a result: for the notes at its end, and for each line's number, tab and line break.
 _ROOM_FOR_NOTES = 300
 _ROOM_FOR_LINE_NUMBER = 7
+# As long as the words with which a note on folded base64 says how to read it.
+_WAY_BACK = " " * 60
 
 Count = Annotated[int, Field(ge=0)]
-
-# Checking that a file is unchanged and replacing it must be one step, whichever agent does it.
-_writing = threading.Lock()
 
 
 def reading(context: ToolContext, path: str, action: str, perform: Callable[[Path], object]) -> Action:
     """An action on the place that `path` leads to, which is what the policy judges."""
-    named = context.bench.locate(path)
+    named = located(context.bench, path)
     paths = real_paths(named)
 
     def checked() -> object:
         if real_paths(named) != paths:
             raise ToolError(f"{path} leads somewhere else than when this call was prepared. Call it again.")
+        if not os.path.lexists(paths[0]):
+            raise ToolError(no_such_file(context.bench, paths[0]))
         return perform(paths[0])
 
     return Action(Intent(Risk.READ, action, context.bench.show(paths[0]), reads=paths), checked)
@@ -59,9 +64,16 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
     """
 
     def perform(real: Path) -> ToolResult:
+        # A command needs the true name, where the model gave one that only looks like it.
+        is_as_typed = os.path.lexists(context.bench.locate(path))
+        true_name = "" if is_as_typed else f"[The file's exact name is {spelled_out(context.bench.show(real))}]"
+        if real.is_dir():
+            raise ToolError(f"{path} is a folder. List it with ls.")
         if media := read_media(real):
-            return _picture(context, media)
-        text, note = read_text(real)
+            return _picture(context, media, true_name)
+        data = read_start(real, MAX_READ_BYTES + 1)
+        text, note = _text_of(data, real)
+        note_seen(context.bench, real, data)
         lines = text.removesuffix("\n").split("\n") if text else []
         first = max(offset, 1)
         if first > max(len(lines), 1):
@@ -71,7 +83,7 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
         shown: list[str] = []
         room = context.limit - _ROOM_FOR_NOTES
         for number, line in enumerate(wanted, first):
-            room -= len(line) + _ROOM_FOR_LINE_NUMBER
+            room -= len(folded(line, lambda offset: _WAY_BACK)) + _ROOM_FOR_LINE_NUMBER
             if room < 0 and shown:
                 break
             shown.append(f"{number}\t" + line.removesuffix("\r"))
@@ -81,17 +93,18 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
         value = None
         if context.from_code:
             value = text if len(wanted) == len(lines) else "\n".join(wanted)
-        text = "\n".join(filter(None, [*shown, more, note])) or "(empty file)"
+        text = "\n".join(filter(None, [*shown, more, note, true_name])) or "(empty file)"
         return ToolResult(text, display=Display(summary=summary), value=value)
 
     return reading(context, path, "read a file", perform)
 
 
-def _picture(context: ToolContext, media: MediaFile) -> ToolResult:
+def _picture(context: ToolContext, media: MediaFile, note: str) -> ToolResult:
     """The picture itself for a model that can see; otherwise the way to have it examined."""
     why = "Code cannot read media" if context.from_code else media.why_not_shown(context.run.config.llm.info.vision)
     if not why:
-        return ToolResult("The picture follows.", display=Display(summary=media.type), images=(media.url,))
+        text = f"The picture follows. {note}".rstrip()
+        return ToolResult(text, display=Display(summary=media.type), images=(media.url,))
     if any(schema["function"]["name"] == "analyze_media" for schema in context.run.tool_schemas):
         raise ToolError(f"This is {media.type}. {why}: use analyze_media.")
     raise ToolError(f'This is {media.type}. {why}: the user can bind an "analyze:{media.kind}" companion.')
@@ -99,7 +112,10 @@ def _picture(context: ToolContext, media: MediaFile) -> ToolResult:
 
 def read_text(path: Path) -> tuple[str, str]:
     """A file's text, and a note on anything that is amiss with it."""
-    data = read_start(path, MAX_READ_BYTES + 1)
+    return _text_of(read_start(path, MAX_READ_BYTES + 1), path)
+
+
+def _text_of(data: bytes, path: Path) -> tuple[str, str]:
     if is_pdf(data):
         if len(data) > MAX_READ_BYTES:
             raise ToolError("The PDF is over the limit of 50 MB. Convert it with a command.")
@@ -136,7 +152,8 @@ def cd(context: ToolContext, path: str) -> Action:
         if not real.is_dir():
             raise ToolError(f"{path} is not a folder.")
         context.bench.folder = real
-        context.bench.publish(FactsChanged(context.bench.agent, dict(Facts(folder=str(real)))))
+        known_as = context.bench.boundary.in_project(real)
+        context.bench.publish(FactsChanged(context.bench.agent, dict(Facts(folder=str(known_as)))))
         return f"Now in {context.bench.workspace.sandbox.inside(real)}"
 
     return reading(context, path, "enter a folder", enter)
@@ -145,49 +162,50 @@ def cd(context: ToolContext, path: str) -> Action:
 @tool(Risk.WRITE)
 def write_file(context: ToolContext, path: str, content: str) -> Action:
     """Create a file, with its folders, or replace all of one. For part of a file use edit_file."""
-    return _changing(context, path, lambda file: file.rewritten(content), must_exist=False)
+    return changing(context, lambda draft: draft.write(path, content))
+
+
+# One of several edits. It has no docstring, because that would be sent to the model in the tool's schema.
+class Edit(BaseModel, defer_build=True, extra="forbid", coerce_numbers_to_str=True):
+    old: str
+    new: str
+    replace_all: SkipJsonSchema[bool] = False
 
 
 @tool(Risk.WRITE)
-def edit_file(context: ToolContext, path: str, old: str, new: str, replace_all: bool = False) -> Action:
+def edit_file(
+    context: ToolContext,
+    path: str,
+    old: str = "",
+    new: str | None = None,
+    replace_all: bool = False,
+    edits: Annotated[list[Edit], Field(max_length=MAX_EDITS)] | None = None,
+) -> Action:
     """Replace exact text in a file.
 
     Args:
-        old: Text that occurs once in the file, white space included, without line numbers.
-        replace_all: Replace every occurrence.
+        old: Text that occurs once in the file, without line numbers.
+        edits: In place of old and new: several, made in order, all or none.
     """
-    return _changing(context, path, lambda file: file.edited(old, new, replace_all=replace_all), must_exist=True)
+    if edits and (old or new):
+        raise ToolError("Nothing ran: give either `old` and `new`, or `edits`, with every change in that list.")
+    if not edits and new is None:
+        missing = "new" if old else "old, new"
+        raise wrong_call("edit_file", edit_file.parameters, [f"missing: {missing}"], ("old", "new"))
+    wanted = edits or [Edit(old=old, new=new or "")]
 
+    def change(text: str) -> Edited:
+        notes = []
+        for number, edit in enumerate(wanted, 1):
+            which = f"Edit {number} of {len(wanted)}" if len(wanted) > 1 else ""
+            try:
+                text, said = replaced(text, edit.old, edit.new, replace_all=replace_all or edit.replace_all)
+            except ToolError as error:
+                counted = " Lines are as the earlier edits would leave them." if number > 1 else ""
+                raise ToolError(
+                    f"{which} failed, so none was made.{counted} {error}" if which else str(error)
+                ) from None
+            notes += [f"{which}: {note}" if which else note for note in said]
+        return Edited(text, notes)
 
-def _changing(context: ToolContext, path: str, change: Callable[[TextFile], str], *, must_exist: bool) -> Action:
-    """Work out a change and its diff without writing. The action writes only if the file is still the same."""
-    named = context.bench.locate(path, creating=not must_exist)
-    paths = real_paths(named)
-    real, shown = paths[0], context.bench.show(paths[0])
-    try:
-        before = current_bytes(real)
-        if before is None and must_exist:
-            raise ToolError(f"{shown} does not exist. Create it with write_file.")
-        if before is not None and not os.access(real, os.W_OK):
-            raise ToolError(f"{shown} is read-only.")
-        file = TextFile.of(before or b"")
-        text = change(file)
-        after = file.encode(text)
-        if len(after) > MAX_EDITED_BYTES:
-            raise ToolError("The new content is larger than the limit of 10 MB.")
-    except (ToolError, OSError) as error:
-        # Even the error tells something of the file's content, so it is judged as a read.
-        return Action.failing(Intent(Risk.READ, "read a file", shown, reads=paths), error)
-    diff = unified_diff(file.text, text, shown)
-
-    def perform() -> ToolResult:
-        with _writing, context.bench.workspace.sandbox.approved_write(real, after):
-            if real_paths(named) != paths or current_bytes(real) != before:
-                raise ToolError(f"{shown} changed after this call was prepared, so nothing was written. Read it again.")
-            write_whole(real, after)
-        summary = diff_summary(diff)
-        text = f"{'Created' if before is None else 'Changed'} {shown} ({summary})."
-        return ToolResult(text, display=Display(summary=summary, diff=diff))
-
-    action = "create a file" if before is None else "edit a file"
-    return Action(Intent(Risk.WRITE, action, shown, writes=paths, diff=diff), perform)
+    return changing(context, lambda draft: draft.edit(path, change))

@@ -1,14 +1,13 @@
 """Changing a text file while keeping every byte that the change does not concern."""
 
 import codecs
-import re
 from dataclasses import dataclass
-from itertools import chain, repeat
 from pathlib import Path
 
 from bandstand.runtime.base.decoding import to_text
 from bandstand.runtime.base.files import read_start
 from bandstand.runtime.exceptions import ToolError
+from bandstand.runtime.tools.replacing import replaced, usual_line_end
 
 MAX_EDITED_BYTES = 10_000_000
 # A file may be changed only if one of these, a byte order mark with its encoding, gives back its exact bytes.
@@ -51,10 +50,6 @@ class TextFile:
             "Use a command that knows its encoding."
         )
 
-    @property
-    def line_end(self) -> str:
-        return "\r\n" if self.text.count("\r\n") * 2 > self.text.count("\n") else "\n"
-
     def encode(self, text: str) -> bytes:
         try:
             return self.mark + text.encode(self.encoding)
@@ -62,33 +57,7 @@ class TextFile:
             raise ToolError("The new text holds a lone surrogate, which no file can store.") from error
 
     def rewritten(self, content: str) -> str:
-        return content if "\r\n" in content else content.replace("\n", self.line_end)
+        return content if "\r\n" in content else content.replace("\n", usual_line_end(self.text))
 
     def edited(self, old: str, new: str, *, replace_all: bool) -> str:
-        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
-        if not old or old == new:
-            raise ToolError("`old` must be text from the file, and `new` must differ from it.")
-        pattern = re.compile("\r?\n".join(map(re.escape, old.split("\n"))))
-        places = len(pattern.findall(self.text))
-        if not places:
-            raise ToolError(
-                f"`old` is not in the file.{self._near_miss(old)} Read the file, and copy the text exactly."
-            )
-        if places > 1 and not replace_all:
-            raise ToolError(f"`old` occurs {places} times. Include more of the lines around it, or set replace_all.")
-        *lines, last = new.split("\n")
-        usual = self.line_end
-
-        def replacement(match: re.Match[str]) -> str:
-            # New lines keep the endings of the lines that they replace. Any further ones get the file's usual ending.
-            ends = chain(re.findall("\r?\n", match[0]), repeat(usual))
-            return "".join(line + end for line, end in zip(lines, ends, strict=False)) + last
-
-        return pattern.sub(replacement, self.text)
-
-    def _near_miss(self, old: str) -> str:
-        loose = re.search(r"\s+".join(map(re.escape, old.split())), self.text) if old.strip() else None
-        if not loose:
-            return ""
-        line = self.text.count("\n", 0, loose.start()) + 1
-        return f" Line {line} differs only in white space."
+        return replaced(self.text, old, new, replace_all=replace_all).text

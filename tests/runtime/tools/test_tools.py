@@ -56,7 +56,7 @@ async def test_edit_errors_say_what_to_do(use, project):
     (project / "f").write_text("a = 1\nif x:\n    a = 1\n")
     results = await use(
         call("edit_file", path="f", old="a = 1", new="b"),
-        call("edit_file", path="f", old="if x:\n\ta = 1", new="b"),
+        call("edit_file", path="f", old="if x:\n\ta = 1", new="if y:\n\ta = 1"),
         call("edit_file", path="missing", old="a", new="b"),
         call("edit_file", path="f", old="a"),
         call("edit_fiel", path="f"),
@@ -64,9 +64,9 @@ async def test_edit_errors_say_what_to_do(use, project):
     )
     expected = [
         "occurs 2 times",
-        "Line 2 differs only",
+        "matched at line 2",
         "write_file",
-        "new: Field required",
+        "Missing: new",
         'mean "edit_file"',
         "+2 −2",
     ]
@@ -104,9 +104,7 @@ async def test_two_children_edit_one_executable_through_a_link(start, server, pr
     server.respond = respond
     chat = await start(attended=False, approval_policy="high-risk")
     await chat.ask("go")
-    for task in edits:
-        told = "nothing was written" in chat.child(task.lower()).activity
-        assert (task in (project / "run.sh").read_text()) != told
+    assert (project / "run.sh").read_text() == "A\nB\n"
     assert (project / "link").is_symlink()
     assert (project / "run.sh").stat().st_mode & 0o777 == 0o751
 
