@@ -3,7 +3,9 @@
 import functools
 import os
 import subprocess
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -36,6 +38,21 @@ def list_files(folder: Path, limit: int = MAX_FILES) -> list[str]:
     """Relative paths of the files that `.gitignore` leaves in. Links to folders are listed, not followed."""
     listed = _from_git(folder, limit) if repository_root(folder) else None
     return listed[:limit] if listed else list(islice(_walk(folder), limit))
+
+
+def every_file(folder: Path, limit: int = MAX_FILES) -> list[str]:
+    """As `list_files`, but ignored files too, the shallowest first."""
+    found: list[str] = []
+    pending = deque([""])
+    while pending and len(found) < limit:
+        prefix = pending.popleft()
+        with suppress(OSError), os.scandir(folder / prefix) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    found.append(prefix + entry.name)
+                elif entry.name != ".git":
+                    pending.append(f"{prefix}{entry.name}/")
+    return found[:limit]
 
 
 def _from_git(folder: Path, limit: int) -> list[str] | None:

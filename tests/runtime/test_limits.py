@@ -1,5 +1,7 @@
 """The limits that docs/storage.md states, each just past its edge."""
 
+import shutil
+
 import pytest
 
 from bandstand.runtime.exceptions import BandstandError
@@ -76,7 +78,7 @@ async def test_what_tools_cut(use, project):
 
 async def test_a_search_that_takes_too_long(use, project, monkeypatch):
     monkeypatch.setattr(search, "SEARCH_SECONDS", 0.2)
-    monkeypatch.setattr(search.shutil, "which", lambda name: None)
+    monkeypatch.setattr(shutil, "which", lambda name: None)
     (project / "f").write_text("a" * 60 + "!")
     assert "was stopped" in await use(call("grep", pattern="(a+)+$"))
 
