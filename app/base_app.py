@@ -182,6 +182,9 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         """Show a dialog, and wait for its result. Call it from a worker."""
         return await self.push_screen_wait(screen)
 
+    def action_terminal_closed(self) -> None:
+        self.exit()
+
     def write_to_terminal(self, sequence: str) -> None:
         if self._driver and not self.is_headless:
             self._driver.write(sequence)

@@ -10,14 +10,17 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from textual.worker import WorkerFailed
 
 from bandstand.app.logs import log_file
+from bandstand.app.opening import Opening
 from bandstand.app.screens.chat import ChatOwner, ChatScreen
 from bandstand.app.screens.find import FindField
 from bandstand.runtime.api.client import Client, News, Open, Target
+from bandstand.runtime.api.commands.live import Detach, Quit
 from bandstand.runtime.api.options import Options
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import describe_error
@@ -48,6 +51,10 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         self.chat = ChatScreen(self)
         # Why the chat could not open, to print once the terminal is restored.
         self.failure = ""
+        # What this terminal opens next, in a new process, once this screen has closed.
+        self.onward: Opening | None = None
+        self._exit_status: int | None = None
+        self._has_left = False
         self._prompt = prompt
         self._first_command = first_command
         self._has_drawn = False
@@ -59,16 +66,28 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         opening = self.client.send(Open(self.target))
         # The runtime starts after the first frame, which its imports would otherwise delay.
         self.call_after_refresh(self._start, opening)
+        loop = asyncio.get_running_loop()
         # Only the main thread may handle signals, and a test may run the app on another.
         with suppress(ValueError, RuntimeError):
+            # This has signals wake the loop. SIGHUP is not the loop's, which would restore its default on closing.
+            loop.add_signal_handler(signal.SIGTERM, lambda: None)
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, self.leave, 128 + number)
-                signal.signal(number, self._stop_work)  # The loop still hears of it, through its wake-up pipe.
+                signal.signal(number, partial(self._on_signal, loop))
 
-    def _stop_work(self, number: int, frame: object) -> None:
-        """Stop the agents without the event loop, which stands still while the user's editor is open."""
+    def _on_signal(self, loop: asyncio.AbstractEventLoop, number: int, frame: object) -> None:
+        """Tell the runtime without the event loop, which stands still while the user's editor is open."""
         self.chat.left_at = min(self.chat.left_at, time.time())
-        threading.Thread(target=self.client.stop, daemon=True).start()
+        if number == signal.SIGTERM:
+            self.client.shut_down()
+        else:
+            self.client.send(Detach(hung_up=True) if number == signal.SIGHUP else Quit())
+        if self._exit_status is None:
+            self._exit_status = 128 + number
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(self.leave)
+
+    def action_terminal_closed(self) -> None:
+        self._on_signal(asyncio.get_running_loop(), signal.SIGHUP, None)
 
     def _start(self, opening: Future[None]) -> None:
         self._has_drawn = True
@@ -100,7 +119,10 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             self.chat.send(self._prompt)
 
     async def open(self, conversation_id: str | None) -> None:
-        """Switch to a saved conversation or, with None, a new one that keeps the present choices."""
+        await self.switch_to(await self.target_for(conversation_id))
+
+    async def target_for(self, conversation_id: str | None) -> Target:
+        """A saved conversation or, with None, a new one that keeps the present choices."""
         from bandstand.runtime.api.commands.choices import GetOptions
 
         options = self.launched.options
@@ -110,7 +132,7 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             options = Options(max_cost=options.max_cost)
         policy = options.approval_policy if self.target.is_tour else self.view.status.policy
         options = replace(options, approval_policy=policy)
-        await self.switch_to(replace(self.launched, options=options, id=conversation_id))
+        return replace(self.launched, options=options, id=conversation_id)
 
     async def switch_to(self, target: Target) -> None:
         await self.request(Open(target))
@@ -119,6 +141,10 @@ class ChatApp(ChatOwner, inherit_bindings=False):
 
     def show_news(self, news: Sequence[News]) -> None:
         self.chat.take(news)
+        if self.parted and not self._has_left:
+            if self.parted.how == "lost":
+                self.failure = "The conversation's process has ended unexpectedly. What it had saved is kept."
+            self.leave(1 if self.failure else 0)
 
     def editor_for(self, key: str | None) -> Editor | None:
         # An unbound key means that the user has begun a message. The focus moves to the composer, so that the
@@ -140,11 +166,15 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         log.error("The chat ended unexpectedly", exc_info=error)
         self.faults.append(describe_error(error))
         self.failure = f"The chat ended unexpectedly ({self.faults[-1]}). Details: {short_path(log_file(self.home))}"
+        self.client.shut_down()
         self.leave(1)
 
     def leave(self, status: int = 0) -> None:
-        self.chat.attention.restore()
-        self.exit(return_code=status)
+        """Close the screen. The first reason for leaving gives the exit status."""
+        if not self._has_left:
+            self._has_left = True
+            self.chat.attention.restore()
+            self.exit(return_code=self._exit_status or status)
 
     async def on_unmount(self) -> None:
         self.chat.closing()

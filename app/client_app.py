@@ -1,6 +1,7 @@
 """An app that speaks to the runtime: it sends commands, and folds the news into a view."""
 
 import asyncio
+import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import Future
@@ -10,7 +11,7 @@ from textual.message import Message
 from textual.worker import WorkType
 
 from bandstand.app.base_app import BaseApp
-from bandstand.runtime.api.client import Client, News
+from bandstand.runtime.api.client import Client, News, Parted
 from bandstand.runtime.api.command import Command, Reply
 from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.updates import LEAD, DraftReturned
@@ -28,6 +29,8 @@ class ClientApp(BaseApp, inherit_bindings=False):
         super().__init__(home)
         self.client = client
         self.view = ConversationView()
+        # The runtime's last news, once it has come.
+        self.parted: Parted | None = None
         self.unread: deque[News] = deque()
         self._not_yet_started: set[Coroutine[Any, Any, object]] = set()
         client.listen(self._receive)
@@ -39,14 +42,15 @@ class ClientApp(BaseApp, inherit_bindings=False):
             except Exception as error:
                 self.call_later(self.give_up, error)
 
-        self.run_worker(serve, "runtime", thread=True)
+        # It is no worker of Textual's, which would wait for it: after a detach it outlives the app.
+        threading.Thread(target=serve, name="runtime", daemon=True).start()
 
     def give_up(self, error: Exception) -> None:
         """End the app, after a fault that leaves it without a screen or without a runtime."""
         raise NotImplementedError
 
     async def stop_client(self) -> None:
-        """Call it on unmounting, because Textual waits for its thread workers."""
+        """Call it on unmounting."""
         await asyncio.to_thread(self.client.stop)
         for work in self._not_yet_started:  # Python would log a warning for each.
             work.close()
@@ -103,6 +107,8 @@ class ClientApp(BaseApp, inherit_bindings=False):
             news = self.unread.popleft()
             if isinstance(news, Snapshot):
                 self.view = news.into_view()
+            elif isinstance(news, Parted):
+                self.parted = news
             else:
                 try:
                     self.view.apply(news)

@@ -43,6 +43,18 @@ class ChatDriver(LinuxDriver):
     """Drives the terminal without failing on odd input, or hanging when the terminal closes or stops reading."""
 
     _output: TerminalOutput | None = None
+    _has_terminal = False
+
+    def start_application_mode(self) -> None:
+        # SIGCONT comes twice after `fg`, since the parent passes it on, and also with a hang-up.
+        if not self._has_terminal and not self._app._exit:
+            self._has_terminal = True
+            super().start_application_mode()  # type: ignore[no-untyped-call]
+
+    def stop_application_mode(self) -> None:
+        if self._has_terminal:
+            self._has_terminal = False
+            super().stop_application_mode()
 
     def write(self, data: str) -> None:
         if not self._output:
@@ -68,7 +80,7 @@ class ChatDriver(LinuxDriver):
                 except OSError:
                     data = b""
                 if not data:
-                    self._app.call_later(self._app.exit)
+                    self._app.call_later(self._app.run_action, "terminal_closed")
                     return
                 text = decoder.decode(data)
             try:

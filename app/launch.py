@@ -12,6 +12,13 @@ from bandstand.runtime.base.text import count, money, printable, short_number
 if TYPE_CHECKING:
     from bandstand.app.chat_app import ChatApp
 
+_PARTINGS = {
+    "detached": "Detached: the work goes on in the background.",
+    "paused": "Detached: the work is paused until you come back.",
+    "taken over": "Another terminal has taken this conversation over.",
+    "stopped elsewhere": "This conversation was stopped from another terminal.",
+}
+
 
 def tune() -> None:
     """Call before Textual is imported."""
@@ -53,6 +60,7 @@ def farewell(app: "ChatApp") -> str:
         cost = f"Spent about {money(total.cost)}"
     else:
         cost = f"Spent {money(total.cost)}"
+    conversation = shlex.quote(view.status.conversation)
     stopped = sum(child.ended_at >= app.chat.left_at and child.state == "stopped" for child in children)
     facts = [cost, f"{short_number(total.tokens)} tokens"]
     if children:
@@ -60,7 +68,13 @@ def farewell(app: "ChatApp") -> str:
         facts.append(f"{subagents} ({stopped} stopped on leaving)" if stopped else subagents)
     if problem := view.status.unsaved:
         facts.append(f"the latest messages were not saved: {problem}")
-    lines = [" · ".join(facts), f"Resume with: bandstand --conversation {shlex.quote(view.status.conversation)}"]
+    how = app.parted.how if app.parted else "ended"
+    lines = [*filter(None, [_PARTINGS.get(how)]), " · ".join(facts)]
+    if app.parted and app.parted.goes_on:
+        if how == "detached" and view.status.cap is None:
+            lines[-1] += " · no spending cap"
+        return "\n".join([*lines, f"Come back with: bandstand attach {conversation}\n"])
+    lines.append(f"Resume with: bandstand --conversation {conversation}")
     if unmerged := unmerged_warning(view):
         lines.append(unmerged)
     return "\n".join(lines) + "\n"

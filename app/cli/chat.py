@@ -1,16 +1,18 @@
 """`bandstand [PROMPT]`."""
 
-import gc
-import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bandstand.app import launch
 from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options, chosen, current_folder
-from bandstand.app.logs import start_logging
+from bandstand.app.cli.terminal import need_terminal, open_screen
 from bandstand.runtime.base.home import Home
+
+if TYPE_CHECKING:
+    from bandstand.app.opening import Opening
+
+__all__ = ["chat", "need_terminal", "open_chat"]
 
 
 class _Chat(click.Command):
@@ -33,28 +35,19 @@ def chat(prompt: tuple[str, ...], **flags: Any) -> None:
     open_chat(" ".join(prompt), **flags)
 
 
-def need_terminal(instead: str) -> None:
-    if not (sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()):
-        raise click.UsageError(f"This needs a terminal. {instead}")
-    launch.tune()
-
-
 def open_chat(prompt: str, *, demo: bool, resume: bool, **flags: Any) -> None:
     need_terminal('For scripts and pipes, use: bandstand run "PROMPT"')
-    home = Home.find()
-    start_logging(home)
-    options, conversation = chosen(home, **flags)
-    gc.disable()  # Launch makes no garbage worth collecting. `ChatApp` turns the collector back on.
-    from bandstand.app.application import Application
-    from bandstand.runtime.api.client import Target
-    from bandstand.runtime.host.local import LocalClient
 
-    if demo:
-        from bandstand.runtime.host.tour import prepare_tour
+    def opening(home: Home) -> "Opening":
+        from bandstand.app.opening import Opening
+        from bandstand.runtime.api.client import Target
 
-        tour = prepare_tour()
-        app = Application(LocalClient(tour.target, home), tour.target, prompt=tour.prompt, home=home)
-    else:
-        target = Target(home, current_folder(), options, conversation)
-        app = Application(LocalClient(target), target, prompt=prompt, first_command="/resume" if resume else "")
-    sys.exit(launch.run_chat(app))
+        options, conversation = chosen(home, **flags)
+        if demo:
+            from bandstand.runtime.host.tour import prepare_tour
+
+            tour = prepare_tour()
+            return Opening(tour.target, tour.prompt)
+        return Opening(Target(home, current_folder(), options, conversation), prompt, "/resume" if resume else "")
+
+    open_screen(opening)

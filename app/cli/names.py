@@ -3,6 +3,9 @@
 # Each command's module and summary. Help lists them without importing them.
 COMMANDS = {
     "run": ("run", "Do one turn unattended, and print the answer."),
+    "ps": ("live", "List the live conversations."),
+    "attach": ("live", "Open the screen on a live conversation."),
+    "stop": ("live", "End a live conversation, saved and resumable."),
     "agent": ("agents", "Create, edit, list, show, delete or chat with agents."),
     "mcp": ("mcp", "Add, list or remove MCP servers."),
     "notes": ("notes", "List, add or serve shared notes."),

@@ -3,14 +3,19 @@
 import asyncio
 import os
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bandstand.app import desktop
 from bandstand.app.chat_app import ChatApp
+from bandstand.app.commands.leaving import keep_going, stop_or_keep
+from bandstand.app.opening import Opening
 from bandstand.app.screens.confirm import Confirm
+from bandstand.app.screens.live import ForkOrTakeOver, state_words
 from bandstand.app.screens.picker import Picker
 from bandstand.app.screens.prompt import Prompt
+from bandstand.runtime.api.client import Target
 from bandstand.runtime.api.commands.conversations import (
     CopyConversation,
     DeleteConversation,
@@ -20,6 +25,7 @@ from bandstand.runtime.api.commands.conversations import (
     Rename,
     Summary,
 )
+from bandstand.runtime.api.commands.live import ListLive, LiveConversation
 from bandstand.runtime.api.commands.team import StopEveryone
 from bandstand.runtime.api.commands.turns import Retry
 from bandstand.runtime.base.files import write_whole
@@ -30,36 +36,30 @@ from bandstand.widgets.agent_list import cost_text
 from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.blocks import code_blocks
 
-NAMES_SHOWN = 8
-
 
 async def may_stop_work(app: ChatApp, action: str) -> bool:
-    """Say what an action would stop or put at risk, and let the user back out."""
-    live = [agent.name for agent in app.view.subagents() if not agent.state.ended]
-    warnings = []
-    if live:
-        names = ", ".join(live[:NAMES_SHOWN])
-        if len(live) > NAMES_SHOWN:
-            names += " and more"
-        warnings.append(f"This stops {count(len(live), 'subagent')}: {names}. Their transcripts are kept.")
-    if problem := app.view.status.unsaved:
-        warnings.append(
-            f"The latest messages are not saved ({problem}). Bandstand keeps trying, but quitting loses them."
-        )
-    if not warnings:
-        return True
-    yes = f"stop them and {action}" if live else f"{action} anyway"
-    return bool(await app.dialog(Confirm(f"{action.capitalize()}?", " ".join(warnings), yes)))
+    """For an action that cannot keep the work going: say what it would stop, and let the user back out."""
+    return bool(await stop_or_keep(app, action, can_keep=False))
 
 
 async def leave(app: ChatApp, _: str) -> None:
-    if await may_stop_work(app, "quit"):
-        app.leave()
+    match await stop_or_keep(app, "quit"):
+        case "stop":
+            app.leave()
+        case "keep":
+            await keep_going(app, None)
 
 
 async def new(app: ChatApp, _: str) -> None:
-    if await may_stop_work(app, "start anew"):
-        await app.open(None)
+    await _switch(app, None, "start anew")
+
+
+async def _switch(app: ChatApp, conversation_id: str | None, action: str) -> None:
+    match await stop_or_keep(app, action):
+        case "stop":
+            await app.open(conversation_id)
+        case "keep":
+            await keep_going(app, Opening(await app.target_for(conversation_id), if_taken="ask"))
 
 
 async def retry(app: ChatApp, _: str) -> None:
@@ -91,7 +91,9 @@ async def resume(app: ChatApp, query: str) -> None:
         found.pop(app.view.status.conversation, None)
         if not found:
             raise BandstandError("There are no earlier conversations yet.")
-        choices = [_choice(each, here) for each in sorted(found.values(), key=lambda each: each.folder != here)]
+        live = {each.id: each for each in await app.request(ListLive())}
+        in_order = sorted(found.values(), key=partial(_rank, live, here))
+        choices = [_choice(each, live.get(each.id), here) for each in in_order]
         picker = Picker("Resume", choices, query=query, verb="open", other="delete", preview=partial(_preview, found))
         if not (picked := await app.dialog(picker)):
             return
@@ -99,20 +101,58 @@ async def resume(app: ChatApp, query: str) -> None:
             break
         if await app.dialog(Confirm("Delete for good?", found[picked.value].title, "delete")):
             await app.request(DeleteConversation(picked.value))
-    if not await may_stop_work(app, "switch"):
+    if picked.value in live:
+        await _go_to_live(app, live[picked.value])
         return
     try:
-        await app.open(picked.value)
+        await _switch(app, picked.value, "switch")
     except ConversationLockedError:
-        text = "Another Bandstand has it open, and only one may write to it."
-        if await app.dialog(Confirm("Open a fork of it?", text, "fork")):
-            await _open_fork(app, await app.request(CopyConversation(picked.value)))
+        await _offer_fork(app, picked.value)
 
 
-def _choice(summary: Summary, here: str) -> Choice:
+async def _go_to_live(app: ChatApp, live: LiveConversation) -> None:
+    """Attach to it. This process's own conversation is stopped, or kept going."""
+    onward = Opening(Target(app.home, Path(live.folder), id=live.id), if_taken="ask")
+    if live.problem:
+        await _offer_fork(app, live.id, f"{live.problem} ")
+        return
+    if live.attached:
+        if not (way := await app.dialog(ForkOrTakeOver())):
+            return
+        if way == "fork":
+            await _fork_of(app, live.id)
+            return
+        onward = replace(onward, if_taken="take over")
+    match await stop_or_keep(app, "switch"):
+        case "stop":
+            app.onward = onward
+            app.leave()
+        case "keep":
+            await keep_going(app, onward)
+
+
+async def _offer_fork(app: ChatApp, conversation_id: str, why: str = "") -> None:
+    text = f"Another Bandstand has it open, and only one may write to it. {why}".strip()
+    if await app.dialog(Confirm("Open a fork of it?", text, "fork")):
+        await _fork_of(app, conversation_id)
+
+
+async def _fork_of(app: ChatApp, conversation_id: str) -> None:
+    if await may_stop_work(app, "switch"):
+        await _open_fork(app, await app.request(CopyConversation(conversation_id)))
+
+
+def _rank(live: dict[str, LiveConversation], here: str, summary: Summary) -> tuple[bool, ...]:
+    """Those that need the user come first, then the other live ones, then those of this folder."""
+    needs_user = summary.id in live and live[summary.id].state == "needs you"
+    return not needs_user, summary.id not in live, summary.folder != here
+
+
+def _choice(summary: Summary, live: LiveConversation | None, here: str) -> Choice:
     elsewhere = "" if summary.folder == here else f"{summary.folder.rpartition('/')[2]}  "
     cost = cost_text(summary.cost or 0.0, unpriced=summary.cost is None, estimated=summary.cost_is_estimate)
-    note = f"{elsewhere}{ago(summary.updated):>8}  {cost:>8}"
+    when = f"● {state_words(live)}" if live else ago(summary.updated)
+    note = f"{elsewhere}{when:>8}  {cost:>8}"
     keywords = f"{summary.id} {summary.folder} {summary.last_prompt} {summary.last_reply}"
     return Choice(summary.id, summary.title or summary.id, note=note, keywords=keywords)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from bandstand.runtime.api.command import Command, Reply
 from bandstand.runtime.api.options import Options
@@ -14,6 +15,8 @@ from bandstand.runtime.base.home import Home
 
 # A snapshot comes whenever a conversation is opened. The updates after it belong to that conversation.
 News = Snapshot | Update
+# Why a front end's news ends. "lost" means that the runtime's process went without a word.
+Parting = Literal["ended", "stopped elsewhere", "detached", "paused", "taken over", "lost"]
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,23 @@ class Target:
 
 @dataclass(frozen=True)
 class Open(Command[None]):
-    """Open a conversation, and only then close the one before, so that a failure loses nothing."""
+    """Open a conversation, and only then close the one before, so that a failure loses nothing.
+
+    If it is the one that is open, only its options are applied.
+    """
 
     target: Target
+
+
+@dataclass(frozen=True)
+class Parted(Update, type="parted"):
+    """The last news that a front end gets: the conversation has ended, or goes on without it."""
+
+    how: Parting
+
+    @property
+    def goes_on(self) -> bool:
+        return self.how in ("detached", "paused", "taken over")
 
 
 class Client(ABC):
@@ -52,4 +69,7 @@ class Client(ABC):
 
     @abstractmethod
     def stop(self) -> None:
-        """Close the conversation, and wait until its agents and processes have ended."""
+        """Close the conversation, and wait until its agents and processes have ended. Detached work goes on."""
+
+    def shut_down(self) -> None:  # noqa: B027
+        """This process must end, though the user did not choose that. It does not wait, so a signal may call it."""

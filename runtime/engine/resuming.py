@@ -12,7 +12,7 @@ from bandstand.runtime.llm.responses import Usage
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.blackboard import Blackboard
 from bandstand.runtime.team.reports import work_so_far
-from bandstand.runtime.team.team import Team
+from bandstand.runtime.team.team import CUT_SHORT, Team
 
 
 def restore(saved: Iterable[up.Update], team: Team, journal: Journal, budget: BudgetPool, board: Blackboard) -> None:
@@ -75,8 +75,12 @@ def _close(agent: Agent, *, unfinished: bool) -> None:
     for call in unanswered_calls(agent.history.messages):
         agent.history.append(stand_in_result(call))
     if unfinished:
-        reason = "Bandstand ended while this was running."
         agent.ending = up.RunEnded(
-            agent.id, up.State.STOPPED, answer=work_so_far(agent), reason=reason, seconds=agent.seconds
+            agent.id,
+            up.State.STOPPED,
+            answer=work_so_far(agent),
+            reason=CUT_SHORT,
+            seconds=agent.seconds,
+            cut_short=True,
         )
         agent.bench.publish(agent.ending)

@@ -7,34 +7,39 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from bandstand.runtime.api.client import Client, News, Target
+from bandstand.runtime.api.client import Client, News, Parted, Target
 from bandstand.runtime.api.command import Command, Reply
+from bandstand.runtime.api.commands.live import Quit
+from bandstand.runtime.base.hang_ups import block_hang_ups
 from bandstand.runtime.base.home import Home
+from bandstand.runtime.host.seat import Seat
 
 if TYPE_CHECKING:
     from bandstand.runtime.host.host import Host
 
-BATCHES_A_SECOND = 20
 # How long stopping may take before the process goes on to exit without it.
 STOP_SECONDS = 15
 
 
-class LocalClient(Client):
+class LocalClient(Client, Seat):
     """Runs a `Host` on an event loop of its own. The runtime is imported there, after the screen's first frame."""
 
-    def __init__(self, launched: Target, own_home: Home | None = None) -> None:
+    def __init__(self, launched: Target, own_home: Home | None = None, *, has_screen: bool = True) -> None:
         """`own_home` is the user's, where it differs from the first conversation's, as in the tour."""
+        super().__init__()
         self._launched, self._own_home = launched, own_home or launched.home
+        self._has_screen = has_screen
         self._loop = asyncio.new_event_loop()
         self._host: Host
         self._listener: Callable[[Sequence[News]], None] = lambda news: None
-        self._batch: list[News] = []
-        self._passed_on_at = 0.0
-        self._batch_due: asyncio.TimerHandle | None = None
-        self._stop = asyncio.Event()
-        self._sending = threading.Lock()
+        # A signal handler may send while the same thread is sending.
+        self._sending = threading.RLock()
         self._takes_commands = True
-        self._serving, self._ended = threading.Event(), threading.Event()
+        self._serving = threading.Event()
+        # `stop` has nothing to wait for: the runtime has ended, or goes on without this front end.
+        self._settled = threading.Event()
+        self._ending, self._ended = threading.Event(), threading.Event()
+        self.is_detached = False
 
     def listen(self, listener: Callable[[Sequence[News]], None]) -> None:
         self._listener = listener
@@ -50,48 +55,57 @@ class LocalClient(Client):
 
     def serve(self) -> None:
         self._serving.set()
+        block_hang_ups()
         try:
             from bandstand.runtime.host.host import Host
 
-            self._host = Host(self._launched, self._own_home, self._add_to_batch)
+            self._host = Host(self._launched, self._own_home, self, has_screen=self._has_screen)
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
                 runner.run(self._serve())
         finally:
-            self._ended.set()
+            self._refuse_commands()
+            for event in (self._ending, self._ended, self._settled):
+                event.set()
 
     def stop(self) -> None:
-        if not self._ended.is_set():
-            with suppress(RuntimeError):  # An earlier stop has just closed the loop.
-                self._loop.call_soon_threadsafe(self._stop.set)
-            if self._serving.is_set():
-                self._ended.wait(STOP_SECONDS)
+        self.send(Quit())
+        if self._serving.is_set():
+            self._settled.wait(STOP_SECONDS)
+
+    def shut_down(self) -> None:
+        """End the runtime without waiting, whoever has the conversation. The agents at work are cut short."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(lambda: self._host.end(by_user=False))
+
+    def wait_until_ended(self, seconds: float | None = None) -> bool:
+        """False if the runtime has not begun to end within `seconds`."""
+        if not self._ending.wait(seconds):
+            return False
+        self._ended.wait(STOP_SECONDS)
+        return True
+
+    def deliver(self, batch: list[News]) -> None:
+        self._listener(batch)
+        if isinstance(last := batch[-1], Parted) and last.goes_on:
+            self.is_detached = True
+            self._settled.set()
 
     async def _serve(self) -> None:
-        await self._stop.wait()
-        with self._sending:
-            self._takes_commands = False
-        await asyncio.sleep(0)  # The commands that were sent just now start first.
         try:
+            await self._host.ending.wait()
+            self._ending.set()
             await self._host.close()
         finally:
-            self._pass_on()
+            self._refuse_commands()
+            await asyncio.sleep(0)  # Commands that were sent just now become tasks, which the runner cancels.
+            self.pass_on()
+
+    def _refuse_commands(self) -> None:
+        with self._sending:
+            self._takes_commands = False
 
     async def _carry_out(self, command: Command[Reply]) -> Reply:
         try:
-            return await self._host.handle(command)
+            return await self._host.handle(command, self)
         finally:
-            self._pass_on()
-
-    def _add_to_batch(self, news: News) -> None:
-        self._batch.append(news)
-        if not self._batch_due:
-            self._batch_due = self._loop.call_at(self._passed_on_at + 1 / BATCHES_A_SECOND, self._pass_on)
-
-    def _pass_on(self) -> None:
-        if self._batch_due:
-            self._batch_due.cancel()
-        self._batch_due = None
-        batch, self._batch = self._batch, []
-        if batch:
-            self._passed_on_at = self._loop.time()
-            self._listener(batch)
+            self.pass_on()

@@ -23,6 +23,8 @@ from bandstand.runtime.llm.assembly import problem_with_arguments
 from bandstand.runtime.llm.messages import new_id
 
 MAX_ID_LENGTH = 1000
+# Whoever lists the live conversations holds each lock for a moment, to see whether it is free.
+_LOCK_SECONDS = 0.2
 # No real time, cost or count of tokens reaches this.
 _IMPLAUSIBLY_LARGE = 1e11
 
@@ -51,7 +53,7 @@ class ConversationLog:
         self.header = {"id": conversation_id, "folder": str(working_folder), "created": time.time()}
         self.damaged = 0
         self._unsaved: dict[str, list[bytes]] = {}
-        self._lock = FileLock(self.folder / "lock", timeout=0, mode=0o600, thread_local=False)
+        self._lock = FileLock(self.folder / "lock", timeout=_LOCK_SECONDS, mode=0o600, thread_local=False)
 
     @property
     def exists(self) -> bool:
@@ -66,7 +68,8 @@ class ConversationLog:
             self._lock.acquire()
         except Timeout:
             raise ConversationLockedError(
-                f'The conversation "{self.id}" is open in another Bandstand: close it there, or /fork it there.'
+                f'The conversation "{self.id}" is open in another Bandstand: close it there, or /fork it there. '
+                "`bandstand attach` takes it over."
             ) from None
 
     def read(self) -> Iterator[Update]:

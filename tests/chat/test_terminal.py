@@ -97,7 +97,7 @@ def test_every_way_out_restores_saves_and_ends_the_children(server, project, hom
     # Faults in the screen are caught, so this one is passed off as the runtime's.
     crash += "ChatScreen.on_transcript_copy = lambda self, event: self.app.give_up(ZeroDivisionError())\n"
     write(home.settings / "crash.py", crash)
-    configure(plugins=["crash"] * (way == "crash"))
+    configure(plugins=["crash"] * (way == "crash"), onHangup="stop")
     server.respond = cast([spawn("a"), "under way"], a=[SLEEPER])
     with Terminal("go", "--approval-policy", "high-risk", "--conversation", "my talk") as terminal:
         terminal.sees("under way")

@@ -1,0 +1,86 @@
+"""A runtime with no terminal: one that was detached, or that `run --detach` started."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from bandstand.app.supervisor import let_go_of_terminal
+from bandstand.runtime.api.client import News, Open, Target
+from bandstand.runtime.api.command import Command
+from bandstand.runtime.api.commands.live import Detach
+from bandstand.runtime.api.snapshot import Snapshot
+from bandstand.runtime.base.text import describe_error
+from bandstand.runtime.exceptions import BandstandError, NoModelError
+from bandstand.runtime.host.agents_out import mark_what_this_process_starts
+from bandstand.runtime.host.local import LocalClient
+
+# The first byte of what the background process reports.
+_STARTED, _FAILED = "+", "-"
+
+
+def work_until_done(client: LocalClient, seconds: float | None = None) -> None:
+    """Keep the process alive until the runtime ends, and end that on a signal or after `seconds`."""
+    client.listen(lambda news: None)
+    gc.enable()
+    signal.signal(signal.SIGHUP, lambda *_: None)  # An ignored signal would be ignored by the agents' commands too.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: client.shut_down())
+    if not client.wait_until_ended(seconds):
+        client.shut_down()
+        client.wait_until_ended()
+
+
+def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms: int | None = None) -> str:
+    """Open a conversation in a new process, send it these commands, and return its id once it is at work.
+
+    Call it before any thread has started.
+    """
+    reading, writing = os.pipe()
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    if os.fork():
+        os.close(writing)
+        with open(reading, encoding="utf-8", errors="surrogateescape") as pipe:
+            report = pipe.read()
+        if report.startswith(_STARTED):
+            return report[1:]
+        raise BandstandError(report[1:] or "The background process ended before it had begun the work.")
+    try:
+        os.close(reading)
+        let_go_of_terminal()
+        mark_what_this_process_starts()
+        client = LocalClient(target, has_screen=False)
+        with open(writing, "w", encoding="utf-8", errors="surrogateescape") as pipe:
+            pipe.write(_begin(client, target, commands))
+    except BrokenPipeError:  # The user interrupted the wait, and will not know of this work.
+        client.shut_down()
+        client.wait_until_ended()
+    else:
+        work_until_done(client, None if timeout_ms is None else timeout_ms / 1000)
+    finally:
+        os._exit(0)  # The callers above belong to the other process.
+
+
+def _begin(client: LocalClient, target: Target, commands: Sequence[Command[Any]]) -> str:
+    snapshots: list[Snapshot] = []
+
+    def keep_snapshot(batch: Sequence[News]) -> None:
+        snapshots.extend(news for news in batch if isinstance(news, Snapshot))
+
+    client.listen(keep_snapshot)
+    threading.Thread(target=client.serve, name="runtime", daemon=True).start()
+    try:
+        client.send(Open(target)).result()
+        status = snapshots[0].status
+        if not status.model:
+            raise NoModelError("No model is set up: give --model, or run `bandstand` and choose one.")
+        for command in (*commands, Detach()):
+            client.send(command).result()
+    except Exception as error:
+        client.stop()
+        return _FAILED + describe_error(error)
+    return _STARTED + status.conversation

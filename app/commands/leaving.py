@@ -1,0 +1,57 @@
+"""Leaving a conversation, with or without the work in hand."""
+
+from typing import Literal
+
+from bandstand.app.chat_app import ChatApp
+from bandstand.app.opening import Opening
+from bandstand.app.screens.confirm import Confirm
+from bandstand.app.screens.live import StopOrKeep
+from bandstand.runtime.api.commands.live import Detach
+from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.base.text import count
+
+NAMES_SHOWN = 8
+
+
+async def detach(app: ChatApp, _: str) -> None:
+    await keep_going(app, None)
+
+
+async def keep_going(app: ChatApp, onward: Opening | None) -> None:
+    """Leave the work to go on in the background. The runtime then lets this screen go, which closes it."""
+    app.onward = onward
+    try:
+        await app.request(Detach())
+    except Exception:
+        app.onward = None
+        raise
+
+
+async def stop_or_keep(app: ChatApp, action: str, *, can_keep: bool = True) -> Literal["stop", "keep"] | None:
+    """Say what an action would stop or put at risk, and let the user keep the work going, or back out with None."""
+    can_keep = can_keep and not app.target.is_tour
+    warnings = []
+    if stops := _what_stops(app.view, with_lead=can_keep):
+        warnings.append(stops)
+    if problem := app.view.status.unsaved:
+        warnings.append(
+            f"The latest messages are not saved ({problem}). Bandstand keeps trying, but quitting loses them."
+        )
+    if not warnings:
+        return "stop"
+    title, text = f"{action.capitalize()}?", " ".join(warnings)
+    if stops and can_keep:
+        return await app.dialog(StopOrKeep(title, text, f"stop and {action}"))
+    yes = f"stop them and {action}" if stops else f"{action} anyway"
+    return "stop" if await app.dialog(Confirm(title, text, yes)) else None
+
+
+def _what_stops(view: ConversationView, *, with_lead: bool) -> str:
+    if live := [agent.name for agent in view.subagents() if not agent.state.ended]:
+        names = ", ".join(live[:NAMES_SHOWN])
+        if len(live) > NAMES_SHOWN:
+            names += " and more"
+        return f"This stops {count(len(live), 'subagent')}: {names}. Their transcripts are kept."
+    if with_lead and not view.lead.state.ended:
+        return "This stops the agent, which is at work. Its transcript is kept."
+    return ""

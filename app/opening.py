@@ -1,0 +1,17 @@
+"""What a screen is to open."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bandstand.runtime.api.client import Target
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A conversation, and what to do on coming to it. If it is live and detached, the screen attaches to it."""
+
+    target: Target
+    prompt: str = ""
+    first_command: str = ""
+    # What to do if another terminal has it.
+    if_taken: Literal["refuse", "ask", "take over"] = "refuse"
