@@ -56,6 +56,7 @@ shared_options = _together(
     click.option("--reasoning", type=click.Choice(get_args(Reasoning)), help="How hard the model thinks."),
     click.option("--check", metavar="CMD", help="The command that must pass before a merge lands."),
     click.option("--worktree", is_flag=True, default=None, help="Work in a private copy of the project."),
+    click.option("--plan", is_flag=True, default=None, help="Start in plan mode: read, change nothing, and plan."),
     click.option("--conversation", metavar="ID", help="Continue this conversation, or start it."),
     click.option("-c", "--continue", "latest", is_flag=True, help="Continue the latest conversation in this folder."),
 )
