@@ -26,6 +26,10 @@ COMMANDS = (
     SlashCommand("rename", "conversations:rename", "Name this conversation", "[title]"),
     SlashCommand("fork", "conversations:fork", "Go on in a copy, and keep the original"),
     SlashCommand("retry", "conversations:retry", "Go on after a failure, a limit or an interrupt"),
+    SlashCommand(
+        "plan", "plans:plan", "Have a plan made, with nothing changed", "[task]", values=("off", "show", "clear")
+    ),
+    SlashCommand("goal", "goals:goal", "Work until a check passes", "[text]", values=("pause", "resume", "clear")),
     SlashCommand("undo", "changes:undo", "Go back to before a turn: files, conversation or both"),
     SlashCommand("redo", "changes:redo", "Reverse the last /undo"),
     SlashCommand("diff", "changes:diff", "Show all that the agents changed"),

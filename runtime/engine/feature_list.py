@@ -5,11 +5,13 @@ from bandstand.runtime.features.background.feature import Background
 from bandstand.runtime.features.briefs.feature import Briefs
 from bandstand.runtime.features.code.feature import Code
 from bandstand.runtime.features.feature import Feature
+from bandstand.runtime.features.goals.feature import Goals
 from bandstand.runtime.features.mcp.feature import Mcp
 from bandstand.runtime.features.media.feature import Media
 from bandstand.runtime.features.memory.feature import Memory
 from bandstand.runtime.features.notes.feature import Notes
 from bandstand.runtime.features.planning.feature import Planning
+from bandstand.runtime.features.plans.feature import Plans
 from bandstand.runtime.features.reloading.feature import Reloading
 from bandstand.runtime.features.roles.feature import Roles
 from bandstand.runtime.features.situation.feature import Situation
@@ -31,6 +33,8 @@ FEATURES: tuple[type[Feature], ...] = (
     Background,
     Situation,
     Briefs,
+    Goals,
+    Plans,
 )
 
 _FILE_TOOLS = ("read_file", "ls", "find", "grep", "cd", "write_file", "edit_file")
