@@ -49,6 +49,10 @@ class OutputLimitError(BudgetExhaustedError):
     """The model's answer ended at its output limit."""
 
 
+class EmptyAnswerError(BandstandError):
+    """The model ended its turn without a word."""
+
+
 class ModelPricingUnavailableError(BandstandError):
     """A cost budget cannot hold, because the model's price is unknown."""
 

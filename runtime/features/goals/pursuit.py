@@ -8,7 +8,7 @@ import asyncio
 import time
 from typing import Any, cast
 
-from bandstand.runtime.api.goal import GoalRecord, GoalState, cost_of, is_working
+from bandstand.runtime.api.goal import GoalRecord, GoalState, cost_of, is_finished, is_working
 from bandstand.runtime.api.state import CheckResult, Facts
 from bandstand.runtime.api.updates import LEAD, Notice, OwnCommand
 from bandstand.runtime.base.display import Display
@@ -17,6 +17,7 @@ from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.exceptions import (
     BudgetExhaustedError,
     BudgetPoolExhaustedError,
+    EmptyAnswerError,
     IterationLimitExhaustedError,
     OutputLimitError,
 )
@@ -74,20 +75,21 @@ class Pursuit:
         goal.update({"state": state, "cost": cost_of(goal, total), "conversation_cost": total, "ended_at": time.time()})
         goal["report"] = words.ending(goal, self._lead, reason, attended=self._attended)
         self._lead.update_state(Facts(goal=goal))
+        if not is_finished(goal):
+            self._lead.hear("Work on the goal is paused. Until the user resumes it, do only what they ask.")
         return goal["report"]
 
     def stop(self, state: GoalState, reason: str = "") -> None:
-        """End the work from outside its cycles, if it is going on, and tell both the user and the lead."""
+        """End the work from outside its cycles, if it is going on, and tell the user."""
         if self.working:
             self._lead.bench.publish(Notice(LEAD, self.end(state, reason), "info" if state == "paused" else "warning"))
-            self._lead.hear("Work on the goal is paused. Until the user resumes it, do only what they ask.")
 
     async def conduct(self, turn: Turn) -> str:
         try:
             while True:
                 try:
                     answer, answered = await turn(), True
-                except (IterationLimitExhaustedError, OutputLimitError):  # These limit one turn, and not the goal.
+                except (IterationLimitExhaustedError, OutputLimitError, EmptyAnswerError):  # These end only the turn.
                     if not self.working:
                         raise
                     answer, answered = "", False

@@ -38,6 +38,8 @@ def ending(goal: GoalRecord, lead: Agent, reason: str, *, attended: bool) -> str
     elif goal["check"]:
         lines.append(f"`{one_line(goal['check'])}` has not run yet.")
     lines += _changes(goal, lead)
+    if is_unmerged(lead.facts.copy):
+        lines.append("The changes are in the conversation's private copy until you merge them.")
     if names := unmerged_names(lead):
         lines.append(f"Not merged, so not checked: the work of {_some(names)}.")
     if attended and not is_finished(goal):
