@@ -4,6 +4,7 @@ import asyncio
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.command_list import COMMANDS
+from bandstand.app.commands.plans import accept_plan, edit_plan, read_plan  # noqa: F401 (keys name the first two)
 from bandstand.app.screens.pager import Pager
 from bandstand.app.screens.picker import Picker
 from bandstand.app.screens.prompt import Prompt
@@ -73,6 +74,9 @@ async def view_request(app: ChatApp, _: str) -> None:
     card = app.chat.card
     if not (request := card.request):
         return
+    if request.kind == "plan":
+        await read_plan(app, request)
+        return
     actions = {"y": "approve", "n": "deny"} if request.kind == "approval" else {}
     asker = app.view.agents[request.agent].name or "The agent"
     title = f"{asker} {request.title}" if request.kind in ("approval", "question") else request.title
@@ -89,13 +93,14 @@ async def write_answer(app: ChatApp, _: str) -> None:
     title, text = {
         "approval": ("Deny, and say why", "The agent reads your reason."),
         "question": ("Your answer", one_line(request.body, 600)),
+        "plan": ("Send the plan back", "Say what should change."),
         "cap": ("The new cap, in dollars", "Or off, for no cap."),
     }[request.kind]
     if not (typed := await app.dialog(Prompt(title, text=text))):
         return
     if request.kind == "cap" and parse_dollars(typed) is None:
         raise BandstandError(f'"{typed}" is not an amount. Write one like 5 or 2.50.')
-    card.answer(card.Decided(request, yes=request.kind != "approval", text=typed))
+    card.answer(card.Decided(request, yes=request.kind not in ("approval", "plan"), text=typed))
 
 
 async def open_link(app: ChatApp, urls: str) -> None:
