@@ -15,6 +15,7 @@ _BLOCK = re.compile(r"\A(\s*)---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTA
 _KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[ \t]*:(?!//)""")
 # People write `description: Use for: C# notes` and `argument-hint: [a] [b]`, which YAML refuses or cuts short.
 _PROSE_KEYS = ("name", "description", "argument-hint", "when_to_use")
+_MAX_REFERENCES = 10
 _BLANKS = " \t"
 _BLOCK_SIGN = re.compile(r"[|>][+\d-]{0,2}[ \t]*(?:\n|$)")
 # Names with commas between them, which YAML too would read as text.
@@ -96,8 +97,12 @@ def _value(value: str, path: Path, line: int) -> Any:
 def parse_yaml(source: str, path: Path, first_line: int = 1) -> dict[str, Any]:
     import yaml
 
+    source = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), source, flags=re.MULTILINE)
     try:
-        fields = yaml.safe_load(re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), source, flags=re.MULTILINE)) or {}
+        # A few lines of references can stand for gigabytes, and a cloned repository's files are read unasked.
+        if "&" in source and sum(isinstance(each, yaml.AliasEvent) for each in yaml.parse(source)) > _MAX_REFERENCES:
+            raise ValueError(f"it has more than {_MAX_REFERENCES} references")
+        fields = yaml.safe_load(source) or {}
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = first_line + (mark.line if mark else 0)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bandstand.runtime.approvals.rules import Rule
@@ -36,13 +35,15 @@ def find_permissions(workspace: Path) -> list[Permissions]:
             except ConfigError as error:
                 broken.append(Permissions([], Source("settings file", path.name, path, CLAUDE, str(error))))
     # In Claude Code a denial in any of the files beats an allowance in any other.
-    exceptions = [entry for data in files.values() for key in ("deny", "ask") for entry in _entries(data, key)]
+    exceptions = [
+        _Reach.of(entry) for data in files.values() for key in ("deny", "ask") for entry in _entries(data, key)
+    ]
     return [*(_offer(path, data, exceptions, workspace) for path, data in files.items()), *broken]
 
 
-def _offer(path: Path, data: dict[str, object], exceptions: list[str], workspace: Path) -> Permissions:
+def _offer(path: Path, data: dict[str, object], exceptions: "list[_Reach]", workspace: Path) -> Permissions:
     allowed = {entry: _rule(entry, workspace) for entry in _entries(data, "allow")}
-    excepted = [entry for entry in allowed if any(_overlap(entry, other) for other in exceptions)]
+    excepted = [entry for entry in allowed if any(map(_Reach.of(entry).meets, exceptions))]
     rules = list(dict.fromkeys(rule for entry, rule in allowed.items() if rule and entry not in excepted))
     notes = [f"{count(len(rules), 'rule')} that /approvals offers to import"] if rules else []
     if unlike := [entry for entry, rule in allowed.items() if not rule and entry not in excepted]:
@@ -71,7 +72,7 @@ def _rule(entry: str, workspace: Path) -> Rule | None:
     if name == "WebFetch" and scope.startswith("domain:") and "*" not in scope:
         return Rule("host", scope.removeprefix("domain:").lower())
     named = scope.removesuffix("/**")
-    if name in ("Read", "Edit", "Write") and named and not set(named) & set("*?[\0"):
+    if name in ("Read", "Edit", "Write") and named.isprintable() and named and not set(named) & set("*?["):
         # `//x` is absolute, and `/x` starts at the project.
         path = named[1:] if named.startswith("//") else workspace / os.path.expanduser(named.removeprefix("/"))
         folder = "/" if scope.endswith("/**") else ""
@@ -79,12 +80,28 @@ def _rule(entry: str, workspace: Path) -> Rule | None:
     return None
 
 
-def _overlap(allowed: str, excepted: str) -> bool:
-    """Our rules have no exceptions, so an entry with one would allow more here than it does there."""
-    (name, scope), (other, other_scope) = split_scope(allowed), split_scope(excepted)
-    if not any(fnmatchcase(a, b) or fnmatchcase(b, a) for a in our_names(name) for b in our_names(other)):
-        return False
-    if not (scope and other_scope):
-        return True
-    scopes = scope.removeprefix("./"), other_scope.removeprefix("./")
-    return any(fnmatchcase(a, b) or fnmatchcase(a, b.removesuffix(" *")) for a, b in (scopes, scopes[::-1]))
+@dataclass(frozen=True)
+class _Reach:
+    """Roughly what an entry covers: its tools, and the start of its scope, up to any wildcard."""
+
+    tools: frozenset[str]
+    start: str
+    is_open_ended: bool
+
+    @classmethod
+    def of(cls, entry: str) -> "_Reach":
+        name, scope = split_scope(entry)
+        tools = our_names(name)
+        if name.startswith("mcp__"):  # All of MCP counts as one tool, with the name as its scope.
+            tools, scope = ("mcp",), tools[0]
+        start, star, _ = scope.removeprefix("./").removeprefix("/").partition("*")
+        # A final space marks the end of a word: `git ` is a start of `git push`, and not of `gitk`.
+        return cls(frozenset(tools), start if star or not scope else f"{start} ", bool(star) or not scope)
+
+    def meets(self, other: "_Reach") -> bool:
+        """Our rules have no exceptions, so an entry with one would allow more here than it does there."""
+        nested = self._covers(other) or other._covers(self)
+        return nested and not self.tools.isdisjoint(other.tools)
+
+    def _covers(self, other: "_Reach") -> bool:
+        return other.start.startswith(self.start) if self.is_open_ended else other.start == self.start

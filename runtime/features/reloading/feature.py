@@ -50,7 +50,9 @@ class Reloading(Feature):
         tops.remove(BUILT_IN_PERSONAS)
         # A folder that does not exist yet is seen to appear from its parent. A new skill's folder starts empty.
         inner = [*(each for top in tops for each in top.glob("*/")), *(path.parent for path in library.sources)]
-        folders = dict.fromkeys([library.home.settings, *(top.parent for top in tops), *tops, *inner])
+        folders = dict.fromkeys(
+            [library.home.settings, library.workspace, *(top.parent for top in tops), *tops, *inner]
+        )
         return [each for each in folders if each.is_dir()]
 
     async def _watch(self) -> None:
@@ -60,9 +62,10 @@ class Reloading(Feature):
                 async for changes in watchfiles.awatch(
                     *folders, recursive=False, debounce=200, step=100, rust_timeout=0
                 ):
-                    self._apply_changes({Path(path) for _, path in changes})
-                    if self._folders() != folders:
-                        break
+                    if paths := {Path(path) for _, path in changes if self._matters(Path(path))}:
+                        self._apply_changes(paths)
+                        if self._folders() != folders:
+                            break
             except (OSError, RuntimeError):  # For example, the system's limit on watches has been reached.
                 return
 
@@ -70,11 +73,11 @@ class Reloading(Feature):
         home = self.library.home
         if any(path == home.config_file or path.is_relative_to(home.settings / "themes") for path in paths):
             self.notices.publish(StatusChanged(LEAD, dict(Status(look_edited=True))))
-        if not self.team.lead.live and any(map(self._matters, paths)):  # A running turn keeps its versions.
+        if not self.team.lead.live:  # A running turn keeps the versions that it began with.
             self.reload()
 
     def _matters(self, path: Path) -> bool:
-        """Another tool writes its logs beside the folders that are read here, and does so all the time."""
+        """The folders above ours are watched too, and their other files, such as a tool's logs, change all the time."""
         library = self.library
         folders = (library.home.settings, *(place.folder for place in library.places.all()))
-        return any(map(path.is_relative_to, folders))
+        return any(path.is_relative_to(folder) or folder.is_relative_to(path) for folder in folders)

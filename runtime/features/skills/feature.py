@@ -71,7 +71,7 @@ class Skills(Feature):
             self._waiting[text] = parts
         return Attachment(text)
 
-    @tool(Risk.READ, parallel=False)
+    @tool(Risk.READ, parallel=lambda arguments: bool(arguments.get("file")))
     async def load_skill(self, context: ToolContext, name: str, file: str = "") -> ToolResult:
         """Load a skill's instructions, or one of its files."""
         skills = self._for_model(self.team.agents[context.bench.agent])
