@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from bandstand.app.base_app import BaseApp
+from bandstand.runtime.api.goal import is_finished, needs_user
 from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.files import decode_document
 from bandstand.runtime.base.home import repository_root
@@ -32,6 +33,8 @@ class Attention:
             state = "needs you"
         elif view.busy:
             state = "working"
+        elif (goal := view.lead.facts.goal) and not is_finished(goal) and view.asked_at < goal["ended_at"]:
+            state = "needs you" if needs_user(goal) else "paused"
         else:
             state = "done" if self._state else ""
         name = printable(one_line(view.lead.facts.title or "Bandstand", 60))

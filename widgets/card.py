@@ -21,14 +21,19 @@ from bandstand.widgets.drawing.boxes import FRAME, boxed
 from bandstand.widgets.drawing.code import code_lines, diff_parts, files_in
 from bandstand.widgets.drawing.lines import Line, Part, cell, chunks, clip, hanging, hints, span, spans, width_of, wrap
 from bandstand.widgets.drawing.markdown import draw_block
-from bandstand.widgets.drawing.parts import as_object, labelled_parts
+from bandstand.widgets.drawing.parts import answer_parts, as_object, labelled_parts
 
 # A card ignores answers for this long after it appears, so that a double press cannot answer the next request.
 GUARD_SECONDS = 0.4
 
 Scope = Literal["conversation", "project"]
 # What the hints call a yes and a no. A question has no yes, since it needs an answer in words.
-_ANSWER_WORDS = {"approval": ("approve", "deny"), "cap": ("raise", "stop"), "question": ("", "skip")}
+_ANSWER_WORDS = {
+    "approval": ("approve", "deny"),
+    "cap": ("raise", "stop"),
+    "question": ("", "skip"),
+    "plan": ("accept", "put aside"),
+}
 
 
 def request_parts(request: Asked) -> list[Part]:
@@ -41,6 +46,8 @@ def request_parts(request: Asked) -> list[Part]:
         parts = diff_parts(request.body, exact=True, names=True)
         parts[0].gap = len(files) > 1
         return [Part(partial(_file_list, files), "\n".join(files)), *parts] if len(files) > 1 else parts
+    if request.kind == "plan":
+        return answer_parts(revealed(request.body))
     if request.kind == "approval" and request.body_kind == "text" and (arguments := as_object(request.body)):
         return labelled_parts(arguments, revealed)
 
@@ -81,6 +88,7 @@ class Card(Canvas, can_focus=True):
         bind("card.always_project", "p,right", "scope('project')", "Make the shown rule this project's"),
         bind("card.keep", "enter", "keep_rule", "Keep the shown rule, and approve"),
         bind("card.reason", "r", "screen.flow('write_answer')", "Deny with a reason, or write an answer"),
+        bind("card.edit", "e", "edit_plan", "Edit a plan in $EDITOR"),
         bind("card.view", "v", "screen.flow('view_request')", "View in full"),
         bind("card.open", "o", "screen.open_asker", "Open the asker's transcript"),
         bind("card.leave", "escape,tab", "leave", "Back to the composer"),
@@ -150,7 +158,7 @@ class Card(Canvas, can_focus=True):
             return []
         palette = self.palette
         inner = width - 2 - FRAME
-        ink = palette.accent if request.kind == "question" else palette.warning
+        ink = palette.accent if request.kind in ("question", "plan") else palette.warning
         title, corner, head = self._heading(request, ink, inner)
         foot = self._foot_lines(request, inner)[: max(0, self._max_rows - len(head) - 3)]
         room = max(1, self._max_rows - len(head) - len(foot) - 2)
@@ -242,6 +250,8 @@ class Card(Canvas, can_focus=True):
             pairs.append((key("card.approve_all"), f"all {self._alike}"))
         if request.rules:
             pairs.append((key("card.always"), "always"))
+        if request.kind == "plan":
+            pairs[1:1] = [(key("card.edit"), "edit"), (key("card.reason"), "send back")]
         if writing := {"approval": "reason", "question": "write", "cap": "other amount"}.get(request.kind):
             pairs.append((key("card.reason"), writing))
         return [*pairs, (key("card.view"), "view"), (key("card.open"), "open"), (key("card.leave"), "back")]
@@ -261,12 +271,20 @@ class Card(Canvas, can_focus=True):
             "offer_rule": bool(request.rules),
             "choose": parameters in [(number + 1,) for number in range(len(request.choices))],
             "decide": request.kind != "question",
+            "edit_plan": request.kind == "plan",
         }
         return offered.get(action, True)
 
     def action_decide(self, yes: bool, all_alike: bool = False) -> None:
-        if self.ready and self.request and not (yes and self.request.kind == "question"):
+        if not (self.ready and self.request):
+            return
+        if yes and self.request.kind == "plan":  # Accepting it involves more choices.
+            self.call_next(self.screen.run_action, "flow('accept_plan')")
+        elif not (yes and self.request.kind == "question"):
             self.answer(self.Decided(self.request, yes=yes, all_alike=all_alike))
+
+    async def action_edit_plan(self) -> None:
+        await self.screen.run_action("flow('edit_plan')")
 
     def action_choose(self, number: int) -> None:
         if self.ready and self.request and number <= len(self.request.choices):

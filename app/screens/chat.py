@@ -39,6 +39,7 @@ from bandstand.widgets.choices import ChoiceList
 from bandstand.widgets.composer import Composer
 from bandstand.widgets.drawing.lines import BLANK, Line, Part, span
 from bandstand.widgets.drawing.words import Naming
+from bandstand.widgets.goal_bar import GoalBar
 from bandstand.widgets.scroller import START
 from bandstand.widgets.transcript import Transcript
 
@@ -106,6 +107,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.left_at = float("inf")
         self.transcript = Transcript(Part(partial(guidance.welcome, app)))
         self.activity = bars.Activity()
+        self.goal_bar = GoalBar()
         self.card = Card()
         self.subagents = AgentList()
         self.reading = SideBySide(self.transcript, self.transcript.thumb, classes="reading")
@@ -132,10 +134,11 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self._background = Line()
 
     def compose(self) -> ComposeResult:
-        for hidden in (self.card, self.subagents, self.completions, self._space):
+        for hidden in (self.goal_bar, self.card, self.subagents, self.completions, self._space):
             hidden.display = False
         yield self.header
-        yield from (self.reading, self.activity, self.card, self.completions, Row(rule, id="above-composer"))
+        yield from (self.reading, self.activity, self.card, self.goal_bar, self.completions)
+        yield Row(rule, id="above-composer")
         yield SideBySide(self.marker, self.composer, classes="entry")
         yield from (self._rule, self.subagents, self._space, self.meters)
 
@@ -228,6 +231,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self._space.display = roomy and self.subagents.display
         with self.reporting_faults():
             self.activity.show(self.agent, 2 if self.card.request and not roomy else height // 5)
+            self.goal_bar.show(view, 0 if height < 16 else 1 if self.card.request and not roomy else 2)
         self.transcript.show(self.agent, self._naming)
         for row in (self.header, self.meters, self.marker):
             row.redraw()
@@ -246,6 +250,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.activity.redraw()
         if self.team.is_due(self.owner.now()):
             self.meters.redraw()
+            self.goal_bar.redraw()
             self.team.redraw()
             if self.agent.children:
                 self.transcript.redraw()

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from bandstand.app.client_app import ClientApp
+from bandstand.runtime.api.goal import is_finished
 from bandstand.runtime.api.state import is_unmerged
 from bandstand.runtime.api.updates import Asked, State
 from bandstand.runtime.api.view import AgentView, ConversationView
@@ -50,7 +51,8 @@ def placeholder(app: ClientApp, agent: AgentView, focus: Focus, question: Asked 
     if agent.spec:
         return f"Message {agent.name}"
     if agent.state in (State.FAILED, State.CUT_OFF, State.STOPPED):
-        return "Write a message, or /retry"
+        goal = agent.facts.goal
+        return f"Write a message, or {'/goal resume' if goal and not is_finished(goal) else '/retry'}"
     return "Write a message" if agent.state.ended else "Write a message; it is read before the next step"
 
 

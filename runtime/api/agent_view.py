@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from bandstand.runtime.api import updates as up
-from bandstand.runtime.api.entries import NOTHING_TO_DISPLAY, OWN_COMMAND, Entry, Kind
+from bandstand.runtime.api.entries import GOAL_CHECK, NOTHING_TO_DISPLAY, OWN_COMMAND, Entry, Kind
 from bandstand.runtime.api.rewinding import rewound
 from bandstand.runtime.api.state import Facts
 from bandstand.runtime.api.totals import Total
@@ -254,7 +254,8 @@ class AgentView:
 
     def _own_command(self, call_id: str, command: str, output: str, display: Display) -> None:
         if not (entry := self.open_calls.get(call_id)):
-            entry = Entry("tool", id=call_id, name=OWN_COMMAND, arguments=json.dumps({"command": command}))
+            name = GOAL_CHECK if call_id.startswith(GOAL_CHECK) else OWN_COMMAND
+            entry = Entry("tool", id=call_id, name=name, arguments=json.dumps({"command": command}))
             self.open_calls[call_id] = entry
             self.entries.append(entry)
         entry.text, entry.display = output, display

@@ -8,6 +8,8 @@ from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.text import one_line
 
 OWN_COMMAND = "!"
+# A goal's check shows as a command of the user's, but under this name, with which its call's id begins.
+GOAL_CHECK = "check:"
 NOTHING_TO_DISPLAY = Display()
 
 Kind = Literal["user", "parent", "runtime", "reply", "reasoning", "tool", "notice"]

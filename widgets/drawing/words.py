@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from bandstand.runtime.api.entries import GOAL_CHECK
 from bandstand.runtime.api.view import OWN_COMMAND, AgentView, Entry, State
 from bandstand.runtime.base.text import count, one_line, plain_output
 
@@ -40,6 +41,9 @@ VERBS = {
     "apply_patch": _verb(_EDIT),
     "execute_command": _verb(_RUN, "", "command"),
     OWN_COMMAND: Verb("You run", "You are running", "You ran", ["command"]),
+    GOAL_CHECK: _verb("Check Checking Checked", "with", "command"),
+    "propose_check": _verb("Propose Proposing Proposed", "the check", "command"),
+    "report_blocked": _verb("Report Reporting Reported", "being blocked:", "reason"),
     "read_command_output": _verb("Check Checking Checked", "on command", "id"),
     "stop_command": _verb(_STOP, "command", "id"),
     "spawn_subagent": _verb(_START, "", "name", "task"),
@@ -72,7 +76,7 @@ _STEERING = {
     "cancel": _verb(_STOP, "", "agentId"),
     "discard": _verb("Discard Discarding Discarded", "the changes of", "agentId"),
 }
-COMMANDS = ("execute_command", OWN_COMMAND)
+COMMANDS = ("execute_command", OWN_COMMAND, GOAL_CHECK)
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$", re.MULTILINE)
 _CHANGE_OF_FOLDER = re.compile(r"""cd +("[^"]+"|'[^']+'|[^\s;&|]+) *(?:&&|;) *(?=\S)""")
 # Lines that Bandstand adds to a command's output, for the model.
