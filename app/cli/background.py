@@ -8,6 +8,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from bandstand.app.cli.tables import warn
 from bandstand.app.supervisor import let_go_of_terminal
 from bandstand.runtime.api.client import News, Open, Target
 from bandstand.runtime.api.command import Command
@@ -16,6 +17,7 @@ from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.base.text import describe_error
 from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.host.agents_out import mark_what_this_process_starts
+from bandstand.runtime.host.live import at_work_in, list_listening
 from bandstand.runtime.host.local import LocalClient
 
 # The first byte of what the background process reports.
@@ -39,6 +41,7 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
 
     Call it before any thread has started.
     """
+    _warn_if_folder_is_shared(target)
     reading, writing = os.pipe()
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
@@ -63,6 +66,11 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
         work_until_done(client, None if timeout_ms is None else timeout_ms / 1000)
     finally:
         os._exit(0)  # The callers above belong to the other process.
+
+
+def _warn_if_folder_is_shared(target: Target) -> None:
+    if not target.options.worktree and (other := at_work_in(target.folder, list_listening(target.home))):
+        warn(f"{other.id} is at work on these same files. --worktree gives a task a private copy.")
 
 
 def _begin(client: LocalClient, target: Target, commands: Sequence[Command[Any]]) -> str:

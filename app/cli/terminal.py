@@ -36,7 +36,6 @@ def open_screen(first: Callable[[Home], "Opening"]) -> NoReturn:
     client, opening = _client_for(opening, home)
 
     from bandstand.app.application import Application
-    from bandstand.app.cli.background import work_until_done
     from bandstand.runtime.host.agents_out import mark_what_this_process_starts
     from bandstand.runtime.host.local import LocalClient
 
@@ -48,6 +47,8 @@ def open_screen(first: Callable[[Home], "Opening"]) -> NoReturn:
     if stays or onward:
         supervisor.leave(status, pickle.dumps(onward) if onward else b"")
     if isinstance(client, LocalClient) and stays:
+        from bandstand.app.cli.background import work_until_done
+
         work_until_done(client)
     sys.exit(status)
 

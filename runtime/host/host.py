@@ -5,7 +5,6 @@ import inspect
 import os
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.api.client import Open, Parted, Parting, Target
@@ -17,7 +16,7 @@ from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.state import Status
 from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
 from bandstand.runtime.base.executor import THREADS
-from bandstand.runtime.base.home import Home, workspace_of
+from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.tasks import Tasks
 from bandstand.runtime.base.text import describe_error
 from bandstand.runtime.conversation import Conversation
@@ -158,9 +157,7 @@ class Host:
     async def _offer_private_copy(self, stay: Stay) -> None:
         if stay.engine.journal.log.exists or stay.target.options.worktree:
             return
-        project = workspace_of(stay.target.folder)
-        others = [each for each in await self._neighbours.listed() if each.state != "idle"]
-        if other := next((each for each in others if workspace_of(Path(each.folder)) == project), None):
+        if other := live.at_work_in(stay.target.folder, await self._neighbours.listed()):
             stay.offers.work_in_a_private_copy(other.title, lambda: self._tasks.start(self._move_to_copy(stay)))
 
     async def _move_to_copy(self, stay: Stay) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bandstand.runtime.api.commands.live import LiveConversation, LiveState
-from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.home import Home, workspace_of
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.host import sockets
 
@@ -54,6 +54,13 @@ def list_live(home: Home) -> list[LiveConversation]:
 def list_listening(home: Home, *, but: Path | None = None) -> list[LiveConversation]:
     """Only those whose process answers on its socket. This looks at no other conversation's lock."""
     return [live for each in _greet_all(home, but) if (live := _described(home, each))]
+
+
+def at_work_in(folder: Path, found: list[LiveConversation]) -> LiveConversation | None:
+    """One that may change the files of this folder's project."""
+    project = workspace_of(folder)
+    sharing = (each for each in found if each.state != "idle" and not each.in_private_copy)
+    return next((each for each in sharing if workspace_of(Path(each.folder)) == project), None)
 
 
 def tell_others_to_look(home: Home, *, but: Path | None) -> None:
@@ -112,6 +119,7 @@ def _described(home: Home, process: _Greeted) -> LiveConversation | None:
         cost=cost if isinstance(cost, int | float) else None,
         pid=process.pid,
         attached=bool(greeting.get("attached")),
+        in_private_copy=bool(greeting.get("worktree")),
         socket=str(process.path),
         problem=problem,
     )

@@ -124,6 +124,7 @@ class Stay:
             "state": self.state(),
             "costUSD": None if view.total.unpriced else round(view.cost, 8),
             "attached": self._seat is not None,
+            "worktree": bool(self.engine.choices.options.worktree),
         }
 
     def _end_absence(self) -> None:

@@ -23,6 +23,7 @@ class LiveConversation:
     pid: int | None
     # A screen is open on it.
     attached: bool
+    in_private_copy: bool = False
     # Where its process listens; empty if it does not.
     socket: str = ""
     # Why no screen can attach to it; empty if one can.
