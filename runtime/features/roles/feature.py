@@ -50,6 +50,9 @@ class _WithRoles(Tool):
         persona = {**properties["persona"], "description": f"A role:\n{listing}"}
         self.parameters = {**tool.parameters, "properties": {**properties, "persona": persona}}
 
+    def understand(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return self._tool.understand(arguments)
+
     def independent(self, arguments: Mapping[str, Any]) -> bool:
         return self._tool.independent(arguments)
 
