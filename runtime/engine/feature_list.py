@@ -10,6 +10,7 @@ from bandstand.runtime.features.mcp.feature import Mcp
 from bandstand.runtime.features.media.feature import Media
 from bandstand.runtime.features.memory.feature import Memory
 from bandstand.runtime.features.notes.feature import Notes
+from bandstand.runtime.features.patching.feature import Patching
 from bandstand.runtime.features.planning.feature import Planning
 from bandstand.runtime.features.plans.feature import Plans
 from bandstand.runtime.features.reloading.feature import Reloading
@@ -20,6 +21,7 @@ from bandstand.runtime.features.web.feature import Web
 
 # Their tools, and their parts of the prompt, reach the model in this order.
 FEATURES: tuple[type[Feature], ...] = (
+    Patching,
     Skills,
     Roles,
     Planning,
