@@ -12,7 +12,7 @@ import pytest
 from bandstand.runtime import Answer, Options
 from bandstand.runtime.api import wire
 from bandstand.runtime.api.client import Open, Target
-from bandstand.runtime.api.command import COMMAND_TYPES, handlers_of
+from bandstand.runtime.api.command import COMMAND_TYPES
 from bandstand.runtime.api.commands.approvals import SetPolicy
 from bandstand.runtime.api.commands.team import ListJobs
 from bandstand.runtime.api.snapshot import Snapshot
@@ -128,9 +128,9 @@ async def test_a_client_that_has_left_hears_no_more(start, server):
 
 async def test_every_command_has_one_handler_which_returns_what_the_command_declares(start, home, project):
     conversations = (await start()).engine.handlers
-    hosts = handlers_of(Host(Target(home, project), home, print))
+    hosts = Host(Target(home, project), home, seat=None).handlers
     assert not conversations.keys() & hosts.keys()
-    assert {*conversations, *hosts, Open} == {
+    assert {*conversations, *hosts} == {
         each for each in COMMAND_TYPES.values() if each.__module__.startswith("bandstand.")
     }
     for command, handler in (conversations | hosts).items():
