@@ -27,7 +27,7 @@ def load_theme(path: Path) -> Colours:
     base = given.pop("extends", "daylight" if given.get("dark") is False else DEFAULT_THEME)
     if not isinstance(base, str) or base not in BUILT_IN:
         raise refuse("extends", f"extends must be one of {', '.join(BUILT_IN)}.")
-    changes: dict[str, Any] = {"name": str(given.pop("name", path.stem))}
+    changes: dict[str, Any] = {"name": str(given.pop("name", None) or "").strip() or path.stem}
     changes["dark"] = bool(given.pop("dark", BUILT_IN[base].dark))
     for key, value in given.items():
         if key not in COLOUR_KEYS:

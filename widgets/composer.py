@@ -17,7 +17,7 @@ COLLAPSED_FROM_CHARACTERS = 1500
 MAX_PASTE_CHARACTERS = 2_000_000
 LONGEST_PLAIN_DRAFT = 10_000
 COMPLETION_ROWS = 8
-_PASTE = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
+_PASTE = re.compile(r"\[(?:Paste \d+: [\d,]+ \w+|Picture \d+: \d+×\d+)\]")
 
 # From the text before the cursor: how many of its last characters a choice replaces, and the choices.
 Completer = Callable[[str], tuple[int, Sequence[Choice]]]
@@ -63,6 +63,7 @@ class Composer(Editor):
         # The text for which the user closed the completions.
         self._dismissed = ""
         self._pastes: dict[str, str] = {}
+        self._tokens_made = 0
         # How far back in history the text is from, and the draft that it displaced.
         self._recalled = 0
         self._draft = ""
@@ -97,22 +98,37 @@ class Composer(Editor):
             self.app.notify(
                 "That paste is over the limit of 2 million characters. Name the file with @.", severity="error"
             )
-        else:
+        elif text:
             self.type(self._collapsed(text.replace("\r\n", "\n").replace("\r", "\n")))
+        else:  # Some terminals paste nothing when the clipboard holds a picture.
+            self.call_later(self.screen.run_action, "paste_picture")
+
+    def add_picture(self, mention: str, width: int, height: int) -> None:
+        # A mention counts only as a word of its own.
+        apart = self.get_text_range((0, 0), self.cursor_location)[-1:].strip()
+        self.type(f"{' ' if apart else ''}{self._token('Picture', f'{width}×{height}', mention)} ")
 
     def set_draft(self, text: str) -> None:
         self._begun_under = None
+        # The text is whole, so whatever in it looks like a token only quotes one.
+        for quoted in _PASTE.findall(text):
+            self._pastes.pop(quoted, None)
         self.set_text(self._collapsed(text) if len(text) > LONGEST_PLAIN_DRAFT or printable(text) != text else text)
 
     def _collapsed(self, text: str) -> str:
-        """A token that stands for long text, and for any that holds control characters."""
+        """A token that stands for long text, and for any that holds control characters or quotes a token in use."""
         lines = text.rstrip("\n").count("\n") + 1
-        if lines < COLLAPSED_FROM_LINES and len(text) < COLLAPSED_FROM_CHARACTERS and printable(text) == text:
+        is_short = lines < COLLAPSED_FROM_LINES and len(text) < COLLAPSED_FROM_CHARACTERS
+        if is_short and printable(text) == text and not self._pastes.keys() & _PASTE.findall(text):
             return text
-        size = count(lines, "line") if lines > 1 else count(len(text), "character")
-        token = f"[Paste {len(self._pastes) + 1}: {size}]"
-        self._pastes[token] = text
-        return token
+        return self._token("Paste", count(lines, "line") if lines > 1 else count(len(text), "character"), text)
+
+    def _token(self, kind: str, size: str, text: str) -> str:
+        while True:
+            self._tokens_made += 1
+            if (token := f"[{kind} {self._tokens_made}: {size}]") not in self.text:
+                self._pastes[token] = text
+                return token
 
     def _widen_to_paste(self, column: int) -> bool:
         """Select the whole token that a deletion at this column would break."""

@@ -88,6 +88,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         bind("chat.find", "ctrl+f", "find", "Find in the transcript"),
         bind("chat.background", "f3", "to_background", "Let the running command go on in the background"),
         bind("chat.editor", "ctrl+g", "edit_draft", "Edit the draft in $EDITOR"),
+        bind("chat.picture", "ctrl+v", "paste_picture", "Paste a picture from the clipboard"),
         bind("chat.page_up", "pageup", "page(-1)", "Scroll up"),
         bind("chat.page_down", "pagedown", "page(1)", "Scroll down"),
         bind("chat.to_start", "ctrl+home", "to_start", "Scroll to the start"),
@@ -137,7 +138,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         for hidden in (self.goal_bar, self.card, self.subagents, self.completions, self._space):
             hidden.display = False
         yield self.header
-        yield from (self.reading, self.activity, self.card, self.goal_bar, self.completions)
+        yield from (self.reading, self.activity, self.goal_bar, self.card, self.completions)
         yield Row(rule, id="above-composer")
         yield SideBySide(self.marker, self.composer, classes="entry")
         yield from (self._rule, self.subagents, self._space, self.meters)
@@ -486,6 +487,10 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def action_edit_draft(self) -> None:
         self.composer.set_draft(desktop.edit_externally(self.owner, self.composer.full_text))
         self.action_focus_composer()
+
+    def action_paste_picture(self) -> None:
+        self.action_focus_composer()
+        self.owner.run_function("pictures:paste", "")
 
     def action_cancel(self) -> None:
         app = self.owner

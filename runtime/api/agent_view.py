@@ -224,7 +224,7 @@ class AgentView:
         elif display.command is not None:
             self._own_command(display.call_id, display.command, display.output, display)
             del self.open_calls[display.call_id]
-        else:
+        elif not display.news:  # News only tells the model what the screen has already shown.
             self._drop_open()
             self.entries.append(Entry(message.get("source", "runtime"), content, message_id, display=display))
 

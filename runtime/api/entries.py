@@ -1,6 +1,8 @@
 """The blocks of a transcript."""
 
 import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +13,7 @@ OWN_COMMAND = "!"
 # A goal's check shows as a command of the user's, but under this name, with which its call's id begins.
 GOAL_CHECK = "check:"
 NOTHING_TO_DISPLAY = Display()
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$", re.MULTILINE)
 
 Kind = Literal["user", "parent", "runtime", "reply", "reasoning", "tool", "notice"]
 
@@ -60,6 +63,11 @@ class Entry:
         return self.nested and self.status == "ok" and not self.decision and not self.display.diff
 
 
+def patched_files(values: Mapping[str, object]) -> list[str]:
+    """The files that a call of apply_patch names."""
+    return [path for text in values.values() if isinstance(text, str) for path in _PATCHED_FILE.findall(text)]
+
+
 def call_subject(name: str, arguments: str) -> str:
     """The part of a call's arguments that says the most, on one line."""
     try:
@@ -70,7 +78,9 @@ def call_subject(name: str, arguments: str) -> str:
         return ""
     if name in ("grep", "find") and "pattern" in values:
         return one_line(f'"{values["pattern"]}" {values.get("path", "")}')
+    if name == "apply_patch":
+        return one_line(", ".join(patched_files(values)))
     if name == "steer_subagent":
         return one_line(" ".join(str(values[key]) for key in ("action", "agentId", "message") if key in values))
-    preferred = (values.get(key) for key in ("command", "path", "name", "url", "query", "title"))
+    preferred = (values.get(key) for key in ("command", "cmd", "path", "file_path", "name", "url", "query", "title"))
     return one_line(next((value for value in (*preferred, *values.values()) if value and isinstance(value, str)), ""))

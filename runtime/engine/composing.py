@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from bandstand.runtime.api.state import Facts
 from bandstand.runtime.api.updates import Notice
@@ -25,7 +26,8 @@ MAX_MESSAGE_CHARACTERS = 2_000_000
 MAX_MENTIONED_CHARACTERS = 60_000
 MAX_MENTIONS = 30
 # Each word is taken whole and then trimmed, since a pattern that looked ahead would take minutes on a long paste.
-_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]{1,1000})")?(\S*)')
+# A terminal writes a dragged file's path in quotes, or with a backslash before each space.
+_MENTION = re.compile(r"""(?<![^\s(])@(?:"([^"\n]{1,1000})"|'((?:[^'\n]|'\\''){1,1000})'(?!\\))?((?:\\ |\S)*)""")
 _LINES = re.compile(r":(\d{1,9})(?:-(\d{1,9}))?$")
 _LONGEST_MENTION = 1000
 # Looking for a similar name lists a folder, so it is done only for the first few mentions.
@@ -102,8 +104,11 @@ class Composing:
 def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
     """The mentions that name something real, up to one past the limit; and a warning for each that nearly does."""
     found, misses = [], []
-    for number, (quoted, word) in enumerate(dict.fromkeys(_MENTION.findall(_outside_fences(text)))):
+    for number, (double, single, word) in enumerate(dict.fromkeys(_MENTION.findall(_outside_fences(text)))):
+        quoted = double or single.replace("'\\''", "'")
         rest = word.rstrip(".,;:!?)")
+        if rest.endswith("\\"):  # An escaped bracket belongs to the name.
+            rest = word[: len(rest) + 1]
         if len(rest) > _LONGEST_MENTION or "\0" in quoted + rest:
             continue
         lines = _LINES.search(rest)
@@ -111,6 +116,9 @@ def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
         if bool(quoted) == bool(bare):  # A path is either quoted or bare, and this is both or neither.
             continue
         path = bench.locate(quoted or bare)
+        if not os.path.exists(path) and (dragged := _as_dragged(quoted or bare)) != (quoted or bare):
+            path = bench.locate(dragged)
+            quoted, rest = dragged, rest[len(bare) :]
         if os.path.exists(path):
             first, last = lines.groups() if lines else (None, None)
             found.append(_Mention(f"@{quoted}{rest}", path, first, last))
@@ -119,6 +127,13 @@ def _mentions(bench: Workbench, text: str) -> tuple[list[_Mention], list[str]]:
         if len(found) > MAX_MENTIONS:
             break
     return found, misses
+
+
+def _as_dragged(typed: str) -> str:
+    """The path that a terminal means by a file's address, or by a name with backslashes before some characters."""
+    if typed.startswith("file://"):
+        return unquote("/" + typed.removeprefix("file://").partition("/")[2]).replace("\0", "")
+    return re.sub(r"\\(.)", r"\1", typed)
 
 
 def _outside_fences(text: str) -> str:

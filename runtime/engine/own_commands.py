@@ -8,6 +8,7 @@ from bandstand.runtime.approvals.shell_rules import only_reads
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import head_and_tail
+from bandstand.runtime.engine.own_shell import in_own_shell
 from bandstand.runtime.llm.messages import new_id, user_message
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.tools.shell import finish_command, start_command
@@ -24,7 +25,7 @@ async def run_own_command(team: Team, command: str) -> None:
     output, display = "", Display(status="interrupted")
     try:
         with nullcontext() if only_reads(command) else lead.workspace.recorder.user_at_work():
-            job = await start_command(lead.bench, command, lead.bench.folder)
+            job = await start_command(lead.bench, in_own_shell(command), lead.bench.folder)
             result = await finish_command(lead.bench, job, call_id, None, printed.append)
         output, display = result.text, Display(status="error" if result.is_error else "ok").updated(result.display)
     except (OSError, ValueError) as error:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Literal
 
 from rich.cells import cell_len
 
+from bandstand.widgets.drawing.leniency import marks_in_names, whole_cells
+
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
@@ -24,6 +26,8 @@ def parser(*, inline: bool) -> "MarkdownIt":
 
     # A link definition could restyle text long after it was drawn, and HTML is shown as it was written.
     markdown = MarkdownIt("gfm-like", {"html": False, "linkify": False}).disable(["reference", "linkify"])
+    markdown.core.ruler.after("block", "whole_cells", whole_cells)
+    markdown.inline.ruler.before("escape", "marks_in_names", marks_in_names)
     markdown = markdown if inline else markdown.disable(["inline", "text_join"])
     markdown.parse("*text*")  # It compiles its rules on first use, which two threads must not do at once.
     return markdown

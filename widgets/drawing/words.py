@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bandstand.runtime.api.entries import GOAL_CHECK
+from bandstand.runtime.api.entries import GOAL_CHECK, patched_files
 from bandstand.runtime.api.view import OWN_COMMAND, AgentView, Entry, State
 from bandstand.runtime.base.text import count, one_line, plain_output
 
@@ -39,7 +39,7 @@ VERBS = {
     "write_file": _verb("Write Writing Wrote", "", *_PATH),
     "edit_file": _verb(_EDIT, "", *_PATH),
     "apply_patch": _verb(_EDIT),
-    "execute_command": _verb(_RUN, "", "command"),
+    "execute_command": _verb(_RUN, "", "command", "cmd"),
     OWN_COMMAND: Verb("You run", "You are running", "You ran", ["command"]),
     GOAL_CHECK: _verb("Check Checking Checked", "with", "command"),
     "propose_check": _verb("Propose Proposing Proposed", "the check", "command"),
@@ -77,7 +77,6 @@ _STEERING = {
     "discard": _verb("Discard Discarding Discarded", "the changes of", "agentId"),
 }
 COMMANDS = ("execute_command", OWN_COMMAND, GOAL_CHECK)
-_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)$", re.MULTILINE)
 _CHANGE_OF_FOLDER = re.compile(r"""cd +("[^"]+"|'[^']+'|[^\s;&|]+) *(?:&&|;) *(?=\S)""")
 # Lines that Bandstand adds to a command's output, for the model.
 _NOTES = ("[exit code", "[It ran in a", "[timed out", "[still running", "[interrupted]")
@@ -154,7 +153,7 @@ def _subject(name: str, verb: Verb, values: Mapping[str, Any], naming: Naming) -
     if name in COMMANDS:
         return naming.command(text)
     if name == "apply_patch":
-        files = _PATCHED_FILE.findall(next((each for each in values.values() if isinstance(each, str)), ""))
+        files = patched_files(values)
         return naming.short(", ".join(files)) if 0 < len(files) <= 3 else count(len(files), "file")
     if key == "agentId":
         child = naming.agents.get(text)
@@ -192,6 +191,9 @@ def result_of(entry: Entry) -> str:
         return "running in the background"
     if entry.status == "denied" and entry.decision:
         return entry.decision
+    if entry.name in COMMANDS and entry.status == "error" and summary.startswith("exit "):
+        verdicts = [line for line in printed_lines(entry)[-1:] if _FAILURE.search(line)]
+        return one_line(verdicts[0].strip("=-─ \t")) if verdicts and summary.endswith("pipe") else summary
     if entry.name in COMMANDS and entry.status == "ok" and re.fullmatch(r"[\d,]+ lines?", summary):
         # A command's last line is often its verdict.
         lines = printed_lines(entry)
