@@ -21,6 +21,7 @@ from bandstand.runtime.base.text import count, short_number
 from bandstand.runtime.config.choices import Choices
 from bandstand.runtime.config.extensions import load_extensions
 from bandstand.runtime.config.library import Library
+from bandstand.runtime.config.sources import Source
 from bandstand.runtime.engine.feature_list import TOOLBOX
 from bandstand.runtime.engine.survey import fate, label, survey
 from bandstand.runtime.exceptions import BandstandError, NoModelError
@@ -84,20 +85,19 @@ def _configuration(home: Home) -> Iterator[Finding]:
 
 
 def _sources(library: Library) -> Iterator[Finding]:
-    """Many files of one folder that need no remark share a row."""
-    plain: dict[tuple[str, str], list[str]] = {}
+    """The files of one folder share a row if the same is to be said of them."""
+    alike: dict[Source, list[Source]] = {}
     for source in survey(library, current_folder()):
-        if source.path in library.problems:
-            continue
-        place = next((each for each in library.places.all() if source.path.is_relative_to(each.folder)), None)
-        if place and not (source.skipped or source.notes):
-            origin = fate(replace(source, path=place.folder), library.workspace)
-            plain.setdefault((source.kind, origin), []).append(source.name)
+        if source.path not in library.problems:
+            folders = (each.folder for each in library.places.all() if source.path.is_relative_to(each.folder))
+            alike.setdefault(replace(source, name="", path=next(folders, source.path)), []).append(source)
+    for shared, sources in alike.items():
+        level = NOTE if shared.skipped or shared.notes else OK
+        if len(sources) == 1 or not sources[0].name:
+            yield level, _capitalised(label(sources[0])), fate(sources[0], library.workspace)
         else:
-            level = NOTE if source.skipped or source.notes else OK
-            yield level, _capitalised(label(source)), fate(source, library.workspace)
-    for (kind, origin), names in plain.items():
-        yield OK, f"{_capitalised(kind)}s", f"{origin}: {', '.join(names)}"
+            names = ", ".join(source.name for source in sources)
+            yield level, count(len(sources), shared.kind), f"{fate(shared, library.workspace)}. They are: {names}"
 
 
 def _capitalised(text: str) -> str:

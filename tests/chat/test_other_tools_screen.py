@@ -37,10 +37,13 @@ async def test_rules_are_shown_before_they_are_imported(chat, project, write):
 
 
 def test_doctor_gives_each_source_and_does_not_fail_for_another_tools_file(server, project, write):
-    write(project / ".claude/agents/good.md", "---\ndescription: Good\n---\nP")
+    for name in ("a", "b"):
+        write(project / f".claude/agents/{name}.md", "---\ndescription: Good\n---\nP")
     write(project / ".claude/agents/odd.md", "---\ntools: Read, Teleport\n---\nP")
     write(project / ".codex/agents/bad.toml", "name = ")
     result = CliRunner().invoke(doctor)
     said = " ".join(result.output.split())
     assert result.exit_code == 0
-    assert all(text in said for text in (".claude/agents (Claude Code): good", '"Teleport" is no tool', "the TOML"))
+    assert all(
+        text in said for text in (".claude/agents (Claude Code). They are: a, b", '"Teleport" is no tool', "the TOML")
+    )
