@@ -17,7 +17,7 @@ from bandstand.runtime.engine.journal import Journal
 from bandstand.runtime.engine.last_calls import AnnouncedLimit
 from bandstand.runtime.engine.repetition import RepetitionGuard
 from bandstand.runtime.engine.reporting import AgentAccounting, Reporter
-from bandstand.runtime.exceptions import BandstandError, OutputLimitError
+from bandstand.runtime.exceptions import BandstandError, EmptyAnswerError, OutputLimitError
 from bandstand.runtime.features.feature import Feature, Services, Turn
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
@@ -168,4 +168,4 @@ def _require_answer(last: LLMResponse, value: object) -> None:
             f"The provider's content filter ended the answer{because}: reword the request, or use another model."
         )
     if not str(value or "").strip():
-        raise BandstandError("The model gave an empty answer.")
+        raise EmptyAnswerError("The model gave an empty answer.")
