@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,3 +43,19 @@ def size_of(folder: Path) -> int:
             with suppress(OSError):
                 total += os.lstat(f"{inner}/{name}").st_blocks * _BLOCK_BYTES
     return total
+
+
+def remove_tree(path: Path) -> None:
+    """Delete a file, or a folder with all in it, as far as that is possible."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(OSError):
+            path.unlink()
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    # Go's module cache and an overlay's work folder are closed even to their owner.
+    for folder, inner, _ in os.walk(path):
+        for each in (folder, *(f"{folder}/{name}" for name in inner)):
+            with suppress(OSError):
+                if not os.path.islink(each):
+                    os.chmod(each, 0o700)
+    shutil.rmtree(path, ignore_errors=True)

@@ -86,6 +86,8 @@ class Intent:
     url: str = ""
     # What the host of `url` resolves to.
     addresses: tuple[str, ...] = ()
+    # The tool has its writes recorded itself, as a merge does under the name of their author.
+    records_itself: bool = False
 
 
 @dataclass(frozen=True)

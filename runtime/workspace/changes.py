@@ -1,7 +1,9 @@
 """The record of what has changed in a workspace, and putting earlier states back."""
 
 import errno
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,6 +22,10 @@ from bandstand.runtime.workspace.versions import (
     with_permissions_of,
     without_permissions,
 )
+
+
+class StaleError(StoreError):
+    """A file is no longer as it was when a change to it was planned."""
 
 
 class ChangeLog:
@@ -95,7 +101,7 @@ class ChangeLog:
             old, new = self._store.content(each.then), self._store.content(each.now)
             if backwards:
                 old, new = new, old
-            if why := _why_no_lines(old, new, both_exist=bool(each.then and each.now)):
+            if why := why_no_lines(old, new, both_exist=bool(each.then and each.now)):
                 parts.append(f"--- a/{each.path}\n+++ b/{each.path}\n\\ {why}\n")
             else:
                 parts.append(unified_diff(decode_document(old), decode_document(new), each.path))
@@ -121,8 +127,7 @@ class ChangeLog:
                 try:
                     store.restore(each.path, each.then, folders_then.get(each.path, {}) | folders_before)
                 except OSError as error:
-                    is_blocked = error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
-                    failures.append(f"{each.path} ({'something else is in its way' if is_blocked else error.strerror})")
+                    failures.append(f"{each.path} ({_cause(error)})")
                 else:
                     done[each.path] = [each.now, each.then]
 
@@ -137,6 +142,35 @@ class ChangeLog:
                 f"Could not restore {one_line(', '.join(failures), 300)}. The other files were restored. "
                 "Clear the cause, and try again."
             )
+
+    def land(self, files: Sequence[ChangedFile]) -> None:
+        """Give each file its `then` version: all of them, or none. `Recorder.land` calls this, and records it."""
+        store, paths = self._store, [each.path for each in files]
+        current = store.keep_all(paths)
+        if stale := [each.path for each in files if current[each.path] != each.now]:
+            raise StaleError(f"{stale[0]} keeps changing, so nothing was merged. Try again when it is at rest.")
+        folders = store.unusual_folders(paths)
+        ordered = sorted(files, key=lambda each: bool(each.then))
+        for number, each in enumerate(ordered):
+            try:
+                store.restore(each.path, each.then, folders)
+            except (OSError, StoreError) as error:
+                # Going backwards, each step needs only the room on the disk that the step it reverses has freed.
+                with suppress(OSError, StoreError):
+                    if not os.path.isfile(store.workspace / each.path):
+                        store.restore(each.path, each.now, folders)
+                for done in reversed(ordered[:number]):
+                    store.restore(done.path, done.now, folders)
+                raise StoreError(
+                    f"Could not write {each.path} ({_cause(error)}), so nothing was merged. Clear the cause, and try again."
+                ) from error
+
+
+def _cause(error: OSError | StoreError) -> str:
+    if not isinstance(error, OSError):
+        return str(error).rstrip(".")
+    is_blocked = error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
+    return "something else is in its way" if is_blocked else str(error.strerror)
 
 
 def _same_content(one: str, other: str) -> bool:
@@ -160,7 +194,7 @@ def _has_gap(path: str, changes: Iterable[FilesChanged]) -> bool:
     return False
 
 
-def _why_no_lines(old: bytes, new: bytes, *, both_exist: bool) -> str:
+def why_no_lines(old: bytes, new: bytes, *, both_exist: bool) -> str:
     """Words for a change that has no lines to show."""
     if old == new:
         return "Only its permissions differ" if both_exist else "An empty file"

@@ -3,11 +3,12 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import describe_error
@@ -20,6 +21,8 @@ from bandstand.runtime.workspace.checkpoints import Checkpoint, Checkpointer, To
 from bandstand.runtime.workspace.open_calls import OpenCall, StateBefore
 from bandstand.runtime.workspace.upkeep import Upkeep
 from bandstand.runtime.workspace.versions import VersionStore
+
+T = TypeVar("T")
 
 _NOT_STORED = "No checkpoint was made, so /undo will miss this change."
 _NOT_RECORDED = "A change was not recorded, so /undo will miss it."
@@ -51,14 +54,15 @@ class Recorder:
         # Calls that begin or end together share one look: any that starts after their request will do.
         self._looks_started = self._latest_good_look = 0
         self._in_turn = asyncio.Lock()
-        self._steps: set[asyncio.Task[None]] = set()
+        self._steps: set[asyncio.Task[Any]] = set()
 
     def begin(self, author: str, intent: Intent) -> OpenCall | None:
         """Start to store what a call may change. Await `settled` before it runs, and call `end` whatever happens."""
         paths = None
         if intent.writes:
             root = self._store.workspace
-            if not (paths := [os.path.relpath(path, root) for path in intent.writes if path.is_relative_to(root)]):
+            paths = [os.path.relpath(each, root) for each in dict.fromkeys(intent.writes) if each.is_relative_to(root)]
+            if not paths or intent.records_itself:
                 return None
         elif not intent.changes_anything or self._too_large:
             return None
@@ -85,6 +89,30 @@ class Recorder:
 
         self._track(end_later())
 
+    async def snapshot(self) -> Checkpoint:
+        """All the files as they are now. Unlike the looks around calls, it raises if it fails."""
+        asked_after = self._looks_started
+
+        async def look() -> Checkpoint:
+            await self._look_at_everything(asked_after)
+            assert self._checkpoint
+            return self._checkpoint
+
+        return await self._in_its_turn(look)
+
+    async def land(self, author: str, files: Sequence[ChangedFile]) -> None:
+        """Change several files as one recorded step, which no look sees half done. See `ChangeLog.land`."""
+
+        async def land() -> None:
+            call = OpenCall.begin(self._store.folder, self._conversation, author, [each.path for each in files])
+            try:
+                await self._begin(call, self._looks_started)
+                await THREADS.run(self._changes.land, files)
+            finally:
+                await self._end(call, self._looks_started)
+
+        await self._in_its_turn(land)
+
     def recover(self) -> None:
         """Record what this conversation's calls had changed when it was killed."""
         if calls := [call for call in OpenCall.all_in(self._store.folder) if call.conversation == self._conversation]:
@@ -108,20 +136,29 @@ class Recorder:
             await asyncio.wait(self._steps)
 
     def _queue(self, step: Callable[[], Awaitable[None]], consequence: str) -> asyncio.Task[None]:
-        async def take_in_turn() -> None:
-            async with self._in_turn:
-                try:
-                    await self._upkeep.hold()
-                    await step()
-                except TooLargeError as error:
-                    self._too_large = True
-                    self._warn(f"{error}, so /undo covers only what the file tools change, not commands.")
-                except (StoreError, OSError) as error:
-                    self._warn(f"{consequence} {describe_error(error)}")
+        async def warn_of_failure() -> None:
+            try:
+                await self._take_turn(step)
+            except TooLargeError as error:
+                self._too_large = True
+                self._warn(f"{error}, so /undo covers only what the file tools change, not commands.")
+            except (StoreError, OSError) as error:
+                self._warn(f"{consequence} {describe_error(error)}")
 
-        return self._track(take_in_turn())
+        return self._track(warn_of_failure())
 
-    def _track(self, step: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    async def _in_its_turn(self, step: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await asyncio.shield(self._track(self._take_turn(step)))
+        except OSError as error:
+            raise StoreError(f"The files could not be stored: {describe_error(error)}") from error
+
+    async def _take_turn(self, step: Callable[[], Awaitable[T]]) -> T:
+        async with self._in_turn:
+            await self._upkeep.hold()
+            return await step()
+
+    def _track(self, step: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(step)
         self._steps.add(task)
         task.add_done_callback(self._steps.discard)
@@ -232,20 +269,25 @@ class Checkpointing(Hook):
     guards_work = True
     sees_side_calls = False
 
-    def __init__(self, recorder: Recorder, author: str, commands_stopped: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, recorder: Callable[[], Recorder], author: str, commands_stopped: Callable[[], Awaitable[None]]
+    ) -> None:
+        """The recorder is asked for at each call, since the agent moves when its private copy is made."""
         self._recorder, self._author, self._commands_stopped = recorder, author, commands_stopped
-        self._calls: dict[str, OpenCall] = {}
+        self._calls: dict[str, tuple[Recorder, OpenCall]] = {}
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> None:
-        if call := self._recorder.begin(self._author, event.intent):
-            self._calls[event.call_id] = call
-            await self._recorder.settled()
+        recorder = self._recorder()
+        if call := recorder.begin(self._author, event.intent):
+            self._calls[event.call_id] = recorder, call
+            await recorder.settled()
 
     async def on_tool_call_exit(self, event: ev.ToolCallExit) -> None:
-        if not (call := self._calls.pop(event.call_id, None)):
+        if event.call_id not in self._calls:
             return
+        recorder, call = self._calls.pop(event.call_id)
         if isinstance(event.outcome, ev.Completed):
-            self._recorder.end(call)
-            await self._recorder.settled()
+            recorder.end(call)
+            await recorder.settled()
         else:  # A stop must not wait for the disk.
-            self._recorder.end_after(call, self._commands_stopped)
+            recorder.end_after(call, self._commands_stopped)

@@ -74,12 +74,26 @@ class Checkpointer:
             taken=taken,
         )
 
+    def check_out(self, tree: str, original: VersionStore) -> list[str]:
+        """Make a private copy's files those of a tree, and return their paths. It ignores what `original` does."""
+        store = self._store
+        with store.locked():
+            self._index_stamp = None
+            (store.folder / "index.lock").unlink(missing_ok=True)
+            write_whole(store.folder / "info" / "exclude", (original.folder / "info" / "exclude").read_bytes())
+            store.git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
+            names = store.names("ls-files", "-z")
+            self._forget_all()
+            self._new_files.watch(names)
+            self._tree, self._index_stamp = tree, self._stamp()
+        return names
+
     def changes(self, before: Checkpoint, after: Checkpoint) -> dict[str, list[str]]:
         """For each file that differs, its version in each."""
-        changed = self._changed_contents(before.tree, after.tree)
+        changed = self._store.tree_changes(before.tree, after.tree)
         chmodded = {name for name, _ in before.file_permissions.items() ^ after.file_permissions.items()}
         if chmodded := chmodded - changed.keys():
-            changed |= {name: [same, same] for name, same in self._versions_in(after.tree, chmodded).items()}
+            changed |= {name: [same, same] for name, same in self._store.versions_in(after.tree, chmodded).items()}
         was_ignored = self._earlier_ignore_rules(changed)
 
         def only_listing_changed(name: str, old: str, new: str) -> bool:
@@ -137,13 +151,16 @@ class Checkpointer:
     def _start_afresh(self) -> None:
         """Make the index hold what the user's own git would list, which includes ignored files that it tracks."""
         store = self._store
-        self._tree, self._new_files = "", NewFiles(store)
-        self._permissions, self._left_out, self._just_changed = {}, set(), set()
+        self._forget_all()
         own = "".join(f"\n/{folder}" for folder in self._own_folders if not folder.startswith(".."))
         write_whole(store.folder / "info" / "exclude", _ignore_rules_outside_the_tree(store.workspace) + own.encode())
         listed = list_files(store.workspace, MAX_FILES + 1)
         self._forget(set(store.names("ls-files", "-z")).difference(listed))
         self._remember(listed)
+
+    def _forget_all(self) -> None:
+        self._tree, self._new_files = "", NewFiles(self._store)
+        self._permissions, self._left_out, self._just_changed = {}, set(), set()
 
     def _remember(self, present: Collection[str]) -> int:
         """Store those of these files that can be, forget the others, and return the bytes stored."""
@@ -196,27 +213,6 @@ class Checkpointer:
             status = (self._store.folder / "index").stat()
             return status.st_ino, status.st_mtime_ns, status.st_size
         return "no index"
-
-    def _changed_contents(self, before: str, after: str) -> dict[str, list[str]]:
-        if before == after:
-            return {}
-        changed, fields = {}, self._store.names("diff-tree", "-r", "-z", "--no-renames", before, after)
-        for header, name in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old_hash, new_hash, letter = header.removeprefix(":").split()
-            changed[name] = [
-                "" if letter == "A" else f"{old_mode}:{old_hash}",
-                "" if letter == "D" else f"{new_mode}:{new_hash}",
-            ]
-        return changed
-
-    def _versions_in(self, tree: str, wanted: Collection[str]) -> dict[str, str]:
-        versions = {}
-        for entry in self._store.names("ls-tree", "-r", "-z", tree):
-            header, _, name = entry.partition("\t")
-            if name in wanted:
-                mode, _, digest = header.split()
-                versions[name] = f"{mode}:{digest}"
-        return versions
 
     def _earlier_ignore_rules(self, changed: dict[str, list[str]]) -> Callable[[str], bool]:
         """Tells whether a path may have been ignored under the earlier version of a `.gitignore` that has changed."""

@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
@@ -75,9 +75,36 @@ class GitStore:
         pipe = subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._work_tree, env=environment)
 
-    def names(self, *arguments: str) -> list[str]:
+    def names(self, *arguments: str, given: str = "", may_say_no: bool = False) -> list[str]:
         """The output of a git command that was given `-z`."""
-        return os.fsdecode(self.git(*arguments)).split("\0")[:-1]
+        return os.fsdecode(self.git(*arguments, given=given, may_say_no=may_say_no)).split("\0")[:-1]
+
+    def content(self, version: str) -> bytes:
+        return self.git("cat-file", "blob", version.split(":")[1]) if version else b""
+
+    def tree_changes(self, before: str, after: str) -> dict[str, list[str]]:
+        """For each file that differs between two trees, its version in each."""
+        if before == after:
+            return {}
+        changed, fields = {}, self.names("diff-tree", "-r", "-z", "--no-renames", before, after)
+        for header, name in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_hash, new_hash, letter = header.removeprefix(":").split()
+            changed[name] = [
+                "" if letter == "A" else f"{old_mode}:{old_hash}",
+                "" if letter == "D" else f"{new_mode}:{new_hash}",
+            ]
+        return changed
+
+    def versions_in(self, tree: str, wanted: Collection[str]) -> dict[str, str]:
+        """Those of the paths that are files in a tree, with their versions."""
+        versions = {}
+        paths = wanted if len(wanted) <= _PATHS_A_COMMAND else ()
+        for entry in self.names("ls-tree", "-r", "-z", tree, "--", *paths) if wanted else ():
+            header, _, name = entry.partition("\t")
+            if name in wanted:
+                mode, _, digest = header.split()
+                versions[name] = f"{mode}:{digest}"
+        return versions
 
     def sizes_on_disk(self, hashes: Iterable[str]) -> dict[str, int]:
         """The bytes that each of these objects takes. One that the store lacks is left out."""
@@ -172,9 +199,6 @@ class VersionStore(GitStore):
                 f"The earlier version of {lost[0]} is no longer stored, so no file can be compared or restored. "
                 "Checkpoints were deleted, or pruned at their size limit."
             )
-
-    def content(self, version: str) -> bytes:
-        return self.git("cat-file", "blob", version.split(":")[1]) if version else b""
 
     def restore(self, name: str, version: str, folder_permissions: Mapping[str, int]) -> None:
         """Put a version in place. `folder_permissions` are for any folder above it that must be made."""

@@ -83,3 +83,5 @@ class Workspace:
         if not self.original:
             await self.upkeep.close()
         await THREADS.run(self.sandbox.close)
+        if self.original:  # A copy may be made again, and nothing that the sandbox knew of it would hold.
+            self.sandbox = Sandbox(self.boundary, self.settings, self._copy_mounts)

@@ -1,0 +1,89 @@
+"""Giving a private copy what no checkpoint holds: the project's ignored, very large and empty things."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from bandstand.runtime.base.disk import remove_tree
+from bandstand.runtime.workspace.boundary import Boundary, looks_secret
+from bandstand.runtime.workspace.versions import VersionStore
+
+# Each costs every command a mount.
+MAX_BORROWED = 300
+# Ignored files are copied while they are small and few, so that the agent's commands can rewrite them.
+MAX_COPIED_BYTES = 1_000_000
+MAX_COPIED_FILES = 2000
+INCLUDE_FILE = ".worktreeinclude"
+# Tools remake these as they need them, and the project's would describe other files.
+CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".DS_Store"})
+_CLONE = ("cp", "-Rpc") if sys.platform == "darwin" else ("cp", "-a", "--reflink=always")
+
+
+def lend(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> set[str]:
+    """Make a place in the copy for each thing that will be mounted there, and return their paths."""
+    borrowed: set[str] = set()
+    copied = 0
+    # The nearer a thing is to the top, the likelier it is to be a project's dependencies.
+    for name in sorted(_unstored(project, copy, too_large), key=lambda name: name.count("/")):
+        source, place = project.workspace / name, copy.workspace / name
+        with suppress(FileNotFoundError, PermissionError):
+            if source.is_symlink():
+                place.symlink_to(source.readlink())
+            elif source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES and copied < MAX_COPIED_FILES:
+                shutil.copy2(source, place)
+                copied += 1
+            elif (source.is_dir() or source.is_file()) and len(borrowed) < MAX_BORROWED and not looks_secret(name):
+                place.mkdir() if source.is_dir() else place.touch()
+                borrowed.add(name)
+    return borrowed
+
+
+def clone_or_include(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> None:
+    """Without mounts: clone it all where the file system can share blocks, or else copy what the project lists."""
+    for name in list(_unstored(project, copy, too_large)):
+        command = [*_CLONE, str(project.workspace / name), str(copy.workspace / name)]
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            remove_tree(copy.workspace / name)
+            break
+    else:
+        return
+    if (listing := project.workspace / INCLUDE_FILE).is_file():
+        for name in project.names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={listing}"):
+            source, place = project.workspace / name, copy.workspace / name
+            if not name.endswith("/") and not os.path.lexists(place) and not copy.is_own(source):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, place, follow_symlinks=False)
+
+
+def _unstored(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> Iterator[str]:
+    """The outermost ignored or too large things that the copy lacks. It makes the folders that are merely empty."""
+    pending = project.names("ls-files", "-z", "--others", "--directory")
+    while pending := [name for name in pending if _is_wanted(name.rstrip("/"), project, copy)]:
+        # A folder that only happens to hold ignored files is no ignored folder: the agent may add source to it.
+        probes = {name: f"./{name}a-new-file" if name.endswith("/") else f"./{name}" for name in pending}
+        question = ("--no-literal-pathspecs", "check-ignore", "--no-index", "-z", "--stdin")
+        ignored = set(project.names(*question, given="\0".join([*probes.values(), ""]), may_say_no=True))
+        pending = []
+        for name, probe in probes.items():
+            if probe in ignored or name in too_large:
+                if not os.path.lexists(copy.workspace / name):
+                    yield name.rstrip("/")
+            elif name.endswith("/"):
+                with suppress(FileExistsError, FileNotFoundError, PermissionError):
+                    (copy.workspace / name).mkdir(exist_ok=True)
+                    pending += [name + _as_git_lists(entry) for entry in os.scandir(project.workspace / name)]
+
+
+def _is_wanted(name: str, project: VersionStore, copy: Boundary) -> bool:
+    above = (copy.workspace / name).parent
+    has_place = above.is_dir() and above.resolve() == above
+    holds_own = any(own.is_relative_to(project.workspace / name) for own in copy.own_folders)
+    return has_place and not holds_own and Path(name).name not in (".git", *CACHES)
+
+
+def _as_git_lists(entry: os.DirEntry[str]) -> str:
+    return f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name
