@@ -75,13 +75,16 @@ class AgentAdded(Update, type="agent_added", saved=True):
     isolation: str = ""
 
 
+Direction = Literal["messaged", "paused", "resumed", "stopped", "merged", "sent back", "discarded", "brought back"]
+
+
 @dataclass(frozen=True)
 class Directed(Update, type="directed", saved=True):
     """The user or a parent has done something to a subagent, or to an agent's private copy."""
 
     # "you", or the name of an agent.
     by: str
-    action: Literal["messaged", "paused", "resumed", "stopped", "merged", "sent back", "discarded", "brought back"]
+    action: Direction
     # The message, or a few words on what was merged or why it was sent back.
     text: str = ""
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from bandstand.runtime.api.commands.approvals import Scope
 from bandstand.runtime.api.commands.turns import Answer
-from bandstand.runtime.api.updates import Asked, Notice, Update
+from bandstand.runtime.api.updates import Asked, Notice
 from bandstand.runtime.approvals.policy import Ask, Policy
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.base.executor import THREADS
@@ -18,6 +18,7 @@ from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.effects import SupplyToolResult
 from bandstand.runtime.hooks.results import Intent, ToolResult
 from bandstand.runtime.llm.messages import new_id
+from bandstand.runtime.workspace.workspace import Workspace
 
 
 class Gate(Hook):
@@ -26,14 +27,25 @@ class Gate(Hook):
     guards_work = True
     sees_side_calls = False
 
-    def __init__(self, agent: str, policy: Policy, requests: Requests, publish: Callable[[Update], None]) -> None:
-        self._agent, self._policy, self._requests, self._publish = agent, policy, requests, publish
+    def __init__(self, agent: str, workspace: Callable[[], Workspace], policy: Policy, requests: Requests) -> None:
+        """The workspace is asked for at each call, since the agent moves when its private copy is made."""
+        self._agent = agent
+        self._workspace = workspace
+        self._policy = policy
+        self._requests = requests
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
+        refusal = await self.refusal(event.name, event.intent, event.arguments, event.call_id)
+        return [SupplyToolResult(ToolResult.refusal(refusal))] if refusal else None
+
+    async def refusal(self, tool: str, intent: Intent, arguments: Mapping[str, Any], call_id: str) -> str:
+        """Wait for the verdict. It is empty if the call may run, and otherwise what the model is told."""
+        workspace = self._workspace()
+
         async def judge() -> Ask | None:
             while True:  # Judging reads the disk, and the policy or the rules may change meanwhile.
                 before = self._policy.name, dict(self._policy.rules.by_scope)
-                ask = await THREADS.run(self._policy.judge, event.name, event.intent)
+                ask = await THREADS.run(self._policy.within(workspace).judge, tool, intent)
                 if before == (self._policy.name, self._policy.rules.by_scope):
                     return ask
 
@@ -41,43 +53,46 @@ class Gate(Hook):
             return await judge() is None
 
         if not (ask := await judge()):
-            return None
-        answer = await self._requests.put_to_user(
-            self._request(event, ask), lambda given: _decision(given, ask), now_allowed
-        )
+            return ""
+        request = self._request(tool, intent, arguments, call_id, ask)
+        answer = await self._requests.put_to_user(request, lambda given: _decision(given, ask), now_allowed)
         if not answer.yes:
-            return [SupplyToolResult(ToolResult.refusal(self._refusal(answer, ask)))]
+            return self._words_of_refusal(answer, ask)
         # Approving one page approves its host for the rest of the conversation.
         default_scope: Scope | None = "conversation" if any(rule.kind == "host" for rule in ask.rules) else None
         if scope := answer.always or default_scope:
             try:
                 self._policy.rules.change(scope, add=ask.rules)
             except BandstandError as error:
-                self._publish(Notice(self._agent, f"The rule was not saved. {error}", "warning"))
+                self._requests.publish(Notice(self._agent, f"The rule was not saved. {error}", "warning"))
             await self._requests.release_allowed()
-        return None
+        return ""
 
-    def _request(self, event: ev.ToolCallSend, ask: Ask) -> Asked:
-        intent = event.intent
+    def _request(self, tool: str, intent: Intent, given: Mapping[str, Any], call_id: str, ask: Ask) -> Asked:
         plain = not (intent.command or intent.diff or intent.reads or intent.url)
-        arguments = json.dumps(dict(event.arguments), indent=2, ensure_ascii=False, default=repr) if plain else ""
-        body = intent.command or intent.diff or intent.url or (arguments if event.arguments else "")
-        action = intent.action or f"use {event.name}"
+        arguments = json.dumps(dict(given), indent=2, ensure_ascii=False, default=repr) if plain else ""
+        body = intent.command or intent.diff or intent.url or (arguments if given else "")
+        action = intent.action or f"use {tool}"
+        boundary, subject = self._workspace().boundary, intent.subject
+        if intent.command and intent.folder:
+            subject = short_path(boundary.in_project(intent.folder))
+            if boundary.original and boundary.contains(intent.folder):
+                subject += " (a private copy)"
         return Asked(
             agent=self._agent,
             id=new_id(),
             kind="approval",
             title=f"wants to {action}",
-            subject=short_path(intent.folder) if intent.command and intent.folder else intent.subject,
+            subject=subject,
             body=body,
             body_kind=_body_kind(intent),
             why=ask.why,
             rules=[str(rule) for rule in ask.rules],
-            key=hashlib.sha256(ascii((event.name, intent, body)).encode()).hexdigest()[:16],
-            call_id=event.call_id,
+            key=hashlib.sha256(ascii((tool, intent, body)).encode()).hexdigest()[:16],
+            call_id=call_id,
         )
 
-    def _refusal(self, answer: Answer, ask: Ask) -> str:
+    def _words_of_refusal(self, answer: Answer, ask: Ask) -> str:
         if answer.automatic:
             why = f" ({ask.why})" if ask.why else ""
             return (

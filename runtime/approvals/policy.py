@@ -1,6 +1,6 @@
 """What runs without asking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -12,6 +12,10 @@ from bandstand.runtime.approvals.shell_rules import coverage
 from bandstand.runtime.hooks.results import Intent, Risk
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
+from bandstand.runtime.workspace.workspace import Workspace
+
+# More than these could not be read on a card.
+_MAX_RULES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,13 @@ class Policy:
     # In plan mode a hook has refused every call that could change something, so more can run unasked.
     planning: bool = False
 
+    def within(self, workspace: Workspace) -> "Policy":
+        """The policy for calls made there. In a copy that the sandbox confines, the user's say comes at the merge."""
+        if not workspace.original:
+            return self
+        name = "workspace" if workspace.sandbox_in_force() else self.name
+        return replace(self, name=name, boundary=workspace.boundary)
+
     def judge(self, tool: str, intent: Intent) -> Ask | None:
         """What the user must be asked, or None if the call may run."""
         if self.name == "high-risk":
@@ -53,28 +64,36 @@ class Policy:
         for path in paths:
             why = "" if self.boundary.is_scratch(path) else self.boundary.why_not_read(path)
             special = self.boundary.is_sensitive(path)
-            if why and not any(rule.covers_path(path, special=special) for rule in self.rules.of("read")):
-                folder = path if path.is_dir() else path.parent
+            named = self.boundary.in_project(path)
+            if why and not any(rule.covers_path(named, special=special) for rule in self.rules.of("read")):
+                folder = named if path.is_dir() else named.parent
                 only_this_path = special or Path.home().is_relative_to(folder)
-                return Ask(why, (Rule("read", str(path) if only_this_path else f"{folder}/"),))
+                return Ask(why, (Rule("read", str(named) if only_this_path else f"{folder}/"),))
         return None
 
     def _writing(self, paths: tuple[Path, ...]) -> Ask | None:
+        """One card stands for all the paths, so it gives the gravest reason, and "always" covers each of them."""
+        reasons, rules = [], []
         for path in paths:
             if self.boundary.is_protected(path):
                 return Ask(self.boundary.why_not_write(path))
             why = "" if self.boundary.is_scratch(path) else self.boundary.why_not_write(path)
             special = self.boundary.is_sensitive(path)
-            if any(rule.covers_path(path, special=special) for rule in self.rules.of("edit")):
+            named = self.boundary.in_project(path)
+            if any(rule.covers_path(named, special=special) for rule in self.rules.of("edit")):
                 continue
             if why or self.name != "workspace":
-                only_this_path = why or path.parent == self.boundary.workspace
-                return Ask(why, (Rule("edit", str(path) if only_this_path else f"{path.parent}/"),))
-        return None
+                only_this_path = why or named.parent == self.boundary.project
+                reasons.append(why)
+                rules.append(Rule("edit", str(named) if only_this_path else f"{named.parent}/"))
+        if not rules:
+            return None
+        rules = list(dict.fromkeys(rules))
+        return Ask(next(filter(None, reasons), ""), tuple(rules) if len(rules) <= _MAX_RULES_AT_ONCE else ())
 
     def _command(self, intent: Intent) -> Ask | None:
         folder = intent.folder or self.boundary.workspace
-        exact = Rule("exact", intent.command.strip(" \n"), str(folder))
+        exact = Rule("exact", intent.command.strip(" \n"), str(self.boundary.in_project(folder)))
         if (intent.sandboxed and self.name == "workspace") or exact in self.rules.of("exact"):
             return None
         allowed = [rule.value for rule in self.rules.of("command")]

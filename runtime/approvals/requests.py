@@ -25,7 +25,7 @@ class Requests:
     def __init__(self, publish: Callable[[Update], None], *, can_answer: bool) -> None:
         self.can_answer = can_answer
         self.on_change: Callable[[str], None] = lambda agent: None
-        self._publish = publish
+        self.publish = publish
         self._waiting: dict[str, _Waiting] = {}
 
     @property
@@ -51,14 +51,14 @@ class Requests:
         self._waiting[request.id] = waiting
         decision = ""
         try:
-            self._publish(request)
+            self.publish(request)
             self.on_change(request.agent)
             answer = await waiting.answer
             decision = describe(answer)
             return answer
         finally:
             del self._waiting[request.id]
-            self._publish(Answered(request.agent, request.id, decision, request.call_id))
+            self.publish(Answered(request.agent, request.id, decision, request.call_id))
             self.on_change(request.agent)
 
     def answer(self, request_id: str, answer: Answer) -> None:

@@ -47,6 +47,7 @@ from bandstand.runtime.llm.providers import providers_with_keys
 from bandstand.runtime.store.log import ConversationLog
 from bandstand.runtime.store.results import ResultStore
 from bandstand.runtime.team.blackboard import Blackboard
+from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.delegation import Delegation
 from bandstand.runtime.team.equipment import Equipment, ModuleTools
 from bandstand.runtime.team.notices import Notices
@@ -54,6 +55,7 @@ from bandstand.runtime.team.presence import Presence
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.tools import files, retrieval, search, shell
 from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.workspace.private_copy import PrivateCopy
 from bandstand.runtime.workspace.workspace import Workspace
 
 F = TypeVar("F", bound=Feature)
@@ -98,11 +100,13 @@ class Engine:
             conversation=log.folder.name,
             first_root=first_root,
         )
-        self.timeline = Timeline(self.workspace.changes)
-        journal.keepers += [self.workspace.changes.observe, self.timeline.observe]
-
         bench = Workbench(up.LEAD, folder, self.workspace, ResultStore(log.folder / "results"), publish=journal.publish)
         self.team = team = Team(bench, self.requests)
+        if self.choices.options.worktree:
+            team.lead.copy = PrivateCopy(self.workspace, up.LEAD)
+        self.copies = Copies(team, self.notices)
+        self.timeline = Timeline(team.lead.writes_in.changes)
+        journal.keepers += [self.workspace.changes.observe, self.copies.observe, self.timeline.observe]
         self.board = Blackboard(team)
         self.equipment = Equipment(self.choices, TOOLBOX, self.notices)
         self.budget = TreeBudget(team, self.requests)
@@ -133,6 +137,7 @@ class Engine:
             library=self.library,
             choices=self.choices,
             team=team,
+            copies=self.copies,
             equipment=self.equipment,
             policy=self.policy,
             requests=self.requests,
@@ -144,16 +149,18 @@ class Engine:
         )
         self.features = [feature.create(services) for feature in FEATURES]
         built_in = ModuleTools(files, search, shell, retrieval)
-        self.equipment.sources += [built_in, Delegation(team, self.library, self.equipment), self.board, *self.features]
+        delegation = Delegation(team, self.library, self.equipment, self.copies)
+        self.equipment.sources += [built_in, delegation, self.board, *self.features]
 
         self.runs = Runs(services, self.features, journal, self.budget, self.policy)
         self.inspection = Inspection(services, self.runs)
         self.turns = Turns(services, self.runs, self.budget)
+        team.send = self.turns.send
         self.handlers = handlers_of(
             TurnHandlers(services, self.turns, self.runs, Composing(self.features, self.notices, presence)),
             TeamHandlers(team, self.runs),
             ApprovalHandlers(self.policy, self.configuration),
-            ChangeHandlers(team, self.timeline, self.inspection),
+            ChangeHandlers(team, self.copies, self.timeline, self.inspection),
             ChoiceHandlers(team, self.configuration, self.inspection),
             ConversationHandlers(team, journal),
             LibraryHandlers(self.choices, self.configuration.reload),
@@ -182,6 +189,7 @@ class Engine:
             await feature.start(stack)
         stack.push_async_callback(self._close)
         self.workspace.recorder.recover()
+        await self.copies.start()
         self.inspection.warm_up()
 
     async def handle(self, command: Command[Reply]) -> Reply:
@@ -200,6 +208,7 @@ class Engine:
         await self.budget.close()
         await self.tasks.close()
         await self.team.lead.bench.processes.close()
+        await self.copies.close()
         await self.workspace.close()
 
 

@@ -4,6 +4,7 @@ from bandstand.runtime.config.toolbox import DELEGATION, SHELL, Toolbox, ToolGro
 from bandstand.runtime.features.background.feature import Background
 from bandstand.runtime.features.briefs.feature import Briefs
 from bandstand.runtime.features.code.feature import Code
+from bandstand.runtime.features.copies.feature import PrivateCopies
 from bandstand.runtime.features.feature import Feature
 from bandstand.runtime.features.goals.feature import Goals
 from bandstand.runtime.features.mcp.feature import Mcp
@@ -22,6 +23,7 @@ from bandstand.runtime.features.web.feature import Web
 # Their tools, and their parts of the prompt, reach the model in this order.
 FEATURES: tuple[type[Feature], ...] = (
     Patching,
+    PrivateCopies,
     Skills,
     Roles,
     Planning,

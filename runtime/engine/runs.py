@@ -83,7 +83,7 @@ class Runs:
 
     def prompt(self, agent: Agent) -> SystemPrompt:
         names, other_tools = self._equipment.tool_names(agent), self._choices.library.settings.read_other_tools
-        instructions = find_instructions(agent.bench.folder, other_tools=other_tools)
+        instructions = find_instructions(agent.bench.boundary.in_project(agent.bench.folder), other_tools=other_tools)
         for file in instructions:
             if file.cut or file.skipped:
                 why = f"was skipped: {file.skipped}" if file.skipped else "is over 32 KB, so only its start was loaded"
@@ -139,9 +139,9 @@ class Runs:
             *(hook for feature in self._features for hook in feature.hooks(agent)),
             self._budget,
             *self._own_pools(agent),
-            Gate(agent.id, self._policy, self._requests, journal.publish),
+            Gate(agent.id, lambda: agent.workspace, self._policy, self._requests),
             LastLook(team, agent),
-            Checkpointing(agent.workspace.recorder, agent.id, partial(agent.bench.processes.stopped, agent.id)),
+            Checkpointing(lambda: agent.workspace.recorder, agent.id, partial(agent.bench.processes.stopped, agent.id)),
             Finishing(team, agent, limit, outlived=self._presence.children_outlive_turn and not agent.parent),
             AgentAccounting(agent, journal, self._name(agent)),
             Reporter(team, agent, journal),

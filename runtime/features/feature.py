@@ -20,6 +20,7 @@ from bandstand.runtime.config.toolbox import ToolGroup
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.equipment import Equipment, ToolSource
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.presence import Presence
@@ -43,6 +44,7 @@ class Services:
     library: Library
     choices: Choices
     team: Team
+    copies: Copies
     equipment: Equipment
     policy: Policy
     requests: Requests

@@ -22,6 +22,7 @@ from bandstand.runtime.core.history import History
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.llm.messages import ChatMessage
 from bandstand.runtime.tools.context import Invocation, Workbench
+from bandstand.runtime.workspace.private_copy import PrivateCopy
 from bandstand.runtime.workspace.workspace import Workspace
 
 S = TypeVar("S", bound=Record)
@@ -44,6 +45,7 @@ class Agent:
     facts: Facts = field(default_factory=Facts)
     total: Total = field(default_factory=Total)
     turn: int = 0
+    copy: PrivateCopy | None = None
 
     # Messages that wait for its next model call. They leave only once they are in the history.
     inbox: list[ChatMessage] = field(default_factory=list)
@@ -81,7 +83,18 @@ class Agent:
 
     @property
     def workspace(self) -> Workspace:
+        """Where it is now. That is not yet its private copy, if nobody has needed to write there."""
         return self.bench.workspace
+
+    @property
+    def copy_owner(self) -> "Agent | None":
+        """Itself or the nearest ancestor that has a private copy."""
+        return next((each for each in self.lineage() if each.copy), None)
+
+    @property
+    def writes_in(self) -> Workspace:
+        """The workspace in which its edits and commands take effect."""
+        return next((each.copy.workspace for each in self.lineage() if each.copy), self.workspace)
 
     @property
     def uncollected(self) -> bool:

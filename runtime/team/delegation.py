@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from bandstand.runtime.api.state import Facts
-from bandstand.runtime.api.updates import USER, AgentAdded
+from bandstand.runtime.api.updates import USER, AgentAdded, State
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import count, one_line, suggestion
@@ -21,6 +21,7 @@ from bandstand.runtime.hooks.results import Risk, ToolResult
 from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.team import reports
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.equipment import Equipment, ToolSource
 from bandstand.runtime.team.schemas import check_schema
 from bandstand.runtime.team.team import Team
@@ -38,6 +39,7 @@ class Delegation(ToolSource):
     team: Team
     library: Library
     equipment: Equipment
+    copies: Copies
 
     @tool(Risk.LOW)
     async def spawn_subagent(
@@ -51,6 +53,7 @@ class Delegation(ToolSource):
         resultSchema: dict[str, Any] | None = None,
         maxIterations: Positive | None = None,
         maxCostUSD: Dollars | None = None,
+        isolation: Literal["worktree"] | None = None,
     ) -> ToolResult:
         """Start a subagent, and return its agentId at once. It works in parallel, and sees only the task.
 
@@ -71,8 +74,9 @@ class Delegation(ToolSource):
             schema=resultSchema,
             iterations=maxIterations,
             max_cost=maxCostUSD,
+            isolation=isolation,
         )
-        child = self.launch(spec, context.invocation)
+        child = self.launch(spec, await self._base_for(spec), context.invocation)
         value = {"agentId": child.id, "name": child.name, "status": str(self.team.state(child))}
         return ToolResult(json.dumps(value), display=Display(summary=one_line(task, 80)), value=value)
 
@@ -89,6 +93,7 @@ class Delegation(ToolSource):
         resultSchema: dict[str, Any] | None = None,
         maxIterations: Positive | None = None,
         maxCostUSD: Dollars | None = None,
+        isolation: Literal["worktree"] | None = None,
     ) -> ToolResult:
         """Start one subagent for each input; {{input}} in the task marks its place. Options as in spawn_subagent."""
         spec = await self.brief(
@@ -101,13 +106,14 @@ class Delegation(ToolSource):
             schema=resultSchema,
             iterations=maxIterations,
             max_cost=maxCostUSD,
+            isolation=isolation,
         )
         self._check_room(len(inputs))
-        ids = []
+        ids, base = [], await self._base_for(spec)
         for number, value in enumerate(inputs, 1):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             own_task = task.replace("{{input}}", text) if "{{input}}" in task else f"{task}\n\nInput: {text}"
-            ids.append(self.launch(replace(spec, task=own_task, name=f"{spec.name}-{number}")).id)
+            ids.append(self.launch(replace(spec, task=own_task, name=f"{spec.name}-{number}"), base).id)
         summary = count(len(ids), "subagent")
         return ToolResult(json.dumps({"agentIds": ids}), display=Display(summary=summary), value={"agentIds": ids})
 
@@ -125,7 +131,7 @@ class Delegation(ToolSource):
             timeout: Seconds.
         """
         team, parent = self.team, self._caller(context)
-        waited = list(dict.fromkeys(self._child(parent, key) for key in agentIds or []))
+        waited = list(dict.fromkeys(self.team.child_of(parent, key) for key in agentIds or []))
         waited = waited or [each for each in parent.children if each.live or each.uncollected]
         if not agentIds:
             waited += [each for each in team.uncollected(parent) if each not in waited]
@@ -139,6 +145,8 @@ class Delegation(ToolSource):
 
         if not over():
             await team.wait(parent, over, timeout)
+        if any(each.ending and each.ending.state is not State.DONE for each in waited):
+            await self.copies.settled()  # What a stopped child changed is counted after its end.
         ended = [each for each in waited if not each.live]
         collected = reports.collect(parent, ended, limit=None if context.from_code else context.limit)
         given = dict(zip(ended, collected, strict=True))
@@ -165,32 +173,45 @@ class Delegation(ToolSource):
         self,
         context: ToolContext,
         agentId: str,
-        action: Literal["message", "pause", "resume", "cancel"],
+        action: Literal["message", "pause", "resume", "cancel", "discard"],
         message: str = "",
     ) -> str:
-        """Send a subagent guidance, or pause, resume or cancel it."""
+        """Direct a subagent. A message restarts one that has ended, with its context. discard drops its copy."""
         team, parent = self.team, self._caller(context)
-        child = self._child(parent, agentId)
+        child = team.child_of(parent, agentId)
         if action == "message" and not message.strip():
             raise ToolError("Give the guidance in `message`.")
-        if not child.live:
-            late = {"undeliveredMessages": [message]} if action == "message" else {}
-            return json.dumps(self._status(parent, child) | {"note": "It has already ended."} | late)
         if action == "resume" and child.paused_by == USER:
             raise ToolError(f"The user paused {child.name}, and only they can resume it.")
-        if action == "cancel":
+        if action == "message" and child.ending and child.ending.by_user:
+            raise ToolError(f"The user stopped {child.name}, and only they can start it again.")
+        if action == "discard":
+            await self.copies.discard(child, parent.name)
+        elif action == "message":
+            self._pass_on(parent, child, message)
+        elif not child.live:
+            return json.dumps(self._status(parent, child) | {"note": "It has already ended."})
+        elif action == "cancel":
+            team.directed(child, parent.name, "stopped")
             team.stop(child, parent.name)
             await team.changed.until(lambda: not child.live or not child.stopped_by)
         elif action == "pause":
+            team.directed(child, parent.name, "paused")
             team.pause(child, parent.name)
         else:
             if message.strip():
-                if parent.facts.untrusted:  # Guidance, like a task, may carry whatever the parent read.
-                    child.update_state(Facts(untrusted=True))
-                team.tell(child, user_message(message, "parent"))
-            if action == "resume":
-                team.resume(child)
+                self._pass_on(parent, child, message)
+            team.directed(child, parent.name, "resumed")
+            team.resume(child)
         return json.dumps(self._status(parent, child))
+
+    def _pass_on(self, parent: Agent, child: Agent, message: str) -> None:
+        if not child.live:
+            self._check_room(1)
+        if parent.facts.untrusted:  # Guidance, like a task, may carry whatever the parent read.
+            child.update_state(Facts(untrusted=True))
+        self.team.directed(child, parent.name, "messaged", message)
+        self.team.tell(child, user_message(message, "parent"))
 
     async def brief(
         self,
@@ -203,6 +224,7 @@ class Delegation(ToolSource):
         schema: dict[str, Any] | None = None,
         iterations: int | None = None,
         max_cost: float | None = None,
+        isolation: str | None = None,
     ) -> AgentAdded:
         """Check a request for a child. The result still lacks its id."""
         parent, settings = self._caller(context), self.library.settings
@@ -228,11 +250,21 @@ class Delegation(ToolSource):
             turn=parent.turn,
             max_cost=max_cost,
             result_schema=schema,
-            folder=str(parent.bench.folder),
+            folder=str(parent.bench.boundary.in_project(parent.bench.folder)),
+            isolation=isolation or "",
         )
-        return await self.equipment.cast(spec, parent, model)
+        spec = await self.equipment.cast(spec, parent, model)
+        if settings.isolate_subagents:
+            stand_in = Agent("", spec.name, parent.bench, parent, spec)
+            if any(each.risk in (Risk.WRITE, Risk.COMMAND) for each in self.equipment.tools(stand_in)):
+                return replace(spec, isolation="worktree")
+        return spec
 
-    def launch(self, spec: AgentAdded, invocation: Invocation | None = None) -> Agent:
+    async def _base_for(self, spec: AgentAdded) -> str:
+        """The files from which a child's private copy begins, if it gets one."""
+        return await self.copies.files_of(self.team.agents[spec.parent]) if spec.isolation else ""
+
+    def launch(self, spec: AgentAdded, base: str, invocation: Invocation | None = None) -> Agent:
         """Start the child that `brief` described, giving it an id and a name that no other agent has."""
         self._check_room(1)
         team = self.team
@@ -244,6 +276,8 @@ class Delegation(ToolSource):
         spec = replace(spec, agent=team.next_id(), name=name)
         child = team.add(spec)
         child.bench.publish(spec)
+        if base:
+            self.copies.give(child, base)
         if invocation:
             child.invocation = invocation
             child.update_state(Facts(writes_code=True))
@@ -258,17 +292,6 @@ class Delegation(ToolSource):
 
     def _caller(self, context: ToolContext) -> Agent:
         return self.team.agents[context.bench.agent]
-
-    def _child(self, parent: Agent, key: str) -> Agent:
-        # A descendant whose own parent has ended reports to the nearest ancestor.
-        own = (each for each in parent.subtree() if each.parent is parent or self._reports_to(each, parent))
-        if child := next((child for child in own if key in (child.id, child.name)), None):
-            return child
-        known = one_line(", ".join(f"{child.id} ({child.name})" for child in parent.children), 600) or "none"
-        raise ToolError(f'You have no subagent "{key}". Yours: {known}.')
-
-    def _reports_to(self, agent: Agent, parent: Agent) -> bool:
-        return agent is not parent and self.team.recipient(agent) is parent
 
     def _status(self, parent: Agent, child: Agent) -> dict[str, Any]:
         status = reports.status_of(child, self.team.state(child))

@@ -13,6 +13,9 @@ SHORTEST_PREVIEW = 120
 # The characters allowed for a result's fields besides its answer.
 _RESULT_OVERHEAD = 220
 _MAX_NAMED = 5
+_MAX_FILES = 10
+_UNMERGED = "not merged"
+_FATES = {"review": _UNMERGED, "conflict": "in conflict", "merged": "merged", "discarded": "discarded"}
 
 
 def work_so_far(agent: Agent) -> str:
@@ -36,7 +39,17 @@ def cost_of(agent: Agent) -> float | None:
 
 
 def status_of(agent: Agent, state: State) -> dict[str, Any]:
-    return {"agentId": agent.id, "name": agent.name, "status": str(state), "costUSD": cost_of(agent)}
+    status = {"agentId": agent.id, "name": agent.name, "status": str(state), "costUSD": cost_of(agent)}
+    return status | _changes_of(agent)
+
+
+def _changes_of(agent: Agent) -> dict[str, Any]:
+    copy = agent.facts.copy
+    if not (tally := copy or agent.facts.shared_changes) or not tally["files"]:
+        return {}
+    files = {path: f"+{added} -{removed}" for path, (added, removed) in list(tally["changed"].items())[:_MAX_FILES]}
+    more = {"moreFiles": tally["files"] - len(files)} if tally["files"] > len(files) else {}
+    return {"changes": _FATES[copy["state"]] if copy else "made in your files", "files": files} | more
 
 
 def collect(parent: Agent, children: Sequence[Agent], limit: int | None) -> list[dict[str, Any]]:
@@ -98,6 +111,8 @@ def rendered(parent: Agent, results: Sequence[dict[str, Any]], limit: int) -> st
     text = parent.bench.results.shorten(as_lines(results), limit * 3 // 2)
     if any("resultId" in each for each in results):
         text += "\nretrieve_tool_result reads a whole answer by its resultId."
+    if any(each.get("changes") == _UNMERGED for each in results):
+        text += "\nChanges that are not merged are not in your files: see diff_subagent and merge_subagent."
     return text
 
 

@@ -10,16 +10,27 @@ from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.api.state import Facts
-from bandstand.runtime.api.updates import LEAD, USER, AgentAdded, RunEnded, RunStarted, State, StateChanged
+from bandstand.runtime.api.updates import (
+    LEAD,
+    USER,
+    AgentAdded,
+    Directed,
+    Direction,
+    RunEnded,
+    RunStarted,
+    State,
+    StateChanged,
+)
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.base.text import describe_error, one_line
 from bandstand.runtime.base.waiting import Signal
-from bandstand.runtime.exceptions import BandstandError, BudgetExhaustedError
+from bandstand.runtime.exceptions import BandstandError, BudgetExhaustedError, ToolError
 from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.reports import work_so_far
 from bandstand.runtime.team.slots import Slots
 from bandstand.runtime.tools.context import Workbench
+from bandstand.runtime.workspace.private_copy import PrivateCopy
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +46,12 @@ class Team:
 
     # What an agent does in a turn. The engine sets it before any agent starts.
     work: Work
+    # Gives any agent a message, as the user's are given. The engine sets it too.
+    send: Callable[[Agent, ChatMessage], None]
 
     def __init__(self, bench: Workbench, requests: Requests) -> None:
         self.lead = Agent(LEAD, "lead", bench)
+        self.project = bench.workspace
         self.agents = {LEAD: self.lead}
         self.slots = Slots(1)
         self.changed = Signal()
@@ -54,8 +68,11 @@ class Team:
 
     def add(self, spec: AgentAdded) -> Agent:
         parent = self.agents.get(spec.parent, self.lead)
-        bench = replace(parent.bench, agent=spec.agent, folder=Path(spec.folder or parent.bench.folder))
+        folder = parent.bench.boundary.in_copy(Path(spec.folder)) if spec.folder else parent.bench.folder
+        bench = replace(parent.bench, agent=spec.agent, folder=folder)
         child = Agent(id=spec.agent, name=spec.name, bench=bench, parent=parent, spec=spec, turn=spec.turn)
+        if spec.isolation:
+            child.copy = PrivateCopy(self.project, child.id)
         self.agents[spec.agent] = child
         parent.children.append(child)
         return child
@@ -65,6 +82,26 @@ class Team:
         if agent := self.agents.get(key) or next((each for each in self.agents.values() if each.name == key), None):
             return agent
         raise BandstandError(f'There is no agent "{key}" in this conversation.')
+
+    def child_of(self, parent: Agent, key: str) -> Agent:
+        """One of an agent's own subagents. A descendant whose parent has ended reports to the nearest ancestor."""
+        for each in parent.subtree():
+            is_own = each.parent is parent or (each is not parent and self.recipient(each) is parent)
+            if is_own and key in (each.id, each.name):
+                return each
+        known = one_line(", ".join(f"{child.id} ({child.name})" for child in parent.children), 600) or "none"
+        raise ToolError(f'You have no subagent "{key}". Yours: {known}.')
+
+    def directed(self, agent: Agent, by: str, action: Direction, text: str = "") -> None:
+        """Record what was done to an agent or its copy. Those above it hear of what the user does."""
+        self._publish(Directed(agent.id, by, action, text))
+        if by == USER:
+            whom = f"{agent.name} ({agent.id})" if agent.parent else "your private copy"
+            if agent.parent and action in ("merged", "sent back", "discarded", "brought back"):
+                whom = f"the work of {whom}"
+            news = f"The user {action} {whom}: {one_line(text, 1000)}" if text else f"The user {action} {whom}."
+            for hearer in dict.fromkeys([self.recipient(agent), self.lead]):
+                hearer.hear(news)
 
     def next_id(self) -> str:
         numbers = [int(key[1:]) for key in self.agents if key[1:].isdigit()]

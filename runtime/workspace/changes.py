@@ -148,7 +148,7 @@ class ChangeLog:
         store, paths = self._store, [each.path for each in files]
         current = store.keep_all(paths)
         if stale := [each.path for each in files if current[each.path] != each.now]:
-            raise StaleError(f"{stale[0]} keeps changing, so nothing was merged. Try again when it is at rest.")
+            raise StaleError(f"{stale[0]} has just changed, so nothing was written. Try again when it is at rest.")
         folders = store.unusual_folders(paths)
         ordered = sorted(files, key=lambda each: bool(each.then))
         for number, each in enumerate(ordered):
@@ -162,7 +162,7 @@ class ChangeLog:
                 for done in reversed(ordered[:number]):
                     store.restore(done.path, done.now, folders)
                 raise StoreError(
-                    f"Could not write {each.path} ({_cause(error)}), so nothing was merged. Clear the cause, and try again."
+                    f"Could not write {each.path} ({_cause(error)}), so no file changed. Clear the cause and retry."
                 ) from error
 
 

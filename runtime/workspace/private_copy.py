@@ -50,11 +50,13 @@ class PrivateCopy:
                 (self.workspace.store.folder / "index").unlink(missing_ok=True)
                 self.on_disk = True
 
-    async def make(self, tree: str) -> None:
-        """Put a tree's files on disk, with what the project lends. `mark_ready` makes them last."""
+    async def make(self, tree: str, *, lasting: bool) -> None:
+        """Put a tree's files on disk, with what the project lends. A `lasting` copy is taken up after a restart."""
         project = await self._project.recorder.snapshot()
         try:
             await THREADS.run(self._make, tree, project)
+            if lasting:
+                self._mark_ready()
         except (OSError, StoreError) as error:
             await THREADS.run(remove_tree, self.folder)
             cause = str(getattr(error, "strerror", None) or error).rstrip(".")
@@ -75,7 +77,7 @@ class PrivateCopy:
         else:
             boundary.borrowed.update(lend(self._project.store, boundary, project.left_out))
 
-    def mark_ready(self) -> None:
+    def _mark_ready(self) -> None:
         state = {"version": _VERSION, "borrowed": sorted(self.workspace.boundary.borrowed)}
         write_whole(self.folder / READY, json.dumps(state).encode())
 
@@ -84,7 +86,7 @@ class PrivateCopy:
         """If this block fails or is killed, the folder is not trusted again."""
         (self.folder / READY).unlink(missing_ok=True)
         yield
-        self.mark_ready()
+        self._mark_ready()
 
     async def rewrite(self, tree: str) -> None:
         """Make the files those of another tree. What git ignores stays."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from bandstand.runtime.api.updates import Update
@@ -51,10 +52,13 @@ class Workspace:
         self.checkpointer = Checkpointer(self.store, home)
         self.recorder = Recorder(self.store, self.checkpointer, self.changes, self.upkeep, conversation, warn)
 
+    @cached_property
+    def copies_folder(self) -> Path:
+        return self.boundary.home.copies.resolve() / self._conversation
+
     def for_copy(self, name: str) -> "Workspace":
         """The workspace of a private copy of this project. It does not make the copy."""
-        home = self.boundary.home
-        root = home.copies.resolve() / self._conversation / name / "files"
+        home, root = self.boundary.home, self.copies_folder / name / "files"
         return Workspace(root, home, self._publish, self._warn, conversation=self._conversation, original=self)
 
     @property

@@ -12,7 +12,7 @@ from bandstand.runtime.api.commands.changes import (
     TurnInfo,
     Undo,
 )
-from bandstand.runtime.api.state import Facts, UndoRecord
+from bandstand.runtime.api.state import CopyRecord, Facts, UndoRecord
 from bandstand.runtime.api.updates import LEAD, DraftReturned, FilesChanged, HistoryReplaced, Notice
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
@@ -22,15 +22,20 @@ from bandstand.runtime.engine.timeline import Timeline, Turn
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.team import Team
 
 
 class ChangeHandlers:
     """Undoes and redoes turns: the workspace's files, and the lead's history, todos and unread results."""
 
-    def __init__(self, team: Team, timeline: Timeline, inspection: Inspection) -> None:
-        self._lead, self._timeline, self._inspection = team.lead, timeline, inspection
-        self._workspace, self._changes = team.lead.workspace, team.lead.workspace.changes
+    def __init__(self, team: Team, copies: Copies, timeline: Timeline, inspection: Inspection) -> None:
+        self._lead = team.lead
+        self._copies = copies
+        self._timeline = timeline
+        self._inspection = inspection
+        self._workspace = team.lead.writes_in
+        self._changes = self._workspace.changes
 
     @handles
     async def list_turns(self, command: ListTurns) -> list[TurnInfo]:
@@ -65,17 +70,23 @@ class ChangeHandlers:
     async def undo(self, command: Undo) -> None:
         turn = self._timeline.turn(command.turn)
         files = _untouched(await self._changed_since(turn)) if command.files is None else command.files
+        reopened = await self._copies_before(turn, files)
         lead = self._resting_lead()
         earlier_facts = self._facts_before(turn) if command.conversation else {}
+        replaced = {agent.id: {key: agent.facts[key] for key in old} for agent, old in earlier_facts.items()}
+        for owner in reopened:
+            replaced.setdefault(owner.id, {})["copy"] = owner.facts.copy
         record = UndoRecord(
             files={each.path: [each.now, each.then] for each in files},
             order=[message["id"] for message in lead.history.messages] if command.conversation else None,
-            facts={agent.id: {key: agent.facts[key] for key in old} for agent, old in earlier_facts.items()},
+            facts=replaced,
             root=str(self._workspace.root),
         )
         # The record comes first, so that /redo works even if restoring fails halfway.
         lead.update_state(Facts(undone=[*lead.facts.undone, record]))
         await self._restore(files)
+        for owner, copy in reopened.items():
+            await self._copies.reopen(owner, copy)
         if command.conversation:
             self._show_only(turn.seen_before, rewound_to=turn.id)
             for agent, old in earlier_facts.items():
@@ -101,10 +112,30 @@ class ChangeHandlers:
         for agent in lead.subtree():
             # A record of the first release may lack the facts, and has null or [] for a fact that was not set.
             replaced = record.get("facts", {}).get(agent.id, {})
-            agent.update_state(Facts(**{key: Facts.read(replaced)[key] for key in replaced}))
+            agent.update_state(Facts(**{key: Facts.read(replaced)[key] for key in replaced if key != "copy"}))
+            if "copy" in replaced and files:
+                await self._merged_again(agent, replaced["copy"])
         lead.update_state(Facts(undone=lead.facts.undone[:-1]))
         conversation = record["order"] is not None
         self._announce(f"Redid: {_restored(files, conversation)}.", files, conversation=conversation)
+
+    async def _copies_before(self, turn: Turn, files: list[ChangedFile]) -> dict[Agent, CopyRecord]:
+        """The copies whose merges this undo reverses, each as it will be when it awaits review again."""
+        paths = {each.path for each in files}
+        authors = {change.author for change in self._timeline.changes_since(turn) if not paths.isdisjoint(change.files)}
+        reopened = {}
+        for owner in self._copies.owners():
+            if owner.parent and owner.id in authors and not owner.live:
+                record = await self._copies.refresh(owner)
+                if record["start"] != record["base"]:
+                    reopened[owner] = await self._copies.awaiting_review(owner, unmerge=True)
+        return reopened
+
+    async def _merged_again(self, owner: Agent, earlier: CopyRecord) -> None:
+        """After a redo, unless the copy has been worked on since."""
+        record = await self._copies.refresh(owner)
+        if not owner.live and (record["start"], record["tip"]) == (earlier["start"], earlier["tip"]):
+            await self._copies.reopen(owner, earlier)
 
     async def _restore(self, files: list[ChangedFile]) -> None:
         with self._workspace.recorder.user_at_work([each.path for each in files]):

@@ -12,6 +12,7 @@ from bandstand.runtime.api.commands.choices import (
     SaveSettings,
 )
 from bandstand.runtime.api.commands.models import UseModel
+from bandstand.runtime.api.commands.review import SetCheck
 from bandstand.runtime.api.options import Options
 from bandstand.runtime.engine.configuration import Configuration
 from bandstand.runtime.engine.inspection import Inspection
@@ -45,6 +46,10 @@ class ChoiceHandlers:
     @handles
     def get_options(self, command: GetOptions) -> Options:
         return self.configuration.choices.options
+
+    @handles
+    def set_check(self, command: SetCheck) -> None:
+        self.configuration.set_check(command.command)
 
     @handles
     def reload(self, command: Reload) -> None:

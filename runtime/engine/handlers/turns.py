@@ -6,6 +6,7 @@ from typing import Any
 
 from bandstand.runtime.api.command import handles
 from bandstand.runtime.api.commands.turns import AnswerRequest, Compact, Interrupt, Retry, RunCommand, Send, TakeBack
+from bandstand.runtime.api.updates import USER
 from bandstand.runtime.engine.composing import Composing
 from bandstand.runtime.engine.own_commands import run_own_command
 from bandstand.runtime.engine.runs import Runs
@@ -26,7 +27,10 @@ class TurnHandlers:
     async def send(self, command: Send) -> None:
         async with self._sending:  # Attaching files takes time, and messages must keep their order.
             agent = self._team.find(command.to)
-            self._turns.send(agent, await self._composing.message(agent, command.text))
+            message = await self._composing.message(agent, command.text)
+            if agent.parent:
+                self._team.directed(agent, USER, "messaged", command.text)
+            self._turns.send(agent, message)
 
     @handles
     def take_back(self, command: TakeBack) -> None:

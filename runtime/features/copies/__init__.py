@@ -1,0 +1,1 @@
+"""Private copies: working in them, reviewing them and merging them."""

@@ -1,0 +1,55 @@
+"""What agents are told about whose files they work on."""
+
+from collections.abc import Collection
+
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.workspace.sandbox import why_no_sandbox
+
+WRITING_TOOLS = frozenset({"write_file", "edit_file", "apply_patch", "execute_command"})
+
+_TO_PARENTS = (
+    'Whenever subagents write at the same time, give each isolation="worktree". Each then edits and tests a private '
+    "copy, and nothing reaches your files until you read it (diff_subagent) and land it (merge_subagent)."
+)
+_SHARED = (
+    "Other agents share your files, and may be changing them now. Keep to what your task needs, leave their changes "
+    "alone, and do not stash, reset or switch branch."
+)
+_OWN = (
+    "You work in a private copy of the project, with its uncommitted changes. Nothing reaches the user's files until "
+    "{merger} merges it, so test your work here. What is merged is the files as you leave them: there is no need to "
+    "commit, and leave no scratch files."
+)
+_WITH_OVERLAYS = "Ignored folders, such as .venv and node_modules, are there. What you write in them is not merged."
+_READ_ONLY = "Ignored folders, such as .venv and node_modules, are there but read-only: build elsewhere, as in /tmp."
+_NOT_MOUNTED = (
+    "Your commands run in a folder with another path, so use relative paths. Ignored folders, such as .venv, may be "
+    "missing. An installed package may import the user's files and not yours: check that before you trust a test."
+)
+
+
+def advice_for(agent: Agent, tools: Collection[str], *, has_overlays: bool) -> str:
+    if WRITING_TOOLS.isdisjoint(tools):
+        return ""
+    parts = []
+    if agent.copy:
+        parts.append(_OWN.format(merger="your parent" if agent.parent else "the user"))
+    elif agent.parent:
+        parts.append(_SHARED)
+    if agent.copy_owner and "execute_command" in tools:
+        parts.append(_NOT_MOUNTED if why_no_sandbox() else _WITH_OVERLAYS if has_overlays else _READ_ONLY)
+    if "merge_subagent" in tools and not agent.facts.writes_code:
+        parts.append(_TO_PARENTS)
+    return " ".join(parts)
+
+
+def what_differs(*, has_overlays: bool) -> str:
+    """For the user, where this machine gives a copy less than it could have."""
+    if why := why_no_sandbox():
+        return (
+            f"Private copies have paths of their own, since {why}. Their commands ask as usual, and ignored folders "
+            "are there only if the disk can clone them or .worktreeinclude lists them."
+        )
+    if not has_overlays:
+        return "Ignored folders are read-only in private copies. Writing there needs bubblewrap 0.11 and overlays."
+    return ""

@@ -1,0 +1,325 @@
+"""Bringing a private copy's work into the workspace above it: merge, check, land, or send back."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from bandstand.runtime.api.commands.changes import ChangedFile
+from bandstand.runtime.api.commands.review import MergeOutcome, Pick
+from bandstand.runtime.api.state import CheckResult, is_unmerged
+from bandstand.runtime.api.updates import USER
+from bandstand.runtime.base.disk import remove_tree
+from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.hooks.results import Intent
+from bandstand.runtime.llm.messages import user_message
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.copies import Copies
+from bandstand.runtime.team.team import Team
+from bandstand.runtime.tools.check import check_intent, run_check
+from bandstand.runtime.workspace.changes import StaleError
+from bandstand.runtime.workspace.hunks import describe, picked_versions
+from bandstand.runtime.workspace.private_copy import PrivateCopy
+from bandstand.runtime.workspace.trees import Merged, Trees
+from bandstand.runtime.workspace.versions import with_permissions_of
+from bandstand.runtime.workspace.workspace import Workspace
+
+T = TypeVar("T")
+# How often a merge is worked out again because a file that it would write has changed meanwhile.
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    """A merge that someone wants. The trees fix what is merged, whatever the copy's agent does afterwards."""
+
+    owner: Agent
+    # The owner of the copy that it goes into, or None for the project.
+    into: Agent | None
+    # "you", or the name of an agent.
+    by: str
+    base: str
+    tip: str
+    # The base with only the changes that are to land.
+    kept: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a merge would do to the files as they are now."""
+
+    current: str
+    merged: Merged
+    # Each goes from `now` to `then`.
+    files: list[ChangedFile]
+
+    @property
+    def conflicts(self) -> bool:
+        return bool(self.merged.conflicts or self.merged.reasons)
+
+
+class Merging:
+    """Merges one copy at a time, so that each check sees the files that its merge will leave."""
+
+    def __init__(self, team: Team, copies: Copies) -> None:
+        self._team, self._copies = team, copies
+        self._one_at_a_time = asyncio.Lock()
+
+    def workspace_of(self, into: Agent | None) -> Workspace:
+        return into.writes_in if into else self._copies.project
+
+    async def request(self, owner: Agent, into: Agent | None, by: str, keep: Sequence[Pick] | None) -> Request:
+        self._copies.record_of(owner)
+        record = await self._copies.refresh(owner)
+        if not is_unmerged(record):
+            state = "has no changes to merge" if record["state"] == "unchanged" else f"was {record['state']} already"
+            raise BandstandError(f"The copy of {owner.name} {state}.")
+        base, tip = record["base"], record["tip"]
+
+        def chosen(trees: Trees) -> str:
+            kept = tip
+            if keep is not None:
+                kept = trees.with_versions(base, picked_versions(trees, describe(trees, base, tip), keep, keep=True))
+            if marked := trees.with_markers(base, kept, record["conflicts"]):
+                raise BandstandError(
+                    f"Conflict markers remain in {_listed(marked)}, so nothing was merged. "
+                    f"Ask {owner.name} to resolve them."
+                )
+            return kept
+
+        request = Request(owner, into, by, base, tip, await self._with_trees(chosen))
+        if request.kept == base != tip:
+            raise BandstandError("Nothing is kept, so there is nothing to merge. Discard the copy instead.")
+        self._require_at_rest(request)
+        return request
+
+    async def plan(self, into: Agent | None, base: str, changed: str) -> Plan:
+        """Work out the change from `base` to `changed` on the present files, without making it."""
+        if into:
+            await self._copies.prepare(into, to_write=True)
+        workspace, listed = self.workspace_of(into), await self._copies.files_of(into)
+
+        def work_out(trees: Trees) -> Plan:
+            # An ignored or very large file is in no checkpoint, and must not be written over for that.
+            on_disk = workspace.store.keep_all(trees.tree_changes(base, changed))
+            unlisted = on_disk.keys() - trees.versions_in(listed, on_disk).keys()
+            current = trees.with_versions(listed, {path: on_disk[path] for path in unlisted if on_disk[path]})
+            merged = trees.merge(base, changed, current)
+            changes = trees.tree_changes(current, merged.tree)
+            on_disk |= workspace.store.keep_all(changes.keys() - on_disk.keys())
+            files = [
+                ChangedFile(path, _like(on_disk[path], old), _like(on_disk[path], new), edited_since=False, authors=[])
+                for path, (old, new) in changes.items()
+            ]
+            return Plan(current, merged, files)
+
+        return await self._with_trees(work_out)
+
+    async def carry_out(
+        self,
+        request: Request,
+        *,
+        check: str,
+        allow_check: Callable[[Workspace, Intent], Awaitable[None]],
+        drop_the_rest: bool,
+        approved: Plan | None = None,
+        shown_on: tuple[Agent, str] | None = None,
+    ) -> MergeOutcome:
+        """`allow_check` raises unless the check may run. `shown_on` is the agent and the call that show its output."""
+        scratch = PrivateCopy(self._copies.project, "check")
+        # The question comes before the queue, so that no other merge waits for the answer.
+        may_check = (
+            bool(check) and not (approved or await self.plan(request.into, request.base, request.kept)).conflicts
+        )
+        if may_check:
+            await allow_check(scratch.workspace, check_intent(scratch.workspace, check))
+        async with self._one_at_a_time:
+            checked: CheckResult | None = None
+            checked_files = None
+            for tries_left in reversed(range(_TRIES)):
+                self._require_at_rest(request)
+                plan = await self.plan(request.into, request.base, request.kept)
+                if plan.conflicts:
+                    return await self._copies.whole(self._send_back_conflict(request))
+                if approved and not {each.path for each in plan.files} <= {each.path for each in approved.files}:
+                    raise BandstandError("Files have moved since this merge was approved. Merge again.")
+                if check and plan.files and plan.files != checked_files:
+                    if not may_check:
+                        await allow_check(scratch.workspace, check_intent(scratch.workspace, check))
+                    checked, checked_files = await self._check(scratch, plan, check, shown_on), plan.files
+                    if not checked["passed"]:
+                        return await self._copies.whole(self._send_back_failure(request, checked))
+                    self._require_at_rest(request)
+                try:
+                    return await self._copies.whole(self._land(request, plan, checked, drop_the_rest=drop_the_rest))
+                except StaleError:
+                    if not tries_left:
+                        raise
+        raise AssertionError("The last try returns or raises.")
+
+    async def note_if_resolved(self, owner: Agent) -> None:
+        """Its agent has answered. Git marks no lines in some conflicts, and that answer is all that settles those."""
+        record = self._copies.record_of(owner)
+        if record["state"] == "conflict":
+            base, tip, conflicts = record["base"], record["tip"], record["conflicts"]
+            if not await self._with_trees(lambda trees: trees.with_markers(base, tip, conflicts)):
+                self._copies.amend(owner, state="review" if record["files"] else "unchanged", conflicts=[])
+
+    async def bring_back(self, owner: Agent) -> None:
+        """A merged copy's changes are first taken out of the workspace, keeping whatever was done there since."""
+        copies = self._copies
+        async with self._one_at_a_time:
+            copies.record_of(owner)
+            record = await copies.refresh(owner)
+            if record["state"] not in ("merged", "discarded"):
+                raise BandstandError(f"The copy of {owner.name} was neither merged nor discarded.")
+            if copies.is_in_use(owner):
+                raise BandstandError(f"{owner.name} is at work. Pause or stop it first.")
+            is_merged = record["state"] == "merged"
+            reopened = await copies.awaiting_review(owner, unmerge=is_merged)
+            into = copies.holder_above(owner)
+            plan = await self.plan(into, record["base"], record["start"]) if is_merged else None
+            if plan and plan.conflicts:
+                raise BandstandError(
+                    f"Later work has changed the same lines of {_listed(plan.merged.conflicts)}, so this merge cannot "
+                    "be undone alone. /undo goes back to before both."
+                )
+
+            async def reverse() -> None:
+                if plan and plan.files:
+                    await self.workspace_of(into).recorder.land(USER, plan.files)
+                await copies.reopen(owner, reopened)
+                self._team.directed(owner, USER, "brought back", "its merge was undone" if is_merged else "")
+
+            await copies.whole(reverse())
+
+    async def _land(
+        self, request: Request, plan: Plan, checked: CheckResult | None, *, drop_the_rest: bool
+    ) -> MergeOutcome:
+        copies, owner = self._copies, request.owner
+        if plan.files:
+            await self.workspace_of(request.into).recorder.land(owner.id, plan.files)
+        tip = (await copies.refresh(owner))["tip"]
+        copies.amend(owner, checked=checked)
+        words = count(len(plan.files), "file")
+        # What a command has written in the copy since the request was never offered, and so is not dropped.
+        if tip == (request.tip if drop_the_rest else request.kept):
+            await copies.finish(owner, "merged", base=request.kept)
+            rest = "" if tip == request.kept else " The rest was dropped."
+        else:
+            await copies.advance(owner, request.kept)
+            rest = f" {count(copies.record_of(owner)['files'], 'file')} of its copy still await a merge."
+        if request.into:
+            await copies.refresh(request.into)
+        paths = _listed([each.path for each in plan.files])
+        self._team.directed(owner, request.by, "merged", f"{words}: {paths}.{rest}" if paths else "nothing new")
+        if not plan.files:
+            return MergeOutcome("merged", f"The workspace had the changes of {owner.name} already.{rest}")
+        passed = " The check passed." if checked else ""
+        return MergeOutcome("merged", f"Merged {words} from {owner.name}.{passed}{rest}", checked)
+
+    async def _check(
+        self, scratch: PrivateCopy, plan: Plan, command: str, shown_on: tuple[Agent, str] | None
+    ) -> CheckResult:
+        """The check runs in a copy of its own, so the user's files never hold a result that fails."""
+        agent, call_id = shown_on or (self._team.lead, "")
+        bench = replace(agent.bench, workspace=scratch.workspace, folder=scratch.workspace.root)
+        making = asyncio.ensure_future(self._copies.whole(scratch.make(plan.merged.tree, lasting=False)))
+
+        async def clear_away() -> None:
+            await asyncio.wait([making])
+            if scratch.on_disk:
+                self._copies.in_background(THREADS.run(remove_tree, await scratch.set_aside()))
+
+        try:
+            await asyncio.shield(making)
+            result = await run_check(bench, command, call_id)
+            if not result["passed"]:
+                await scratch.rewrite(plan.current)
+                result["failed_before"] = not (await run_check(bench, command, call_id))["passed"]
+            return result
+        finally:
+            await self._copies.whole(clear_away())
+
+    async def _send_back_conflict(self, request: Request) -> MergeOutcome:
+        merged = (await self._bring_up_to_date(request)).merged
+        conflicts, reasons = merged.conflicts, "\n".join(f"- {reason}" for reason in merged.reasons[:30])
+        message = (
+            "Your changes conflict with others that have been made in the project since. Your copy now holds both.\n"
+            f"{reasons}\n"
+            "Where lines collide, a file has yours after <<<<<<<, the old ones after |||||||, and the project's after "
+            "=======. Keep what both sides meant, remove every marker, test, and report. Read a file before editing it."
+        )
+        summary = f"conflict in {_listed(conflicts)}" if conflicts else "conflict"
+        what_next = self._send_back(request, message, summary)
+        return MergeOutcome("conflict", f"Nothing was merged: there is a {summary}. {what_next}")
+
+    async def _send_back_failure(self, request: Request, checked: CheckResult) -> MergeOutcome:
+        if self._is_as_requested(request) and not self._copies.is_in_use(request.owner):
+            await self._bring_up_to_date(request)
+        self._copies.amend(request.owner, checked=checked)
+        before = "It fails without them too." if checked["failed_before"] else "It passes without them."
+        message = (
+            f"Your changes were not merged, because the check `{checked['command']}` fails with them. {before} "
+            f"Your copy now has the project's latest files too. Mend the cause, and report.\n\n{checked['output']}"
+        )
+        what_next = self._send_back(request, message, "the check failed")
+        text = f"Nothing was merged: the check fails with the changes of {request.owner.name}. {before} {what_next}"
+        return MergeOutcome("check failed", text, checked)
+
+    async def _bring_up_to_date(self, request: Request) -> Plan:
+        """Merge the other way, into the copy, which is the only place where conflict markers may go."""
+        record = await self._copies.refresh(request.owner)
+        plan = await self.plan(request.into, record["base"], record["tip"])
+        if plan.current != record["base"]:
+            conflicts = plan.merged.conflicts if plan.conflicts else None
+            await self._copies.rebase(request.owner, plan.current, plan.merged.tree, conflicts)
+        return plan
+
+    def _send_back(self, request: Request, message: str, summary: str) -> str:
+        """Returns a sentence on what happens next."""
+        owner = request.owner
+        if owner.ending and owner.ending.by_user and owner.parent:
+            owner.hear(message)
+            return f"The user had stopped {owner.name}, so it hears of this only if they continue it."
+        self._team.directed(owner, request.by, "sent back", summary)
+        # Only the user gives a child its own cap afresh.
+        send = self._team.send if request.by == USER else self._team.tell
+        send(owner, user_message(f"[Bandstand] {message}", "runtime", Display(summary=summary)))
+        return f"The work has gone back to {owner.name}."
+
+    def _is_as_requested(self, request: Request) -> bool:
+        record = self._copies.record_of(request.owner)
+        return is_unmerged(record) and record["base"] == request.base
+
+    def _require_at_rest(self, request: Request) -> None:
+        name = request.owner.name
+        if self._copies.is_in_use(request.owner):
+            remedy = "Pause it, or wait until it ends." if request.by == USER else "Wait for it first."
+            raise BandstandError(f"{name} is at work in its copy, so nothing was merged. {remedy}")
+        if not self._is_as_requested(request):
+            state = self._copies.record_of(request.owner)["state"]
+            fate = state if state in ("merged", "discarded") else "changed"
+            raise BandstandError(f"The copy of {name} was {fate} meanwhile, so this merge did nothing.")
+
+    async def _with_trees(self, work: Callable[[Trees], T]) -> T:
+        def run() -> T:
+            with Trees.of(self._copies.project.store) as trees:
+                return work(trees)
+
+        try:
+            return await THREADS.run(run)
+        except OSError as error:
+            raise BandstandError(f"The merge could not be worked out: {error.strerror}. Nothing changed.") from error
+
+
+def _like(on_disk: str, version: str) -> str:
+    """Trees hold no permissions, so a file keeps those that it has."""
+    return with_permissions_of(on_disk, version) if on_disk and version else version
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return one_line(", ".join(paths), 300)

@@ -1,0 +1,331 @@
+"""Which agents have private copies, when those are on disk, and keeping each one's record true."""
+
+import asyncio
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from bandstand.runtime.api.state import CopyRecord, CopyState, Facts, is_unmerged
+from bandstand.runtime.api.updates import FilesChanged, State, Update
+from bandstand.runtime.base.disk import remove_tree
+from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.home import short_path
+from bandstand.runtime.base.text import count, describe_error
+from bandstand.runtime.exceptions import BandstandError, StoreError
+from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.notices import Notices
+from bandstand.runtime.team.team import Team
+from bandstand.runtime.workspace.checkpoints import TooLargeError
+from bandstand.runtime.workspace.private_copy import PrivateCopy
+from bandstand.runtime.workspace.trees import Trees, why_no_merging
+from bandstand.runtime.workspace.workspace import Workspace
+
+T = TypeVar("T")
+# Making a copy keeps the disk and every core busy, so more at once would only hold up everything else.
+_MADE_AT_ONCE = 2
+
+
+class Copies:
+    """Looks after the copies of one conversation. The agent that a copy was given to is its owner.
+
+    The owner's `Facts.copy` names stored trees, from which the copy can always be made again. Until someone needs to
+    write in it, it is not made at all: its agents read the workspace above, for as long as that has the same files.
+    """
+
+    def __init__(self, team: Team, notices: Notices) -> None:
+        self._team, self._notices = team, notices
+        self.project = team.project
+        self._steps: set[asyncio.Task[Any]] = set()
+        self._making = asyncio.Semaphore(_MADE_AT_ONCE)
+
+    def observe(self, update: Update) -> None:
+        """Pass a recorded change on to the copy in which it was made."""
+        if isinstance(update, FilesChanged) and not self.project.changes.is_here(update.root):
+            owner = self._team.agents.get(Path(update.root).parent.name)
+            if owner and owner.copy:
+                owner.copy.workspace.changes.observe(update)
+
+    async def start(self) -> None:
+        """Take up what an earlier sitting left. A kill may have come between a change and its record."""
+        for owner in self.owners():
+            if owner.facts.copy and not self.is_foreign(owner):
+                _copy_of(owner).adopt()
+            if _copy_of(owner).on_disk:
+                self._seat(owner)
+                _copy_of(owner).workspace.recorder.recover()
+                self.in_background(self.rest(owner))
+        if (lead := self._team.lead).copy:
+            await self.begin(lead)
+            await self.prepare(lead, to_write=True)
+
+    async def close(self) -> None:
+        await self.settled()
+        for owner in self.owners():
+            if _copy_of(owner).on_disk:
+                await self._warning_of_failure(self.rest(owner, closing=True))
+                await _copy_of(owner).workspace.close()
+        await self.settled()
+        if (folder := self.project.copies_folder).is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+
+    def owners(self) -> list[Agent]:
+        return [agent for agent in self._team.agents.values() if agent.copy]
+
+    def workers_in(self, owner: Agent) -> list[Agent]:
+        """The owner, and those below it that have no copies of their own."""
+        return [agent for agent in owner.subtree() if agent.copy_owner is owner]
+
+    def is_in_use(self, owner: Agent) -> bool:
+        """Whether an agent is at work in it, and is not paused."""
+        return any(each.live and self._team.state(each) is not State.PAUSED for each in self.workers_in(owner))
+
+    def is_foreign(self, owner: Agent) -> bool:
+        """Whether it is a copy of another project, in which the conversation was open before."""
+        return bool(owner.facts.copy and owner.facts.copy["project"] != str(self.project.root))
+
+    def record_of(self, owner: Agent) -> CopyRecord:
+        if not (record := owner.facts.copy):
+            raise BandstandError(f"{owner.name} has no private copy: its changes are in the workspace already.")
+        if self.is_foreign(owner):
+            raise BandstandError(
+                f"The copy of {owner.name} belongs to {short_path(Path(record['project']))}. "
+                "Resume the conversation in that folder to go on with it."
+            )
+        return record
+
+    async def files_of(self, agent: Agent | None) -> str:
+        """A tree of the files that an agent works on or, for None, of the project's."""
+        if why := why_no_merging():
+            raise BandstandError(f"A private copy cannot be made: {why}.")
+        owner = agent.copy_owner if agent else None
+        if owner and owner.facts.copy:
+            record = await self.refresh(owner)
+            return record["next_base"] or record["tip"]
+        try:
+            return (await self.project.recorder.snapshot()).tree
+        except TooLargeError as error:
+            raise BandstandError(
+                f"{error}, so no private copy can be made. Have git ignore what is generated, or work without one."
+            ) from error
+
+    def give(self, owner: Agent, base: str) -> None:
+        record = CopyRecord(
+            state="unchanged",
+            project=str(self.project.root),
+            start=base,
+            base=base,
+            tip=base,
+            next_base="",
+            files=0,
+            added=0,
+            removed=0,
+            changed={},
+            conflicts=[],
+            checked=None,
+        )
+        owner.update_state(Facts(copy=record))
+
+    def holder_above(self, owner: Agent) -> Agent | None:
+        """The owner of the nearest copy above whose work is still going on, or None for the project."""
+        above = (each for each in owner.lineage() if each.copy and each is not owner)
+        return next((each for each in above if each.live or not each.parent or is_unmerged(each.facts.copy)), None)
+
+    async def begin(self, owner: Agent) -> None:
+        """Work starts again. A copy with nothing in it to keep begins from the files above as they are now."""
+        record = owner.facts.copy
+        if is_unmerged(record):
+            self.record_of(owner)
+        elif not _copy_of(owner).on_disk:
+            base = await self.files_of(self.holder_above(owner))
+            if not record or record["state"] == "unchanged" or self.is_foreign(owner):
+                self.give(owner, base)
+            elif not is_unmerged(owner.facts.copy):  # What was merged or discarded stays on show until there is more.
+                self.amend(owner, next_base=base)
+                if not record["next_base"] and owner.parent:
+                    owner.hear(f"Your changes were {record['state']}. Your copy now has the project's present files.")
+
+    async def prepare(self, owner: Agent, *, to_write: bool) -> None:
+        """Make the copy, unless it is only to be read and the workspace above still has the same files."""
+        if _copy_of(owner).on_disk:
+            return
+        record = self.record_of(owner)
+        if to_write or (await owner.workspace.recorder.snapshot()).tree != (record["next_base"] or record["tip"]):
+            await self.whole(self._make(owner))
+
+    async def refresh(self, owner: Agent) -> CopyRecord:
+        """Store what has changed on disk, and return the record."""
+        async with _copy_of(owner).lock:
+            await self._refresh(owner)
+        return self.record_of(owner)
+
+    async def rest(self, owner: Agent, *, leaving: Agent | None = None, closing: bool = False) -> None:
+        """Work in it has ended, or does so with `leaving`. If it holds nothing to keep, it leaves the disk."""
+        copy = _copy_of(owner)
+        async with copy.lock:
+            await self._refresh(owner)
+            others = [each for each in self.workers_in(owner) if each.live and each is not leaving]
+            is_needed = not closing and (not owner.parent or others or self._has_commands(owner))
+            if copy.on_disk and not is_needed and not is_unmerged(owner.facts.copy):
+                await self._remove(owner)
+
+    async def finish(self, owner: Agent, state: CopyState, *, base: str) -> None:
+        """It has been merged or discarded, so it leaves the disk. Agents that are still there get a new one."""
+        async with _copy_of(owner).lock:
+            await self._stop_commands(owner)
+            await self._refresh(owner)
+            record = await self._counted(self.record_of(owner), state=state, base=base, conflicts=[])
+            await self._remove(owner)
+            owner.update_state(Facts(copy=record))
+        await self._continue_if_occupied(owner)
+
+    async def discard(self, owner: Agent, by: str) -> None:
+        self.record_of(owner)
+        working = [each for each in self.workers_in(owner) if each.live]
+        for agent in working:
+            self._team.stop(agent, by)
+        await self._team.changed.until(lambda: not any(each.live and each.stopped_by for each in working))
+        record = await self.refresh(owner)
+        if is_unmerged(record):
+            await self.whole(self.finish(owner, "discarded", base=record["base"]))
+            self._team.directed(owner, by, "discarded", count(record["files"], "file"))
+        elif not working:
+            raise BandstandError(f"The copy of {owner.name} has no changes to discard.")
+
+    async def reopen(self, owner: Agent, record: CopyRecord) -> None:
+        """Put back an earlier record. Whatever is on disk must hold nothing to keep."""
+        async with _copy_of(owner).lock:
+            await self._stop_commands(owner)
+            await self._remove(owner)
+            owner.update_state(Facts(copy=record))
+        await self._continue_if_occupied(owner)
+
+    async def awaiting_review(self, owner: Agent, *, unmerge: bool) -> CopyRecord:
+        """Its record as it would be if it were brought back, with `unmerge` from before any of it was merged."""
+        record = self.record_of(owner)
+        base = record["start"] if unmerge else record["base"]
+        return await self._counted(record, state="review", base=base, next_base="")
+
+    async def advance(self, owner: Agent, base: str) -> None:
+        """Some of its changes have been merged."""
+        async with _copy_of(owner).lock:
+            owner.update_state(Facts(copy=await self._counted(self.record_of(owner), base=base)))
+
+    async def rebase(self, owner: Agent, base: str, tip: str, conflicts: list[str] | None) -> None:
+        """Have it begin from other files. `conflicts` is None if its changes fitted them."""
+        copy = _copy_of(owner)
+        async with copy.lock:
+            state = "review" if conflicts is None else "conflict"
+            trees = {"start": base, "base": base, "tip": tip}
+            record = await self._counted(self.record_of(owner), state=state, conflicts=conflicts or [], **trees)
+            if not copy.on_disk:
+                owner.update_state(Facts(copy=record))
+                return
+            try:
+                with copy.unready():
+                    owner.update_state(Facts(copy=record))
+                    await copy.rewrite(tip)
+            except (OSError, StoreError):  # It will be made again from the record, or say why it cannot be.
+                await self._remove(owner)
+
+    def amend(self, owner: Agent, **changes: Any) -> None:
+        owner.update_state(Facts(copy=_changed(self.record_of(owner), changes)))
+
+    async def whole(self, step: Coroutine[Any, Any, T]) -> T:
+        """Await a step that a stop must not cut in half."""
+        return await asyncio.shield(self._track(step))
+
+    def in_background(self, step: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
+        return self._track(self._warning_of_failure(step))
+
+    async def settled(self) -> None:
+        while self._steps:
+            await asyncio.wait(self._steps)
+
+    def _track(self, step: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(step)
+        self._steps.add(task)
+        task.add_done_callback(self._steps.discard)
+        return task
+
+    async def _warning_of_failure(self, step: Coroutine[Any, Any, object]) -> None:
+        try:
+            await step
+        except (OSError, BandstandError) as error:
+            self._notices.warn_once(f"An agent's changes could not be read, and stay on disk. {describe_error(error)}")
+
+    async def _make(self, owner: Agent) -> None:
+        copy = _copy_of(owner)
+        async with copy.lock, self._making:
+            if not copy.on_disk:
+                record = self.record_of(owner)
+                await copy.make(record["next_base"] or record["tip"], lasting=True)
+                self._seat(owner)
+
+    async def _continue_if_occupied(self, owner: Agent) -> None:
+        if not owner.parent or any(each.live for each in self.workers_in(owner)):
+            await self.begin(owner)
+            await self._make(owner)
+
+    async def _refresh(self, owner: Agent) -> None:
+        if not (copy := _copy_of(owner)).on_disk:
+            return
+        record = self.record_of(owner)
+        known = (record["next_base"],) * 2 if record["next_base"] else (record["base"], record["tip"])
+        base, tip = await copy.look(*known)
+        if (base, tip) != known:
+            is_new = record["next_base"] or record["start"] == record["base"]
+            changes = {"start": base if is_new else record["start"], "base": base, "tip": tip}
+            state = "conflict" if record["state"] == "conflict" else "review"
+            record = await self._counted(record, state=state, next_base="", checked=None, **changes)
+            owner.update_state(Facts(copy=record))
+
+    async def _counted(self, record: CopyRecord, **changes: Any) -> CopyRecord:
+        """A changed record, with the counts that follow from its trees."""
+        record = _changed(record, changes)
+
+        def tally() -> CopyRecord:
+            with Trees.of(self.project.store) as trees:
+                return _changed(record, dict(trees.tally(*shown_trees(record))))
+
+        record = await THREADS.run(tally)
+        return (
+            _changed(record, {"state": "unchanged"}) if record["state"] == "review" and not record["files"] else record
+        )
+
+    async def _remove(self, owner: Agent) -> None:
+        if (copy := _copy_of(owner)).on_disk:
+            copy.on_disk = False
+            self._seat(owner)
+            self.in_background(THREADS.run(remove_tree, await copy.set_aside()))
+
+    def _seat(self, owner: Agent) -> None:
+        """Put each agent from the owner down in the nearest workspace that is on disk, in the same folder."""
+        for agent in owner.subtree():
+            copies = (each.copy for each in agent.lineage() if each.copy and each.copy.on_disk)
+            place: Workspace = next((copy.workspace for copy in copies), self.project)
+            if (bench := agent.bench).workspace is not place:
+                folder = place.boundary.in_copy(bench.boundary.in_project(bench.folder))
+                bench.workspace, bench.folder = place, folder if folder.is_dir() else place.root
+
+    def _has_commands(self, owner: Agent) -> bool:
+        ids = {each.id for each in self.workers_in(owner)}
+        return any(job.owner in ids and not job.ended.is_set() for job in owner.bench.processes.jobs.values())
+
+    async def _stop_commands(self, owner: Agent) -> None:
+        for agent in self.workers_in(owner):
+            agent.bench.processes.stop_all(agent.id)
+            await agent.bench.processes.stopped(agent.id)
+
+
+def shown_trees(record: CopyRecord) -> tuple[str, str]:
+    """The trees between which lie the changes that a copy stands for: those that landed, once it is merged."""
+    return (record["start"], record["base"]) if record["state"] == "merged" else (record["base"], record["tip"])
+
+
+def _changed(record: CopyRecord, changes: dict[str, Any]) -> CopyRecord:
+    return cast(CopyRecord, {**record, **changes})
+
+
+def _copy_of(owner: Agent) -> PrivateCopy:
+    assert owner.copy
+    return owner.copy
