@@ -211,7 +211,8 @@ class Merging:
             rest = "" if tip == request.kept else " The rest was dropped."
         else:
             await copies.advance(owner, request.kept)
-            rest = f" {count(copies.record_of(owner)['files'], 'file')} of its copy still await a merge."
+            left = copies.record_of(owner)["files"]
+            rest = f" {count(left, 'file')} of its copy still {'awaits' if left == 1 else 'await'} a merge."
         if request.into:
             await copies.refresh(request.into)
         paths = _listed([each.path for each in plan.files])
