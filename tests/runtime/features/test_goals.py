@@ -97,6 +97,12 @@ async def test_a_turn_that_reaches_its_limit_of_iterations_is_only_the_end_of_a_
     assert (ended["state"], ended["cycles"]) == ("met", 2)
 
 
+async def test_a_turn_that_ends_without_a_whole_answer_is_checked_too(free, server):
+    server.script("", Reply("I was about to", finish="length"), put("fixed"), "Done.")
+    ended = await pursue(await free())
+    assert (ended["state"], ended["cycles"]) == ("met", 3)
+
+
 async def test_a_blocked_lead_stops_for_the_user_and_goes_on_when_resumed(free, server):
     server.script(call("report_blocked", reason="I need the database's password."), "Stuck.", put("fixed"), "Done.")
     chat = await free()
