@@ -14,10 +14,13 @@ from typing import Any
 
 import click
 
+from bandstand.app.cli.background import start_detached
 from bandstand.app.cli.options import chosen, current_folder, shared_options
 from bandstand.app.cli.run_truth import declined_calls, goal_fields, last_words, subagent_counts, what_strict_minds
 from bandstand.app.logs import start_logging
 from bandstand.runtime.api import updates as up
+from bandstand.runtime.api.client import Target
+from bandstand.runtime.api.commands.turns import Send
 from bandstand.runtime.api.goal import DEFAULT_CYCLES
 from bandstand.runtime.api.state import Facts, Status
 from bandstand.runtime.api.unmerged import unmerged_warning, unmerged_work
@@ -110,6 +113,7 @@ class _Run(click.Command):
     "--max-cycles", type=click.IntRange(min=1), metavar="N", help=f"Turns for --until; {DEFAULT_CYCLES} by default."
 )
 @click.option("--strict", is_flag=True, help="Exit 1 if any call was declined or any subagent failed.")
+@click.option("--detach", is_flag=True, help="Work in the background, and print the conversation's id.")
 def run(
     prompt: tuple[str, ...],
     as_json: bool,
@@ -119,6 +123,7 @@ def run(
     until: str | None,
     max_cycles: int | None,
     strict: bool,
+    detach: bool,
     **flags: Any,
 ) -> None:
     """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
@@ -135,9 +140,17 @@ def run(
             text = _whole_prompt(prompt, report, default=goal_text_for(until) if until else "")
             goal = SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False) if until else None
             options, conversation_id = chosen(home, **flags)
-            conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
-            with _traced(trace, conversation.id, outcome):
-                asyncio.run(_turn(conversation, text, timeout, outcome, report, goal))
+            if detach:
+                if events or trace or strict:
+                    raise click.UsageError("--events, --trace and --strict follow a run to its end: drop --detach.")
+                target = Target(home, current_folder(), options, conversation_id)
+                outcome.conversation = start_detached(target, [goal, Send(text)] if goal else [Send(text)], timeout)
+                outcome.status = DONE
+                outcome.answer = "" if as_json else outcome.conversation
+            else:
+                conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
+                with _traced(trace, conversation.id, outcome):
+                    asyncio.run(_turn(conversation, text, timeout, outcome, report, goal))
             if strict and outcome.status == DONE and (problem := what_strict_minds(outcome.updates)):
                 outcome.fail(FAILED, problem)
     except click.UsageError as error:
