@@ -1,12 +1,21 @@
 """Reviewing changes, and the check that guards a merge."""
 
+from textual.binding import Binding
+
 from bandstand.app.chat_app import ChatApp
+from bandstand.app.commands.documents import heading, pairs
 from bandstand.app.screens.prompt import Prompt
 from bandstand.app.screens.review.desk import desk_of
+from bandstand.app.screens.review.reader import Reader
 from bandstand.app.screens.review.screen import ReviewScreen
 from bandstand.runtime.api.commands.review import SetCheck
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.widgets.canvas import key_name
+from bandstand.widgets.drawing.lines import Part
+
+KEY_COLUMN = 18
+_KEY_NAMES = {"question_mark": "?", "left": "←", "right": "→"}
 
 
 async def diff(app: ChatApp, agent: str) -> None:
@@ -17,7 +26,20 @@ async def diff(app: ChatApp, agent: str) -> None:
     sheet = await desk.read(app, agent.removeprefix("@") or desk.subjects[0].agent)
     if not sheet.files:
         raise BandstandError(f"{sheet.review.subject.name} has changed no files.")
-    await app.dialog(ReviewScreen(app, desk, sheet))
+    await app.dialog(ReviewScreen(app, desk, sheet, _keys_page()))
+
+
+def _keys_page() -> list[Part]:
+    parts = []
+    for title, owner in (("Deciding", ReviewScreen), ("Reading", Reader)):
+        bindings = [each for each in owner.BINDINGS if isinstance(each, Binding)]
+        rows = [
+            (", ".join(_KEY_NAMES.get(key) or key_name(key) for key in each.key.split(",")), each.description)
+            for each in bindings
+        ]
+        parts += [heading(title), *pairs(rows, KEY_COLUMN)]
+    parts[0].gap = False
+    return parts
 
 
 async def check(app: ChatApp, typed: str) -> None:

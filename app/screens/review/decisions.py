@@ -139,7 +139,7 @@ class Decision:
             raise BandstandError("Only merged or discarded changes can be brought back.")
         self._screen.desk.require_idle(self._agent)
         if self._review.subject.state == "merged":
-            text = "Its changes leave your files, and await review again."
+            text = "Its changes are taken out, and await review again. Later work is kept."
             if not await self._screen.ask(Confirm(f"Undo the merge of {self._name}?", text, "undo")):
                 return
         doing, done = f"Bringing back {self._name}", f"The changes of {self._name} await review again."

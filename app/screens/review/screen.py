@@ -1,20 +1,18 @@
 """The review screen's keys that mark, comment and decide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from textual.binding import Binding
-
-from bandstand.app.commands.documents import heading, pairs
+from bandstand.app.client_app import ClientApp
 from bandstand.app.screens.pager import Pager
 from bandstand.app.screens.review.comments import comment
 from bandstand.app.screens.review.decisions import Decision
+from bandstand.app.screens.review.desk import Desk
 from bandstand.app.screens.review.reader import Reader
 from bandstand.runtime.api.commands.review import CancelMerge
 from bandstand.runtime.exceptions import BandstandError
-from bandstand.widgets.canvas import bind, key_name
-from bandstand.widgets.review.sheet import pick
-
-KEY_COLUMN = 18
+from bandstand.widgets.canvas import bind
+from bandstand.widgets.drawing.lines import Part
+from bandstand.widgets.review.sheet import Sheet, pick
 
 
 class ReviewScreen(Reader):
@@ -34,6 +32,10 @@ class ReviewScreen(Reader):
         bind("review.cancel", "X", "cancel", "Stop the check that a merge waits for"),
         bind("review.help", "question_mark,f1", "help", "These keys"),
     ]
+
+    def __init__(self, app: ClientApp, desk: Desk, sheet: Sheet, keys_page: Sequence[Part]) -> None:
+        super().__init__(app, desk, sheet)
+        self._keys_page = keys_page
 
     def key_hints(self) -> list[tuple[str, str]]:
         sheet, file, hunk = self.sheet, self.diff.file, self.diff.row.hunk
@@ -100,15 +102,4 @@ class ReviewScreen(Reader):
             self.owner.do(CancelMerge(self.agent))
 
     async def action_help(self) -> None:
-        parts = []
-        for title, owner in (("Deciding", ReviewScreen), ("Reading", Reader)):
-            bindings = [each for each in owner.BINDINGS if isinstance(each, Binding)]
-            rows = [(_key_names(each), each.description) for each in bindings]
-            parts += [heading(title), *pairs(rows, KEY_COLUMN)]
-        parts[0].gap = False
-        await self.start(self.ask(Pager("Keys of the review screen", parts)))
-
-
-def _key_names(binding: Binding) -> str:
-    names = {"question_mark": "?", "left": "←", "right": "→"}
-    return ", ".join(names.get(key) or key_name(key) for key in binding.key.split(","))
+        await self.start(self.ask(Pager("Keys of the review screen", self._keys_page)))
