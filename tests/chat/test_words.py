@@ -90,7 +90,7 @@ async def test_a_run_of_reads_is_one_line_that_unfolds_and_can_be_searched(chat,
         await user.sees("✓ Read a.txt · 1 line", "Thought  One more.")
         await user.click("Read 3 files")
         await user.no_longer_sees("Read a.txt")
-        await user.press("ctrl+f", *"1\tinside b".replace("1\t", ""), "enter")
+        await user.press("ctrl+f", *"inside b", "enter")
         await user.sees("✓ Read b.txt", "1   inside b")
 
 
