@@ -55,6 +55,7 @@ COMMANDS = (
     SlashCommand("budget", "spending:budget", "Set the spending cap, or lift it with off", "[dollars]"),
     SlashCommand("approvals", "approvals:approvals", "Choose the policy; list and revoke rules"),
     SlashCommand("stop", "team:stop_all", "Stop all subagents, after asking"),
+    SlashCommand("team", "team:overview", "See the whole team as tiles"),
     SlashCommand("board", "team:board", "Read the subagents' blackboard"),
     SlashCommand("notes", "notes:notes", "Read the shared notes, or add one", "[text]"),
     SlashCommand("mcp", "mcp:mcp", "Show, restart or disable MCP servers"),

@@ -110,6 +110,8 @@ class Facts(Record):
     options: Mapping[str, Any] = MappingProxyType({})
     rules: Sequence[Mapping[str, str]] = ()
     undone: Sequence[UndoRecord] = ()
+    # The policy that it last had. Resuming does not restore it, and says so.
+    last_policy: str = ""
     goal: GoalRecord | None = None
     # Plan mode is on, for the whole tree.
     planning: bool = False

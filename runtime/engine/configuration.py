@@ -52,6 +52,7 @@ class Configuration:
         self._project_file = project_file
         self._conversation_id = conversation_id
         self._policy_in_settings = self._library.settings.approval_policy
+        self._is_opening = True
         budget.on_new_cap = self._take_new_cap
 
     def reload(self) -> None:
@@ -130,7 +131,15 @@ class Configuration:
         self._policy_changed()
 
     def _policy_changed(self) -> None:
-        self._team.lead.workspace.settings.policy = self._policy.name
+        lead, name = self._team.lead, self._policy.name
+        if self._is_opening and lead.facts.last_policy not in ("", name):
+            self._notices.warn_once(
+                f"This conversation last used the {lead.facts.last_policy} policy, and now uses {name}. "
+                "/approvals changes it."
+            )
+        self._is_opening = False
+        lead.update_state(Facts(last_policy=name))
+        lead.workspace.settings.policy = name
         if self._requests.any_waiting:
             self._tasks.start(self._requests.release_allowed())
 
