@@ -17,6 +17,7 @@ from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.tools.confined import ConfinedCommand
 from bandstand.runtime.tools.context import ToolContext, Workbench
+from bandstand.runtime.tools.pipes import hidden_failure, watching_the_pipe
 from bandstand.runtime.tools.processes import Job, readable
 from bandstand.runtime.tools.tool import Action, tool
 
@@ -151,7 +152,7 @@ def shell_for(bench: Workbench, command: str, folder: Path) -> tuple[list[str], 
         for name, value in bench.workspace.environment().items()
         if name not in _SHELL_SETTINGS and not name.startswith("BASH_FUNC_")
     }
-    words = [shutil.which("bash") or "/bin/sh", "-c", command]
+    words = [shutil.which("bash") or "/bin/sh", "-c", watching_the_pipe(command)]
     environment = {**inherited, **_UNATTENDED, "PWD": str(folder)}
     return words, environment
 
@@ -199,7 +200,10 @@ async def finish_command(
         bench.processes.jobs.pop(job.id, None)
     if not summary:
         summary = count(output.count("\n") + 1, "line") if output else "no output"
-    return ToolResult("\n".join(filter(None, [output, *notes])), is_error=failed, display=Display(summary=summary))
+    display = Display(summary=summary)
+    if not failed and (hidden := hidden_failure(output)):
+        display = Display(summary=hidden, status="error")
+    return ToolResult("\n".join(filter(None, [output, *notes])), is_error=failed, display=display)
 
 
 async def _exit_or_release(job: Job) -> None:
