@@ -70,7 +70,7 @@ def changed_since(lead: Agent, since: float) -> dict[str, str]:
     """The files of the lead's workspace that differ from what they were then, each with its version."""
     first: dict[str, str] = {}
     last: dict[str, str] = {}
-    for change in lead.workspace.changes.recorded:
+    for change in lead.writes_in.changes.recorded:
         if change.at >= since:
             for path, (before, after) in change.files.items():
                 first.setdefault(path, before)

@@ -8,6 +8,7 @@ import asyncio
 import time
 from typing import Any, cast
 
+from bandstand.runtime.api.entries import GOAL_CHECK
 from bandstand.runtime.api.goal import GoalRecord, GoalState, cost_of, is_finished, is_working
 from bandstand.runtime.api.state import CheckResult, Facts
 from bandstand.runtime.api.updates import LEAD, Notice, OwnCommand
@@ -133,7 +134,7 @@ class Pursuit:
     async def _check(self) -> CheckResult | None:
         """Run the check, and show it to the user and the lead. It gives way to a message, or to another check."""
         team, lead, goal = self._team, self._lead, self.goal
-        command, call_id = goal["check"], f"check:{new_id()}"
+        command, call_id = goal["check"], GOAL_CHECK + new_id()
         cycle = f"cycle {goal['cycles'] + 1} of {goal['max_cycles']}"
         lead.bench.publish(OwnCommand(LEAD, call_id, command, display=dict(Display(summary=cycle))))
         team.show(lead, "running the check")

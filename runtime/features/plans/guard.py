@@ -65,11 +65,13 @@ class PlanGuard(Hook):
         intent = event.intent
         if intent.risk is Risk.COMMAND:
             return await THREADS.run(self._command_only_reads, intent)
-        if intent.risk is Risk.WRITE or intent.writes or intent.changes_anything or event.name in _LASTING_WRITES:
+        tool = self._equipment.working_tools().get(event.name)
+        # The tool's own risk counts too: a merge that would conflict writes nothing here, but does in the copy.
+        is_writer = (tool and tool.risk is Risk.WRITE) or event.name in _LASTING_WRITES
+        if is_writer or intent.writes or intent.changes_anything:
             return False
         if event.name == "steer_subagent":
             return event.arguments.get("action") != "discard"
-        tool = self._equipment.working_tools().get(event.name)
         return tool.definition.read_only if isinstance(tool, McpTool) else True
 
     def _command_only_reads(self, intent: Intent) -> bool:

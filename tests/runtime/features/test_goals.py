@@ -12,9 +12,10 @@ from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.features.goals.commands import ChangeGoal, ClearGoal, PauseGoal, ResumeGoal, SetGoal
 from bandstand.runtime.features.goals.progress import belongs_to_check, is_test, verdict_in
 from bandstand.runtime.features.plans.commands import ReadPlan
+from support.copies import isolated, merge
 from support.driving import Driven, alive, pid_in, until
 from support.sandboxing import needs_sandbox
-from support.server import Reply, call, cast, held, sh, spawn
+from support.server import WAIT, Reply, call, cast, held, sh, spawn
 
 CHECK = "test -f fixed || { echo '2 failed, 1 passed'; exit 1; }"
 # It tells its process id, and then waits for a file.
@@ -124,6 +125,17 @@ async def test_the_cap_holds_across_cycles(free, server):
     assert 0 < ended["cost"] <= 0.08
 
 
+async def test_at_the_cap_the_chat_asks_and_a_no_leaves_the_goal_paused(free, server):
+    names = itertools.count()
+    server.respond = lambda request: Reply("word " * 400, [put(f"f{next(names)}")] * (request.step % 2), size=9999)
+    chat = await free(max_cost=0.08)
+    await order(chat, SetGoal("mend the shop", CHECK))
+    assert (await chat.reply(False)).kind == "cap"
+    await chat.idle()
+    assert goal(chat)["state"] == "paused"
+    assert "2 failed, 1 passed\nChanged" in chat.notices()
+
+
 async def test_a_providers_failure_stops_it(free, server):
     server.script("Done.", Reply(status=400, error="no credit"))
     chat = await free()
@@ -133,7 +145,7 @@ async def test_a_providers_failure_stops_it(free, server):
 
 async def test_the_projects_check_is_used_and_no_agent_can_change_it(free, server):
     server.respond = cast(
-        [spawn("a"), call("wait_subagents"), call("propose_check", command="true"), "Done."],
+        [spawn("a"), WAIT, call("propose_check", command="true"), "Done."],
         a=[call("report_blocked", reason="bored"), "ok"],
     )
     ended = await pursue(await free(check=CHECK), None, max_cycles=1)
@@ -234,6 +246,22 @@ async def test_the_check_waits_for_the_team_and_for_the_lead_to_read_its_results
     await chat.idle()
     assert server.requests[-1].says("I made it.")
     assert (goal(chat)["state"], goal(chat)["cycles"], (project / "fixed").exists()) == ("met", 1, True)
+
+
+async def test_work_in_a_private_copy_counts_only_once_it_is_merged(free, server):
+    server.respond = cast([isolated("a"), WAIT, "Done.", merge("a"), "Merged."], a=[put("fixed"), "ok"])
+    ended = await pursue(await free())
+    assert "not merged, as is that of: a." in server.requests[-2].last
+    assert (ended["state"], ended["cycles"]) == ("met", 2)
+    assert "Changed 1 file: fixed." in ended["report"]
+
+
+async def test_under_worktree_the_check_runs_in_the_conversations_copy(free, server, project):
+    server.script("Done.", put("fixed"), "Done.")
+    ended = await pursue(await free(worktree=True))
+    assert (ended["state"], ended["cycles"], (project / "fixed").exists()) == ("met", 2, False)
+    assert "Changed 1 file: fixed." in ended["report"]
+    assert "in the conversation's private copy" in ended["report"]
 
 
 async def test_a_lead_that_only_ever_delegates_still_comes_to_a_stop(free, server):

@@ -8,6 +8,7 @@ from bandstand.runtime.api.updates import Asked
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.features.goals.commands import ResumeGoal, SetGoal
 from bandstand.runtime.features.plans.commands import AcceptPlan, EditPlan, SetPlanMode, check_named_in
+from support.copies import Crew, merge
 from support.driving import Driven, until
 from support.mcp_plain import entry, listed
 from support.server import WAIT, call, cast, held, sh, spawn
@@ -82,6 +83,16 @@ async def test_only_mcp_tools_that_say_they_read_are_called(use, home, write):
     looked, sent = await use(call("mcp_post_look"), call("mcp_post_send"), plan=True)
     assert "look got" in looked
     assert "plan mode is on" in sent
+
+
+async def test_a_subagents_copy_is_neither_merged_nor_discarded(start, server, project):
+    crew = Crew(start, server, project)
+    await crew.child("a", FIX)
+    await crew.do(SetPlanMode())
+    assert "fixed" in await crew.lead(call("diff_subagent", agentId="a"))
+    for change in (merge("a"), call("steer_subagent", agentId="a", action="discard")):
+        assert "plan mode is on" in await crew.lead(change)
+    assert (crew.record("a")["state"], (project / "fixed").exists()) == ("review", False)
 
 
 async def test_a_secret_still_needs_approval(use, project, write):
