@@ -1,6 +1,7 @@
 """Changing files: worked out in full for the gate to judge, and then written whole or not at all."""
 
 import os
+import re
 import stat
 import threading
 from collections import Counter
@@ -167,10 +168,11 @@ class Draft:
 
     def _may_have_read(self, name: str) -> bool:
         """A file can also be read by a command, attached by the user, or have been read before a restart."""
+        mention = re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w-])")
         for message in self._context.run.history.messages:
             calls = [call["function"] for call in message.get("tool_calls") or ()]
             said = [call["arguments"] for call in calls if call["name"] in ("read_file", "execute_command")]
-            if any(name in each for each in (*said, *display_of(message).attached)):
+            if any(map(mention.search, (*said, *display_of(message).attached))):
                 return True
         return False
 

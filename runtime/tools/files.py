@@ -187,6 +187,7 @@ def edit_file(
         old: Text that occurs once in the file, without line numbers.
         edits: In place of old and new: several, made in order, all or none.
     """
+    edits = [edit for edit in edits or () if edit.old or edit.new]  # Some models fill in every argument.
     if edits and (old or new):
         raise ToolError("Nothing ran: give either `old` and `new`, or `edits`, with every change in that list.")
     if not edits and new is None:

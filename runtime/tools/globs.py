@@ -27,11 +27,14 @@ class Chosen(NamedTuple):
 
 def anchored(bench: Workbench, glob: str, path: str) -> tuple[str, str]:
     """The glob and the folder to search. A glob that starts with a folder elsewhere is searched from that folder."""
-    lead = _leading_folders(glob)
-    if not lead or (os.path.isdir(f"{bench.locate(path)}/{lead}") and ".." not in lead.split("/")):
+    if not (lead := _leading_folders(glob)):
         return glob, path
-    folder = os.path.join(path, lead) if not lead.startswith("~") else lead
-    return (glob.removeprefix(lead), folder) if os.path.isdir(bench.locate(folder)) else (glob, path)
+    inside = bench.locate(path) / lead.lstrip("/")
+    # As in `.gitignore`, a slash at the start may only tie the glob to the searched folder.
+    folder = os.path.join(path, lead.lstrip("/") if os.path.isdir(inside) else os.path.expanduser(lead))
+    # A private copy has its ignored folders, such as `.venv`, at another place than the rest.
+    is_elsewhere = ".." in lead.split("/") or bench.locate(folder) != inside
+    return (glob.removeprefix(lead), folder) if is_elsewhere and os.path.isdir(bench.locate(folder)) else (glob, path)
 
 
 def choose(folder: Path, glob: str) -> Chosen:

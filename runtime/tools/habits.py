@@ -4,6 +4,7 @@ None of this is in a schema, where it would be paid for in every request.
 """
 
 import shlex
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -105,7 +106,8 @@ def _execute_command(arguments: Arguments) -> None:
             arguments["command"] = script
         case [str(), *_] as words if all(isinstance(word, str) and _is_plain_word(word) for word in words):
             arguments["command"] = shlex.join(words)
-    if isinstance(arguments.get("timeout_ms"), int | float) and "timeout" not in arguments:
+    milliseconds = arguments.get("timeout_ms")
+    if isinstance(milliseconds, int | float) and 0 < milliseconds < sys.maxsize and "timeout" not in arguments:
         arguments["timeout"] = arguments.pop("timeout_ms") / 1000
     _rename(arguments, {"cwd": "workdir", "working_directory": "workdir"})
     command, folder = arguments.get("command"), arguments.get("workdir")

@@ -49,7 +49,7 @@ def no_such_file(bench: Workbench, path: Path) -> str:
     offers: list[Path] = []
     # Outside the workspace, the user has allowed at most this one path, and not a look at its neighbours.
     if bench.boundary.contains(path.parent) and not bench.boundary.is_sensitive(path.parent):
-        names = look_alikes(path) or get_close_matches(path.name, _names(path.parent), _MOST_OFFERED, cutoff=0.8)
+        names = look_alikes(path) or get_close_matches(path.name, _names(path.parent), _MOST_OFFERED, cutoff=0.75)
         offers = [path.parent / name for name in names]
         if not offers:
             wanted = plain(path.name).casefold()

@@ -64,11 +64,12 @@ def replaced(text: str, old: str, new: str, *, replace_all: bool = False) -> Edi
         raise ToolError("`old` is empty. To insert, put a neighbouring line in both `old` and `new`.")
     if old == new:
         raise ToolError("`old` and `new` are the same, so there is nothing to change.")
-    starts = list(islice(_occurrences(text.replace("\r\n", "\n"), old), _MOST_COUNTED))
+    with_plain_ends = text.replace("\r\n", "\n")
+    starts = list(islice(_occurrences(with_plain_ends, old), _MOST_COUNTED))
     if not starts:
         return _loosely_replaced(text, old, new)
     if len(starts) > 1 and not replace_all:
-        raise _several(text.replace("\r\n", "\n"), starts, "Include more of the lines around it, or set replace_all")
+        raise _several(with_plain_ends, starts, "Include more of the lines around it, or set replace_all")
     *lines, last = new.split("\n")
     usual = usual_line_end(text)
 
@@ -77,7 +78,17 @@ def replaced(text: str, old: str, new: str, *, replace_all: bool = False) -> Edi
         ends = chain(re.findall("\r?\n", match[0]), repeat(usual))
         return "".join(line + end for line, end in zip(lines, ends, strict=False)) + last
 
-    return Edited(re.sub("\r?\n".join(map(re.escape, old.split("\n"))), replacement, text))
+    edited = re.sub("\r?\n".join(map(re.escape, old.split("\n"))), replacement, text)
+    return Edited(edited, _indentation_notes(with_plain_ends, starts[0], old, new))
+
+
+def _indentation_notes(text: str, start: int, old: str, new: str) -> list[str]:
+    """A line that is given with too little indentation still matches exactly, and the lines added to it may not fit."""
+    left_out = text[text.rfind("\n", 0, start) + 1 : start]
+    if not (left_out.isspace() and old[0] in " \t" and "\n" not in old.strip() and "\n" in new.strip()):
+        return []
+    row = text.count("\n", 0, start) + 1
+    return [f"Line {row} is indented more than `old` was. Check the lines after it, which are as `new` gave them."]
 
 
 def _occurrences(text: str, part: str) -> Iterator[int]:

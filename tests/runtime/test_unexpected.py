@@ -14,7 +14,7 @@ def fail(*_):
 ONE_LINE = "RuntimeError: first line second line"
 
 
-@pytest.mark.parametrize(("module", "name"), [(files, "real_paths"), (search, "list_files")], ids=["prepare", "act"])
+@pytest.mark.parametrize(("module", "name"), [(files, "real_paths"), (search, "choose")], ids=["prepare", "act"])
 async def test_in_a_tool(use, monkeypatch, caplog, module, name):
     monkeypatch.setattr(module, name, fail)
     assert await use(call("find", pattern="*")) == ONE_LINE

@@ -74,6 +74,7 @@ async def test_empty_optional_arguments_are_left_out(start, server, project):
     empties = {"name": "", "persona": None, "model": "", "resultSchema": {}, "maxIterations": "", "maxCostUSD": None}
     calls = [
         call("edit_file", path="f", old="", new="", replace_all=None, edits=[{"old": "a ", "new": ""}]),
+        call("edit_file", path="f", old="b", new="b.", edits=[{"old": "", "new": ""}]),
         call("grep", pattern="b", path="", glob=[], context="", literal={}),
         call("spawn_subagent", task="all", tools="", **empties),
         call("spawn_subagent", task="none", tools=[]),
@@ -82,8 +83,8 @@ async def test_empty_optional_arguments_are_left_out(start, server, project):
     server.respond = lambda request: "in words" if request.is_child or request.step else calls
     chat = await start(attended=False, approval_policy="high-risk")
     assert (await chat.ask("go")).ok
-    assert server.requests[-1].results[1] == "f:1:b"
-    assert server.requests[-1].results[4].count("in words") == 2
+    assert server.requests[-1].results[2] == "f:1:b."
+    assert server.requests[-1].results[5].count("in words") == 2
     can_read = {request.task[:3]: "read_file" in request.tools for request in server.requests if request.is_child}
     assert can_read == {"all": True, "non": False}
 

@@ -9,7 +9,8 @@ import shutil
 import pytest
 
 from support.driving import until
-from support.server import call, sh
+from support.samples import route
+from support.server import call, sh, spawn
 
 
 def edit(path, old, new):
@@ -214,3 +215,37 @@ async def test_base64_is_folded_can_be_fetched_and_is_never_written_back_folded(
     assert fetched.startswith(data[:20_000])
     assert "Nothing was written" in refused
     assert (project / "n.ipynb").read_text() == notebook
+
+
+async def test_base64_in_a_page_is_folded(use, server):
+    data = base64.b64encode(random.Random(1).randbytes(13_500)).decode()
+    route(server, "/page", f"<p>Before</p><pre>data:image/png;base64,{data}</pre><p>After</p>", "text/html")
+    page = await use(call("web_fetch", url=f"{server.root}/page"))
+    assert re.search("Before.*characters of base64 folded.*After", page, re.DOTALL)
+    assert len(page) < 600
+
+
+async def test_the_tools_stay_in_a_private_copy(start, server, project, write):
+    files = {"a.py": "a = 1\n", "x\u202fy": "old\n", "gone": "", ".gitignore": ".venv\n", ".venv/lib/b.py": "needle\n"}
+    for name, text in files.items():
+        write(project / name, text)
+    patch = f"*** Begin Patch\n*** Update File: {project}/a.py\n-a = 2\n+a = 3\n*** Delete File: gone\n*** End Patch"
+    calls = [
+        call("read_file", path=f"{project}/a.py"),
+        call("write_file", path="a.py", content="a = 2\n"),
+        call("apply_patch", patch=patch),
+        edit(f"{project}/x y", "old", "new"),
+        call("grep", pattern="a = 3|new", glob=f"{project}/*"),
+        call("grep", pattern="needle", glob=".venv/**/*.py"),
+    ]
+
+    def respond(request):
+        return "done" if request.step else calls if request.is_child else spawn("work", isolation="worktree")
+
+    server.respond = respond
+    await (await start(attended=False, approval_policy="high-risk")).ask("go")
+    *_, patched, _, changed, borrowed = [request for request in server.requests if request.is_child][-1].results
+    assert patched == "Changed a.py (+1 −1).\nDeleted gone (+0 −0)."
+    assert changed == "a.py:1:a = 3\nx\u202fy:1:new"
+    assert borrowed.startswith(".venv/lib/b.py:1:needle")
+    assert {name: (project / name).read_text() for name in files} == files

@@ -75,6 +75,13 @@ def test_anything_else_is_refused_with_line_numbers(text, old, new, said):
     assert said in str(refusal.value)
 
 
+def test_an_exact_match_is_replaced_exactly_with_a_warning_if_its_indentation_was_short():
+    text, notes = replaced("if a:\n    b\n", "  b", "  b\n  c")
+    assert text == "if a:\n    b\n  c\n"
+    assert notes[0].startswith("Line 2 is indented more")
+    assert not replaced("if a:\n    b\n", "    b", "    b\nc").notes
+
+
 WORDS = st.lists(st.sampled_from(["a", "e\u0301", "“b”", "it’s", "(c)", "=", "日本"]), max_size=3).map(" ".join)
 ROWS = st.lists(
     st.tuples(st.integers(0, 3), WORDS, st.sampled_from(["", " ", "\t"]), st.sampled_from(["\n", "\r\n"])),
