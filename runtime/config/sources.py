@@ -49,7 +49,9 @@ class Place:
 
     def check(self, path: Path) -> None:
         """A cloned repository could link to a private file, which would then be sent to the provider."""
-        if self.project and not (stays_inside(path, self.project) and stays_inside(path.parent, self.project)):
+        # A file that is no link lies where its folder does. Following links is much of the cost of loading it.
+        paths = (path, path.parent) if os.path.islink(path) else (path,)
+        if self.project and not all(stays_inside(each, self.project) for each in paths):
             raise ConfigError(f"{short_path(path)} links to a secret, or outside the workspace. Put it in your own.")
 
     def files(self, suffix: str) -> list[Path]:

@@ -174,6 +174,6 @@ async def test_the_list_of_roles_is_bounded_and_can_be_searched(delegate, server
         write(project / f".claude/agents/role-{at}.md", f"---\ndescription: Topic{at}! {'words ' * 100}\n---\nP")
     await delegate(persona="?topic9!")
     first = server.requests[0]
-    assert len(listing(first)) < 1520 and ("role-9: Topic9! words" in listing(first)) == (number == 10)
+    assert len(listing(first)) < 1220 and ("role-9: Topic9! words" in listing(first)) == (number == 10)
     assert ("role-9: Topic9!" in server.requests[-1].results[0]) == bool(number)
     assert number or "researcher: Investigates" in listing(first)
