@@ -6,6 +6,9 @@ from typing import Any
 
 from bandstand.runtime.base.records import Record
 
+# It opens the paragraph of a system prompt that describes the agent's surroundings.
+SITUATION_HEADING = "As things stood when you began (a message tells you of any change):"
+
 
 class Display(Record):
     """It is stored as the `display` of a message. Hooks and listeners see it as a plain dict."""

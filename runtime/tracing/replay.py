@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from bandstand.runtime.base.display import SITUATION_HEADING
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.previews import previews
 from bandstand.runtime.base.secrets import redact
@@ -23,7 +24,8 @@ from bandstand.runtime.tracing.trajectory import Unseen, earlier_turns, text_of
 if TYPE_CHECKING:
     from bandstand.runtime.tracing.trace_file import SavedCall, SavedRun, SavedStep
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+# An object's address, the date and the state of the repository differ between runs that are otherwise the same.
+_INCIDENTAL = re.compile(rf" at 0x[0-9a-fA-F]+|{re.escape(SITUATION_HEADING)}(?:\n.+)*")
 
 
 @dataclass
@@ -216,7 +218,7 @@ def _contrast(before: str, now: str) -> str:
 
 
 def _comparable(text: str) -> str:
-    return _ADDRESS.sub("", well_formed(redact(text)))
+    return _INCIDENTAL.sub("", well_formed(redact(text)))
 
 
 def _comparable_inputs(inputs: dict[str, Any]) -> str:

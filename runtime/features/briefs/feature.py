@@ -53,7 +53,7 @@ class Briefs(Feature):
 
     async def _what_review_finds(self, argument: str) -> str:
         lead = self.team.lead
-        workspace = lead.workspace
+        workspace = lead.writes_in
         await workspace.recorder.settled()
         changed = await THREADS.run(workspace.changes.differences, list(workspace.changes.recorded))
         changed = [each for each in changed if not workspace.boundary.is_sensitive(workspace.root / each.path)]

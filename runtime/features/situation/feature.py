@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from bandstand.runtime.api.state import Status
-from bandstand.runtime.base.display import Display, display_of
+from bandstand.runtime.base.display import SITUATION_HEADING, Display, display_of
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.records import Record
 from bandstand.runtime.base.tasks import Tasks
@@ -25,6 +25,7 @@ from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.equipment import Equipment
+from bandstand.runtime.workspace.workspace import Workspace
 
 # How long a turn waits for git. A later answer reaches the agent in a message.
 SECONDS_FOR_GIT = 1.5
@@ -37,8 +38,8 @@ _APPROVALS = {
     "high-risk": "nothing needs approval, so take care with whatever is hard to undo",
 }
 _SANDBOX = (
-    "commands can write only in the project and a private /tmp. They have no network, and cannot see secrets or the "
-    "rest of the home folder. Use outside_sandbox for one that needs more, such as an install"
+    "commands write only in the project and a private /tmp, and have no network, secrets or home folder. "
+    "For more, such as an install, use outside_sandbox"
 )
 
 
@@ -64,16 +65,17 @@ class Situation(Feature):
         if _works_on_files(tools):
             await self._ask_git(agent.workspace.root)
         if not agent.state_of(Beginning).prompt_facts:
-            agent.update_state(Beginning(prompt_facts=self._facts(agent, tools)))
+            agent.update_state(Beginning(prompt_facts=self._facts(agent, tools, agent.workspace)))
 
     def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
-        facts = agent.state_of(Beginning).prompt_facts or self._facts(agent, tool_names)
-        return {"Situation": f"As things stood when you began (a message tells you of any change):\n{_text(facts)}"}
+        facts = agent.state_of(Beginning).prompt_facts or self._facts(agent, tool_names, agent.workspace)
+        return {"Situation": f"{SITUATION_HEADING}\n{_text(facts)}"}
 
     def hooks(self, agent: Agent) -> Iterable[Hook]:
         tools, folder = self._equipment.tool_names(agent), _folder(agent)
         # In the middle of a run the folder changes only by the agent's own `cd`, whose result tells it so.
-        return [_Changes(agent, lambda: self._facts(agent, tools) | {"Folder": folder})]
+        # Until its private copy is made, an agent reads its parent's files, but later changes there are not its own.
+        return [_Changes(agent, lambda: self._facts(agent, tools, agent.writes_in) | {"Folder": folder})]
 
     async def _ask_git(self, root: Path) -> None:
         async def ask() -> None:
@@ -83,24 +85,24 @@ class Situation(Feature):
                 del self._asking[root]
 
         if root not in self._asking:  # Agents that start together await one answer.
-            self._answers.pop(root, None)
             self._asking[root] = self._tasks.start(ask())
         if root not in self._slow:
             answered, _ = await asyncio.wait([self._asking[root]], timeout=SECONDS_FOR_GIT)
             if not answered:
                 self._slow.add(root)
 
-    def _facts(self, agent: Agent, tools: Sequence[str]) -> dict[str, str]:
+    def _facts(self, agent: Agent, tools: Sequence[str], files: Workspace) -> dict[str, str]:
+        """`files` is the workspace whose repository is described."""
         facts = {"Folder": _folder(agent), "System": _system(), "Date": today()}
         if not _works_on_files(tools):
             return facts
-        status, sandboxed = self._status(), bool(agent.workspace.sandbox_in_force())
+        status, sandboxed = self._status(), bool(agent.writes_in.sandbox_in_force())
         facts["Approvals"] = _approvals(status.policy or "low-risk", sandboxed=sandboxed)
         if "execute_command" in tools:
             facts["Sandbox"] = _SANDBOX if sandboxed else "none"
         check = status.get("check")
         facts["Check"] = f"`{check}` must pass before a subagent's work is merged" if check else ""
-        return facts | self._answers.get(agent.workspace.root, {})
+        return facts | self._answers.get(files.root, {})
 
 
 @dataclass(eq=False)
@@ -138,7 +140,7 @@ class _Changes(Hook):
     def _agents_account_for(self, before: str, after: str) -> bool:
         """Whether two statuses differ only in files that agents changed. Saying so after each edit would be noise."""
         differing = {path for path, _ in paths_in(before).items() ^ paths_in(after).items()}
-        edited = {path for change in self.agent.workspace.changes.recorded for path in change.files}
+        edited = {path for change in self.agent.writes_in.changes.recorded for path in change.files}
         return all(path in edited or any(each.startswith(path) for each in edited) for path in differing)
 
 

@@ -1,21 +1,21 @@
 """What git says of a repository. Asking runs no program that its settings name, and writes nothing in it."""
 
+import os
 from pathlib import Path
 
-from bandstand.runtime.base.home import repository_root
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import printable
 from bandstand.runtime.workspace.confining.careful import ask_git, fields
 
-MAX_STATUS_LINES = 15
-RECENT_COMMITS = 5
+MAX_STATUS_LINES = 10
+RECENT_COMMITS = 3
 MAX_LINE_CHARACTERS = 100
 CLEAN = "clean"
 
 
-def describe_repository(folder: Path) -> dict[str, str]:
+def describe_repository(root: Path) -> dict[str, str]:
     """The branch, the short status and the latest commits, by topic. What git cannot tell is left out. This blocks."""
-    if not (root := repository_root(folder)):
+    if not os.path.lexists(root / ".git"):  # A repository above a private copy is none of the project's.
         return {"Git branch": "none; this is not a repository"}
     if (branch := ask_git(root, "branch", "--show-current")) is None:
         return {}

@@ -1,14 +1,16 @@
-import json
 import threading
 
 import pytest
 
+from bandstand.runtime import Options
 from bandstand.runtime.api.commands.approvals import SetPolicy
 from bandstand.runtime.api.commands.changes import ListTurns, Undo
+from bandstand.runtime.api.commands.review import SetCheck
 from bandstand.runtime.features.situation import feature, repository
+from bandstand.runtime.hooks import ATIFReplay, ATIFTrace
 from support.driving import Driven, until
 from support.sandboxing import needs_sandbox
-from support.server import WAIT, call, cast, spawn
+from support.server import WAIT, call, cast, sh, spawn
 
 CHANGED = "[Bandstand] These have changed:"
 
@@ -41,10 +43,10 @@ async def test_the_prompt_names_the_branch_the_status_the_commits_and_the_policy
     server.script("ok")
     await (await start()).ask("go")
     [request] = server.requests
-    for fact in (f"Folder: {project}", "System: ", "Git branch: main", " M cart.py", "naïve notes.txt", "Step 2"):
+    for fact in (f"Folder: {project}", "System: ", "Git branch: main", " M cart.py", "naïve notes.txt", "Step 4"):
         assert fact in request.system
     assert "Approvals: low-risk (" in request.system and "Sandbox: none" in request.system
-    assert "Step 1" not in request.system and request.last == "go"
+    assert "Step 3" not in request.system and request.last == "go"
 
 
 def test_a_plain_folder_a_new_repository_a_detached_head_and_a_long_status(project, tmp_path, git, commit):
@@ -58,7 +60,7 @@ def test_a_plain_folder_a_new_repository_a_detached_head_and_a_long_status(proje
         (project / f"{number}.txt").touch()
     found = describe(project)
     assert "detached" in found["Git branch"]
-    assert found["Git status"].endswith("… and 25 more")
+    assert found["Git status"].endswith("… and 30 more")
     assert len(found["Recent commits"]) < 110 and "\x1b" not in found["Recent commits"]
 
 
@@ -160,6 +162,58 @@ async def test_a_resumed_agent_keeps_its_prompt_and_hears_what_happened_meanwhil
     assert first.system == second.system and "Overnight work" in changes_in(second)[0]
 
 
+async def test_the_check_is_told_and_so_is_its_removal(start, server):
+    server.respond = lambda request: "ok"
+    chat = await start(check="make test")
+    await chat.ask("one")
+    await chat.do(chat.request(SetCheck("")))
+    await chat.ask("two")
+    assert "Check: `make test`" in server.requests[-1].system
+    assert changes_in(server.requests[-1]) == [f"{CHANGED}\nCheck: none"]
+
+
+@needs_sandbox
+async def test_a_child_in_a_copy_is_told_of_its_sandbox_and_never_of_the_copys_path(
+    start, server, commit, project, home
+):
+    commit("First")
+    (project / "AGENTS.md").write_text("Use tabs.")
+    commit_there = (
+        "echo b > b.py; git add b.py; git -c user.name=B -c user.email=b@example.com commit -qm 'In the copy'"
+    )
+    server.respond = cast([spawn("worker", isolation="worktree"), WAIT, "done"], worker=[sh(commit_there), "ok"])
+    chat = await start()
+    await chat.ask("go")
+    commit("By the user")
+    await chat.say("more", to=chat.child("worker").id)
+    await chat.idle()
+    first, *_, last = (request for request in server.requests if request.is_child)
+    assert f"Folder: {project}\n" in first.system and "sandboxed commands need no approval" in first.system
+    assert last.system == first.system and not last.says(str(home.copies))
+    [told] = changes_in(last)
+    assert "In the copy" in told and "By the user" not in told
+
+
+async def test_children_that_start_together_all_know_the_repository(start, server, commit):
+    commit("First")
+    many = call("map_subagents", task="{{input}}", inputs=list("abcdefghijkl"))
+    server.respond = cast([many, WAIT, "done"], others=["ok"])
+    await (await start()).ask("go")
+    assert [request.says("Git branch: main") for request in server.requests if request.is_child] == [True] * 12
+
+
+async def test_a_replay_does_not_diverge_because_the_repository_has_moved_on(start, server, commit, tmp_path):
+    commit("First")
+    server.respond = cast([call("run_code", code="await invoke(task='Double 1')"), "done"], others=["return 2"])
+    trace = tmp_path / "trace.json"
+    async with Driven(Options(approval_policy="high-risk"), hooks=[ATIFTrace(trace)]) as chat:
+        await chat.ask("go")
+    commit("Second")
+    chat = await start(attended=False, approval_policy="high-risk", hooks=[ATIFReplay(trace, detect_divergence=True)])
+    assert (await chat.ask("go")).ok
+    assert [child.state for child in chat.view.subagents()] == ["done"] and len(server.requests) == 3
+
+
 @pytest.mark.parametrize("format", ["chat", "messages", "responses"])
 async def test_the_first_request_stays_under_14_kb(start, server, speak, commit, project, format):
     speak(format)
@@ -169,4 +223,4 @@ async def test_the_first_request_stays_under_14_kb(start, server, speak, commit,
         (project / f"a_changed_module_{number}.py").touch()
     server.script("ok")
     await (await start(approval_policy="workspace")).ask("hi")
-    assert int(server.requests[0].header("content-length")) < 14_000, json.dumps(server.requests[0].body, indent=1)
+    assert int(server.requests[0].header("content-length")) < 14_000
