@@ -32,7 +32,8 @@ COMMANDS = (
     SlashCommand("goal", "goals:goal", "Work until a check passes", "[text]", values=("pause", "resume", "clear")),
     SlashCommand("undo", "changes:undo", "Go back to before a turn: files, conversation or both"),
     SlashCommand("redo", "changes:redo", "Reverse the last /undo"),
-    SlashCommand("diff", "changes:diff", "Show all that the agents changed"),
+    SlashCommand("diff", "review:diff", "Review the agents' changes: keep, drop, comment, merge", "[agent]"),
+    SlashCommand("check", "review:check", "Show or set what must pass before a merge; off removes it", "[command]"),
     SlashCommand("review", "briefs:review", "Have a subagent review the changes", "[what]"),
     SlashCommand("init", "briefs:init", "Write an AGENTS.md for this project", "[wishes]"),
     SlashCommand(
