@@ -1,17 +1,19 @@
 """Which agents have private copies, when those are on disk, and keeping each one's record true."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from bandstand.runtime.api.state import CopyRecord, CopyState, Facts, is_unmerged
 from bandstand.runtime.api.updates import FilesChanged, State, Update
-from bandstand.runtime.base.disk import remove_tree
+from bandstand.runtime.base.disk import LOCK_NAME, in_use, remove_tree
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count, describe_error
 from bandstand.runtime.exceptions import BandstandError, StoreError
+from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.team import Team
@@ -37,6 +39,7 @@ class Copies:
         self.project = team.project
         self._steps: set[asyncio.Task[Any]] = set()
         self._making = asyncio.Semaphore(_MADE_AT_ONCE)
+        self._held: ExitStack | None = None
 
     def observe(self, update: Update) -> None:
         """Pass a recorded change on to the copy in which it was made."""
@@ -47,6 +50,14 @@ class Copies:
 
     async def start(self) -> None:
         """Take up what an earlier sitting left. A kill may have come between a change and its record."""
+        if (folder := self.project.copies_folder).is_dir():
+            await self._hold_folder()
+            for leftover in folder.iterdir():
+                if leftover.is_dir() and leftover.name not in self._team.agents:
+                    aside = leftover.rename(leftover.with_name(f"{new_id()}.old"))
+                    self.in_background(THREADS.run(remove_tree, aside))
+        if any(owner.facts.copy for owner in self.owners()):
+            await self.project.upkeep.hold()
         for owner in self.owners():
             if owner.facts.copy and not self.is_foreign(owner):
                 _copy_of(owner).adopt()
@@ -65,8 +76,17 @@ class Copies:
                 await self._warning_of_failure(self.rest(owner, closing=True))
                 await _copy_of(owner).workspace.close()
         await self.settled()
-        if (folder := self.project.copies_folder).is_dir() and not any(folder.iterdir()):
-            folder.rmdir()
+        if self._held:
+            if [path.name for path in self.project.copies_folder.glob("*")] == [LOCK_NAME]:
+                remove_tree(self.project.copies_folder)
+            self._held.close()
+
+    async def _hold_folder(self) -> None:
+        """From now on `bandstand clean` leaves this conversation's copies alone."""
+        if not self._held:
+            held = ExitStack()
+            await THREADS.run(held.enter_context, in_use(self.project.copies_folder))
+            self._held = held
 
     def owners(self) -> list[Agent]:
         return [agent for agent in self._team.agents.values() if agent.copy]
@@ -227,6 +247,22 @@ class Copies:
             except (OSError, StoreError):  # It will be made again from the record, or say why it cannot be.
                 await self._remove(owner)
 
+    @asynccontextmanager
+    async def on_trial(self, scratch: PrivateCopy, tree: str) -> AsyncIterator[None]:
+        """Have a copy that belongs to no agent hold a tree's files, for as long as the block lasts."""
+        making = self._track(self._make_files(scratch, tree, lasting=False))
+
+        async def clear_away() -> None:
+            await asyncio.wait([making])
+            if scratch.on_disk:
+                self.in_background(THREADS.run(remove_tree, await scratch.set_aside()))
+
+        try:
+            await asyncio.shield(making)
+            yield
+        finally:
+            await self.whole(clear_away())
+
     def amend(self, owner: Agent, **changes: Any) -> None:
         owner.update_state(Facts(copy=_changed(self.record_of(owner), changes)))
 
@@ -255,11 +291,19 @@ class Copies:
 
     async def _make(self, owner: Agent) -> None:
         copy = _copy_of(owner)
-        async with copy.lock, self._making:
+        async with copy.lock:
             if not copy.on_disk:
                 record = self.record_of(owner)
-                await copy.make(record["next_base"] or record["tip"], lasting=True)
+                await self._make_files(copy, record["next_base"] or record["tip"], lasting=True)
                 self._seat(owner)
+
+    async def _make_files(self, copy: PrivateCopy, tree: str, *, lasting: bool) -> None:
+        async with self._making:
+            try:
+                await self._hold_folder()
+            except OSError as error:
+                raise StoreError(f"The private copy could not be made ({error.strerror}).") from error
+            await copy.make(tree, lasting=lasting)
 
     async def _continue_if_occupied(self, owner: Agent) -> None:
         if not owner.parent or any(each.live for each in self.workers_in(owner)):

@@ -1,15 +1,15 @@
 """What the data folder holds, and freeing what no conversation needs."""
 
-import os
-import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bandstand.runtime.base.disk import LOCK_NAME, size_of, unless_in_use
+from bandstand.runtime.base.disk import LOCK_NAME, remove_tree, size_of, unless_in_use
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import count, describe_error
 from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.workspace.private_copy import READY
 from bandstand.runtime.workspace.upkeep import References, keep_only, needed_objects
 from bandstand.runtime.workspace.versions import GitStore
 
@@ -30,7 +30,7 @@ def clean_up(home: Home, *, dry_run: bool) -> list[DiskUse]:
 
     def prune(folder: Path) -> int:
         store = GitStore(folder)
-        needed = needed_objects(store, home, references.by_conversation())
+        needed = needed_objects(store, home, references)
         if not dry_run:
             keep_only(store, needed)
         return sum(needed.values())
@@ -42,10 +42,28 @@ def clean_up(home: Home, *, dry_run: bool) -> list[DiskUse]:
 
     uses = [
         DiskUse("Conversations", size_of(home.conversations), remark="Delete them in /resume."),
+        _free_copies(home, dry_run=dry_run),
         _free_each("Checkpoints", home.checkpoints, prune, dry_run=dry_run),
         _free_each("Sandbox caches", home.data / "caches", empty, dry_run=dry_run),
     ]
     return [*uses, DiskUse("Everything else", max(0, size_of(home.data) - sum(use.size for use in uses)))]
+
+
+def _free_copies(home: Home, *, dry_run: bool) -> DiskUse:
+    """A whole copy may hold work, so it stays for as long as its conversation does."""
+    freed, kept = 0, 0
+    for folder in filter(Path.is_dir, home.copies.glob("[!.]*")):
+        with suppress(FileNotFoundError), unless_in_use(folder) as is_free:
+            is_saved = (home.conversations / folder.name).is_dir()
+            whole = [copy for copy in folder.iterdir() if is_saved and (copy / READY).exists()]
+            kept += len(whole)
+            leftovers = {*folder.iterdir()} - {*whole, folder / LOCK_NAME} if whole else {folder}
+            for leftover in leftovers if is_free else ():
+                freed += size_of(leftover)
+                if not dry_run:
+                    remove_tree(leftover)
+    remark = f"{count(kept, 'copy', 'copies')} may hold unmerged work: resume, then merge or discard in /diff."
+    return DiskUse("Private copies", size_of(home.copies), freed, remark if kept else "")
 
 
 def _free_each(title: str, parent: Path, free: Callable[[Path], int], *, dry_run: bool) -> DiskUse:
@@ -68,11 +86,6 @@ def _free_each(title: str, parent: Path, free: Callable[[Path], int], *, dry_run
 
 
 def _empty(folder: Path) -> None:
-    # Go makes the folders of its module cache read-only.
-    for inner, _, _ in os.walk(folder):
-        os.chmod(inner, 0o700)
     for path in folder.iterdir():
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        elif path.name != LOCK_NAME:
-            path.unlink()
+        if path.name != LOCK_NAME:
+            remove_tree(path)

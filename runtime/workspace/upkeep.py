@@ -7,12 +7,15 @@ import subprocess
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from bandstand.runtime.base.disk import in_use, size_of, unless_in_use
+from bandstand.runtime.api.state import is_unmerged
+from bandstand.runtime.base.disk import in_use, remove_tree, size_of, unless_in_use
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.store.copy_records import copy_records
 from bandstand.runtime.workspace.open_calls import OpenCall
 from bandstand.runtime.workspace.versions import GitStore, VersionStore
 
@@ -77,38 +80,69 @@ class Upkeep:
                     marker.touch()
                     if size_of(folder) >= PRUNE_FROM_BYTES:
                         store = GitStore(folder)
-                        keep_only(store, needed_objects(store, self._home, References(self._home).by_conversation()))
+                        keep_only(store, needed_objects(store, self._home, References(self._home)))
+
+
+@dataclass(frozen=True)
+class Referred:
+    """The hashes that one conversation refers to."""
+
+    versions: set[str]
+    # The trees of private copies. Those that hold unmerged work are kept whatever their size.
+    settled_trees: set[str]
+    unmerged_trees: set[str]
 
 
 class References:
-    """Reads which versions the saved conversations refer to. A log is read again only if it has grown."""
+    """Reads what the saved conversations refer to. One is read again only if it has grown."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._read: dict[tuple[Path, int], set[str]] = {}
+        self._read: dict[tuple[Path, int], Referred] = {}
 
-    def by_conversation(self) -> list[set[str]]:
-        """The hashes of each, the one that was used last first. Ask only once nobody can be using the store."""
-        logs = {log: log.stat() for log in self._home.conversations.glob("*/lead.jsonl")}
-        keys = [(log, logs[log].st_size) for log in sorted(logs, key=lambda log: -logs[log].st_mtime)]
+    def by_conversation(self) -> list[Referred]:
+        """The one that was used last comes first. Ask only once nobody can be using the store."""
+        logs = sorted(self._home.conversations.glob("*/lead.jsonl"), key=lambda log: -log.stat().st_mtime)
+        keys = [(log, sum(each.stat().st_size for each in log.parent.glob("*.jsonl"))) for log in logs]
         for log, size in keys:
             if (log, size) not in self._read:
-                self._read[log, size] = {digest.decode() for digest in _VERSION.findall(log.read_bytes())}
+                self._read[log, size] = self._referred_by(log)
         return [self._read[key] for key in keys]
 
+    def _referred_by(self, log: Path) -> Referred:
+        referred = Referred({digest.decode() for digest in _VERSION.findall(log.read_bytes())}, set(), set())
+        for agent, record in copy_records(log.parent).items():
+            trees = {record["start"], record["base"], record["tip"], record["next_base"]} - {""}
+            # After a kill, a folder may hold work that its record does not yet show.
+            if is_unmerged(record) or (self._home.copies / log.parent.name / agent).exists():
+                referred.unmerged_trees.update(trees)
+            elif record["state"] != "unchanged":
+                referred.settled_trees.update(trees)
+        return referred
 
-def needed_objects(store: GitStore, home: Home, referred_to: list[set[str]]) -> dict[str, int]:
+
+def needed_objects(store: GitStore, home: Home, references: References) -> dict[str, int]:
     """The objects to keep, each with its size on disk."""
     if not (store.folder / "objects").is_dir():
         return {}
-    needed = store.sizes_on_disk(_needed_after_a_kill(store, home))
-    sizes = store.sizes_on_disk(set[str]().union(*referred_to))
-    has_room = True
-    for hashes in referred_to:
-        if has_room and (own := {digest: sizes[digest] for digest in hashes if digest in sizes}):
-            needed |= own
-            has_room = sum(needed.values()) < MOST_BYTES
+    conversations = references.by_conversation()
+    unmerged = _objects_of(store, {tree for each in conversations for tree in each.unmerged_trees})
+    needed = store.sizes_on_disk(_needed_after_a_kill(store, home) | unmerged)
+    sizes = store.sizes_on_disk({digest for each in conversations for digest in (*each.versions, *each.settled_trees)})
+    for referred in conversations:
+        own = {digest: sizes[digest] for digest in referred.versions if digest in sizes}
+        if trees := referred.settled_trees & sizes.keys():
+            own |= store.sizes_on_disk(_objects_of(store, trees))
+        needed |= own
+        if own and sum(needed.values()) >= MOST_BYTES:
+            break
     return needed
+
+
+def _objects_of(store: GitStore, trees: set[str]) -> set[str]:
+    """These trees with all that is in them. Those of other projects are passed over."""
+    listed = "".join(f"{tree}\n" for tree in store.sizes_on_disk(trees))
+    return set(store.git("rev-list", "--objects", "--no-object-names", "--stdin", given=listed).decode().split())
 
 
 def keep_only(store: GitStore, needed: Iterable[str]) -> None:
@@ -123,6 +157,8 @@ def keep_only(store: GitStore, needed: Iterable[str]) -> None:
             path.unlink()
     for folder in store.folder.glob("objects/??"):
         os.rmdir(folder)
+    for scratch in store.folder.glob("scratch-*"):  # Left by a kill.
+        remove_tree(scratch)
 
 
 def _needed_after_a_kill(store: GitStore, home: Home) -> set[str]:
@@ -132,8 +168,7 @@ def _needed_after_a_kill(store: GitStore, home: Home) -> set[str]:
         if (home.conversations / call.conversation).is_dir() and (state := call.saved_state()):
             needed |= {version.split(":")[1] for version in state.versions.values() if version}
             if state.checkpoint:
-                reachable = store.git("rev-list", "--objects", "--no-object-names", state.checkpoint.tree)
-                needed |= set(reachable.decode().split())
+                needed |= _objects_of(store, {state.checkpoint.tree})
     return needed
 
 

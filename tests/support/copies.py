@@ -45,6 +45,9 @@ class Crew:
         self.chat = await self._start(**{"approval_policy": "high-risk"} | options)
         return self.chat
 
+    async def quit(self):
+        await self.chat.__aexit__(None, None, None)
+
     def queue(self, name, *replies):
         self.queued[name].extend(replies)
 

@@ -9,7 +9,6 @@ from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.commands.review import MergeOutcome, Pick
 from bandstand.runtime.api.state import CheckResult, is_unmerged
 from bandstand.runtime.api.updates import USER
-from bandstand.runtime.base.disk import remove_tree
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.text import count, one_line
@@ -228,22 +227,12 @@ class Merging:
         """The check runs in a copy of its own, so the user's files never hold a result that fails."""
         agent, call_id = shown_on or (self._team.lead, "")
         bench = replace(agent.bench, workspace=scratch.workspace, folder=scratch.workspace.root)
-        making = asyncio.ensure_future(self._copies.whole(scratch.make(plan.merged.tree, lasting=False)))
-
-        async def clear_away() -> None:
-            await asyncio.wait([making])
-            if scratch.on_disk:
-                self._copies.in_background(THREADS.run(remove_tree, await scratch.set_aside()))
-
-        try:
-            await asyncio.shield(making)
+        async with self._copies.on_trial(scratch, plan.merged.tree):
             result = await run_check(bench, command, call_id)
             if not result["passed"]:
-                await scratch.rewrite(plan.current)
+                await self._copies.whole(scratch.rewrite(plan.current))
                 result["failed_before"] = not (await run_check(bench, command, call_id))["passed"]
             return result
-        finally:
-            await self._copies.whole(clear_away())
 
     async def _send_back_conflict(self, request: Request) -> MergeOutcome:
         merged = (await self._bring_up_to_date(request)).merged

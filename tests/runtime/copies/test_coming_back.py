@@ -52,7 +52,7 @@ async def test_implement_review_fix_and_merge_with_one_child(crew, repo, home):
     assert "It changed: prod.env" in await crew.lead(merge("one", paths=["c.txt"]))
     assert json.loads(await crew.lead(steer("one", "discard")))["changes"] == "discarded"
     await crew.chat.engine.copies.settled()
-    assert not list(home.copies.glob("*/*"))
+    assert not list(home.copies.glob("*/*/files"))
     assert [each.action for each in crew.chat.of(Directed)] == ["messaged", "merged", "discarded"]
 
 
@@ -208,7 +208,7 @@ async def test_a_merge_can_be_cancelled_while_its_check_runs(crew, repo, project
     await crew.do(CancelMerge("one"))
     with pytest.raises(BandstandError, match="Nothing landed"):
         await merging
-    assert [path.name for path in home.copies.glob("*/*")] == ["a1"]
+    assert [path.parent.name for path in home.copies.glob("*/*/files")] == ["a1"]
     assert not (project / "c.txt").exists()
 
 
@@ -248,7 +248,7 @@ async def test_a_full_disk_while_copying_is_named_and_the_child_can_go_on(crew, 
         patch.setattr("bandstand.runtime.workspace.private_copy.give_repositories", fill_up)
         await crew.child("one", put("c.txt", "c"))
     assert "could not be made (No space left on device)" in crew.results("lead")[-1]
-    assert not list(home.copies.glob("*/*")) and repo("status", "--short") == ""
+    assert not list(home.copies.glob("*/*/files")) and repo("status", "--short") == ""
     crew.queue("one", put("c.txt", "c"))
     await crew.lead(steer("one", "message", "again"), WAIT, merge("one"))
     assert crew.text("c.txt") == "c"

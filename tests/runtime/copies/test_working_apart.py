@@ -130,7 +130,7 @@ async def test_a_copy_cannot_gain_rights_unasked(crew, repo):
 
 async def test_a_child_that_only_reads_gets_no_files_until_the_project_changes(crew, repo, project, home):
     def user_edits(request):
-        assert not list(home.copies.glob("*/*"))
+        assert not list(home.copies.glob("*/*/files"))
         (project / "b.txt").write_text("later\n")
         return call("read_file", path="b.txt")
 
@@ -138,7 +138,7 @@ async def test_a_child_that_only_reads_gets_no_files_until_the_project_changes(c
     assert "b" in first and "later" not in second
     await crew.chat.engine.copies.settled()
     assert crew.record("one")["state"] == "unchanged"
-    assert not list(home.copies.glob("*/*"))
+    assert not list(home.copies.glob("*/*/files"))
 
 
 async def test_copies_nest_and_a_child_without_one_shares_its_parents(crew, repo, project):
