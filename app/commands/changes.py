@@ -1,4 +1,4 @@
-"""Seeing and reversing what the agents changed."""
+"""Reversing what the agents changed."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,6 @@ from bandstand.app.screens.picker import Picker
 from bandstand.runtime.api.commands.changes import (
     ChangedFile,
     Changes,
-    Diff,
     ListTurns,
     PreviewRedo,
     PreviewUndo,
@@ -25,14 +24,6 @@ from bandstand.widgets.choices import Choice
 from bandstand.widgets.drawing.code import diff_parts
 
 PATHS_SHOWN = 20
-
-
-async def diff(app: ChatApp, _: str) -> None:
-    changes = await app.request(Diff())
-    if not changes.files:
-        raise BandstandError("The agents have changed no files in this conversation.")
-    title = f"{count(len(changes.files), 'file')} changed"
-    await app.dialog(Pager(title, diff_parts(changes.diff, names=True), text=_own_edits_warning(changes.files)))
 
 
 async def undo(app: ChatApp, _: str) -> None:

@@ -18,7 +18,7 @@ from bandstand.widgets.review.rows import Code
 MAX_LINE_CHARACTERS = 10_000
 # Comparing words takes quadratic time, so longer lines are marked from their first difference to their last.
 MAX_COMPARED_WORDS = 200
-# A hunk is highlighted a block at a time. A block ends at the first likely boundary after the shorter length.
+# A hunk is highlighted a block at a time. A block ends at a likely boundary between these lengths, if there is one.
 SHORT_BLOCK, LONG_BLOCK = 40, 160
 # How much of the ink of an added or removed line goes into the background of its changed words.
 EMPHASIS = 0.24
@@ -66,7 +66,7 @@ def _block_starts(lines: list[str]) -> list[int]:
     while (start := starts[-1]) + LONG_BLOCK < len(lines):
         places = range(start + SHORT_BLOCK, start + LONG_BLOCK)
         boundaries = (at for at in places if len(lines[at - 1]) == 1 and _DEFINITION.match(lines[at]))
-        starts.append(next(boundaries, places.stop))
+        starts.append(next(boundaries, places.start))
     return [*starts, len(lines)]
 
 

@@ -9,6 +9,8 @@ from bandstand.runtime.api.commands.review import FileDiff, Hunk
 
 # Two lines that share less of their words than this are not versions of one line.
 LEAST_LIKENESS = 0.4
+# With this much in common they surely are, and no better match is looked for.
+SURE_LIKENESS = 0.75
 # How many added lines are tried as the new version of a removed one.
 LOOK_AHEAD = 8
 _WORD = re.compile(r"\w+|[^\w\s]")
@@ -94,24 +96,33 @@ def _numbered(hunk: Hunk) -> list[Code]:
 def _paired(removed: list[Code], added: list[Code]) -> list[tuple[Code | None, Code | None]]:
     """Make partners of the lines that are versions of each other, and line up both sides with partners level."""
     pairs: list[tuple[Code | None, Code | None]] = []
+    old_words = [_words(code) for code in removed] if added else []
     new_words = [_words(code) for code in added] if removed else []
     next_removed = next_added = 0
-    for at, old in enumerate(removed if added else []):
-        old_words = _words(old)
-        # The search also moves on with the removed lines, so that it gets past a long stretch that was rewritten.
+    for at, words in enumerate(old_words):
+        # The line that is level with it is tried too, so that the search gets past a long stretch that was rewritten.
         level = next_added + at - next_removed
-        near = {*range(next_added, next_added + LOOK_AHEAD), level}
-        scores = {each: _likeness(old_words, new_words[each]) for each in sorted(near) if each < len(added)}
-        best = max(scores, key=scores.__getitem__, default=None)
-        if best is None or scores[best] < LEAST_LIKENESS:
+        best, score = _most_alike(words, new_words, [*range(next_added, next_added + LOOK_AHEAD), level])
+        if score < LEAST_LIKENESS:
             continue
-        following = removed[at + 1 : at + 2]
-        if following and _likeness(_words(following[0]), new_words[best]) > scores[best]:
+        if score < SURE_LIKENESS and at + 1 < len(removed) and _likeness(old_words[at + 1], new_words[best]) > score:
             continue
+        old = removed[at]
         old.partner, added[best].partner = added[best], old
-        pairs += [*zip_longest(removed[next_removed:at], added[next_added:best]), (old, added[best])]
+        pairs += zip_longest(removed[next_removed:at], added[next_added:best])
+        pairs.append((old, added[best]))
         next_removed, next_added = at + 1, best + 1
     return [*pairs, *zip_longest(removed[next_removed:], added[next_added:])]
+
+
+def _most_alike(words: set[str], others: list[set[str]], indexes: list[int]) -> tuple[int, float]:
+    best, highest = 0, 0.0
+    for index in indexes:
+        if index >= len(others) or highest >= SURE_LIKENESS:
+            break
+        if (score := _likeness(words, others[index])) > highest:
+            best, highest = index, score
+    return best, highest
 
 
 def _words(code: Code) -> set[str]:
