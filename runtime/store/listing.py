@@ -11,6 +11,7 @@ from pathlib import Path
 from bandstand.runtime.api.commands.conversations import Summary
 from bandstand.runtime.api.updates import LEAD, FactsChanged, MessageAdded, Spent
 from bandstand.runtime.base import jsonl
+from bandstand.runtime.base.disk import remove_tree
 from bandstand.runtime.base.files import write_json
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import one_line
@@ -121,6 +122,7 @@ def delete_conversation(home: Home, conversation_id: str) -> None:
     try:
         log.lock()
         shutil.rmtree(log.folder)
+        remove_tree(home.copies / log.folder.name)
     except OSError as error:
         raise StoreError(f"Cannot delete the conversation: {error.strerror}.") from error
     finally:
