@@ -83,6 +83,8 @@ class Turns:
         messages = self._lead.history.messages
         if not self._turn_is_unfinished():
             raise BandstandError("There is nothing to retry.")
+        for tell in self._team.on_retry:
+            tell()
         answered = messages[-1]["role"] == "assistant"
         self.begin([user_message("Continue.", "runtime", Display(summary="continuing"))] if answered else [])
 
