@@ -17,7 +17,7 @@ from bandstand.runtime.exceptions import BandstandError, ToolError
 from bandstand.runtime.features.feature import Feature, Requester, Turn
 from bandstand.runtime.features.goals import words
 from bandstand.runtime.features.goals.commands import ChangeGoal, ClearGoal, PauseGoal, ResumeGoal, SetGoal
-from bandstand.runtime.features.goals.pursuit import Pursuit
+from bandstand.runtime.features.goals.pursuit import Pursuit, Stopped
 from bandstand.runtime.hooks.results import Risk, ToolResult
 from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.team.agent import Agent
@@ -42,6 +42,7 @@ class Goals(Feature):
         self._team, self._lead, self._requests = team, team.lead, requests
         self._status, self._request = status, request
         self._pursuit = Pursuit(team, equipment, attended=requests.can_answer)
+        team.on_retry.append(self._resume_with_its_turn)
 
     async def start(self, stack: AsyncExitStack) -> None:
         self._pursuit.stop("paused", "Bandstand ended while it was being worked on.")
@@ -85,7 +86,10 @@ class Goals(Feature):
             conversation_cost=0.0,
         )
         self._lead.update_state(Facts(goal=goal))
-        await self._begin("The user's latest message sets a goal.", text if command.start else "")
+        self._pursuit.begin()
+        self._lead.hear(f"The user's latest message sets a goal. {self._terms()}")
+        if command.start:
+            await self._send(text)
 
     @handles
     def change_goal(self, command: ChangeGoal) -> None:
@@ -109,14 +113,13 @@ class Goals(Feature):
 
     @handles
     async def resume_goal(self, command: ResumeGoal) -> None:
-        goal = self._open_goal()
+        self._open_goal()
         self._refuse_in_plan_mode()
         if self._pursuit.working and self._lead.live:
             raise BandstandError("The goal is being worked on already.")
         self._pursuit.stop("paused")
-        if goal["cycles"] >= goal["max_cycles"]:
-            self._pursuit.change(max_cycles=goal["cycles"] + goal["allowance"])
-        await self._begin(f"The user has resumed the goal, which is:\n{goal['text']}\n", "Go on with the goal.")
+        self._resume()
+        await self._send("Go on with the goal.")
 
     @handles
     def clear_goal(self, command: ClearGoal) -> None:
@@ -165,12 +168,23 @@ class Goals(Feature):
         text = "The goal stops for the user when this turn ends. End it now, and say how far you came."
         return ToolResult(text, display=Display(summary="blocked"))
 
-    async def _begin(self, news: str, message: str) -> None:
+    def _resume_with_its_turn(self) -> None:
+        """Whoever retries the turn in which the goal stopped wants the goal to go on, and not one unchecked turn."""
+        lead, goal = self._lead, self._lead.facts.goal
+        stopped_in_it = goal and not is_finished(goal) and lead.state_of(Stopped).goal_turn == lead.turn
+        if stopped_in_it and not lead.facts.planning:
+            self._resume()
+
+    def _resume(self) -> None:
+        goal = self._pursuit.goal
+        if goal["cycles"] >= goal["max_cycles"]:
+            self._pursuit.change(max_cycles=goal["cycles"] + goal["allowance"])
         self._pursuit.begin()
-        self._lead.hear(f"{news} {self._terms()}")
+        self._lead.hear(f"The user has resumed the goal, which is:\n{goal['text']}\n{self._terms()}")
+
+    async def _send(self, message: str) -> None:
         try:
-            if message:
-                await self._request(Send(message))
+            await self._request(Send(message))
         except BandstandError:
             self._pursuit.stop("paused")
             raise

@@ -13,6 +13,7 @@ from bandstand.runtime.api.goal import GoalRecord, GoalState, cost_of, is_finish
 from bandstand.runtime.api.state import CheckResult, Facts
 from bandstand.runtime.api.updates import LEAD, Notice, OwnCommand
 from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.records import Record
 from bandstand.runtime.base.text import describe_error
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.exceptions import (
@@ -39,6 +40,13 @@ MAX_DELIVERIES_A_CYCLE = 10
 
 class GoalNotMetError(BudgetExhaustedError):
     """Ends the lead's turn as cut off, so that no title, script or notification takes the work for done."""
+
+
+class Stopped(Record):
+    """Saved with the lead."""
+
+    # The turn in which work on the goal last stopped short.
+    goal_turn: int = 0
 
 
 class Pursuit:
@@ -77,6 +85,7 @@ class Pursuit:
         goal["report"] = words.ending(goal, self._lead, reason, attended=self._attended)
         self._lead.update_state(Facts(goal=goal))
         if not is_finished(goal):
+            self._lead.update_state(Stopped(goal_turn=self._lead.turn))
             self._lead.hear("Work on the goal is paused. Until the user resumes it, do only what they ask.")
         return goal["report"]
 

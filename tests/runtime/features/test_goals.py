@@ -143,6 +143,20 @@ async def test_a_providers_failure_stops_it(free, server):
     assert "no credit" in chat.view.lead.activity
 
 
+async def test_retrying_the_goals_turn_resumes_it_and_retrying_a_later_turn_does_not(free, server):
+    failure = Reply(status=400)
+    server.script(failure, "Done.", failure, failure, "It is noon.")
+    chat = await free()
+    await pursue(chat)
+    await chat.do(chat.retry())
+    await chat.idle()
+    assert (goal(chat)["state"], goal(chat)["cycles"]) == ("failed", 1)
+    await chat.ask("what time is it?")
+    await chat.do(chat.retry())
+    await chat.idle()
+    assert (chat.view.lead.answer, goal(chat)["cycles"]) == ("It is noon.", 1)
+
+
 async def test_the_projects_check_is_used_and_no_agent_can_change_it(free, server):
     server.respond = cast(
         [spawn("a"), WAIT, call("propose_check", command="true"), "Done."],
