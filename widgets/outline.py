@@ -40,6 +40,7 @@ class Outline:
         self._groups: dict[Entry, Group] = {}
         # How many entries, and how many sections, can no longer change places.
         self._settled = 0, 0
+        self._last_settled: Entry | None = None
 
     def start_over(self) -> None:
         """Call it when a group has been folded or unfolded."""
@@ -60,7 +61,8 @@ class Outline:
         return found
 
     def update(self, entries: list[Entry], agents: Mapping[str, AgentView]) -> None:
-        if entries is not self._entries or self._settled[0] > len(entries):
+        settled = self._settled[0]
+        if entries is not self._entries or (settled and entries[settled - 1 : settled] != [self._last_settled]):
             self._entries, self._groups, self._settled = entries, {}, (0, 0)
         at, kept = self._settled
         del self.sections[kept:]
@@ -74,7 +76,7 @@ class Outline:
                 entry.status in _UNFINISHED for entry in entries[at : end + 2]
             )
             if settling:
-                self._settled = end, len(self.sections)
+                self._settled, self._last_settled = (end, len(self.sections)), block[-1]
             at = end
 
     def _end_of_block(self, start: int) -> int:

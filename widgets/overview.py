@@ -72,10 +72,14 @@ class Overview(AgentList):
         self._arranged: list[_Shelf] = []
         # The shelves in view, each with the row at which it starts.
         self._in_view: list[tuple[int, _Shelf]] = []
+        self._longest_name = 0
+        # The lines of each shelf in view, by the first line of each of its tiles.
+        self._joined: dict[tuple[Line, ...], list[Line]] = {}
         self._tiles: dict[AgentView, tuple[object, list[Line]]] = {}
 
     def show_team(self, team: list[AgentView]) -> None:
         self.agents = agents.by_urgency(team)
+        self._longest_name = max((cell_len(each.name) for each in team), default=0)
         if self.selected not in self.agents:
             self.selected = next(iter(self.agents), None)
             self._tiles.clear()
@@ -86,12 +90,13 @@ class Overview(AgentList):
         self._arranged = arrange(self.agents, width - 1, room) if self.agents else []
         self._scroll_to_selection(room)
         self._in_view = []
-        lines = []
+        before, self._joined = self._joined, {}
+        lines: list[Line] = []
         for shelf in self._arranged[self._first :]:
             if len(lines) + shelf.height > room and lines:
                 break
             self._in_view.append((HEADING_ROWS + len(lines), shelf))
-            lines += self._shelf(shelf, width)
+            lines += self._shelf(shelf, width, before)
         self._shown = [agent for _, shelf in self._in_view for agent in shelf.agents]
         return [BLANK, self._heading(width), *lines]
 
@@ -120,17 +125,27 @@ class Overview(AgentList):
         more = [(arrow, f"{number} more") for arrow, number in (("↑", above), ("↓", hidden - above)) if number]
         return spread([*left, *agents.tally(self.agents, palette)], hints(more, palette), width)
 
-    def _shelf(self, shelf: _Shelf, width: int) -> list[Line]:
+    def _shelf(self, shelf: _Shelf, width: int, before: dict[tuple[Line, ...], list[Line]]) -> list[Line]:
         if not shelf.agents:
             return [*[BLANK] * (shelf.height - 1), spread([span(shelf.title, self.palette.muted)], [], width)]
         size = (width - 1) // shelf.across - 1
         tiles = [self._tile(agent, size, shelf.height) for agent in shelf.agents]
-        gap = Segment(" ")
-        return [Line([part for line in row for part in (gap, *line.spans)]) for row in zip(*tiles, strict=True)]
+        key, gap = tuple(tile[0] for tile in tiles), Segment(" ")
+        self._joined[key] = before.get(key) or [
+            Line([part for line in row for part in (gap, *line.spans)]) for row in zip(*tiles, strict=True)
+        ]
+        return self._joined[key]
 
     def _tile(self, agent: AgentView, width: int, height: int) -> list[Line]:
         chosen = agent is self.selected and self.has_focus
-        key = width, height, chosen, self.palette, appearance(agent, self.host.now())
+        now = self.host.now()
+        # A tile of one line shows no clock and no streaming text, so it seldom changes.
+        look = (
+            appearance(agent, now)
+            if height > 1
+            else (agent.state, agent.activity, agent.facts, agents.silence(agent, now))
+        )
+        key = width, height, chosen, self.palette, self._longest_name, look
         if not (cached := self._tiles.get(agent)) or cached[0] != key:
             lines = self._framed(agent, width, height, chosen) if height > 1 else [self._line(agent, width, chosen)]
             cached = self._tiles[agent] = key, lines
@@ -140,7 +155,7 @@ class Overview(AgentList):
         palette = self.palette
         parts = [Segment("›" if chosen else " ", palette.accent), agents.state_mark(agent.state, palette)]
         if agents.urgency(agent) < agents.IN_LINE:
-            name = min(max(cell_len(each.name) for each in self.agents), width // 2)
+            name = min(self._longest_name, width // 2)
             doing = agents.activity(agent, self.naming, self.host.now(), palette)
             if agent.state in (State.PAUSED, State.PAUSING):
                 doing.insert(0, span(f"{agent.state} ", palette.special))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageGrab
+from PIL import Image, ImageGrab, UnidentifiedImageError
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.runtime.base.home import Home, short_path
@@ -48,7 +48,7 @@ def picture_from_clipboard(home: Home) -> Picture | None:
         data, suffix = _encoded(image)
     except NotImplementedError as error:
         raise BandstandError(f"Pasting a picture needs wl-paste (Wayland) or xclip (X11). {_INSTEAD}") from error
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return None  # Asked for a picture, xclip may hand over text.
     except (OSError, Image.DecompressionBombError) as error:
         raise BandstandError(f"The clipboard could not be read ({one_line(str(error), 80)}). {_INSTEAD}") from error

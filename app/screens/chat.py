@@ -191,10 +191,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
                 self._place = ""
         if not only_text:
             self.action_redraw()
-        elif self.meters.is_attached and writers & {self.agent.id, self.team.beside}:
-            # Streamed text also changes the meters and the team's block, but the next tick redraws those.
+        elif self.meters.is_attached and self.agent.id in writers:
+            # Streamed text also changes the meters and the views of the team, but the next tick redraws those.
             self.transcript.show(self.agent, self._naming)
-            self.team.redraw_pane()
 
     def view_agent(self, agent: AgentView) -> None:
         self.agent = agent
@@ -249,6 +248,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
 
     def _tick(self) -> None:
         self.activity.redraw()
+        self.team.redraw_pane()
         if self.team.is_due(self.owner.now()):
             self.meters.redraw()
             self.goal_bar.redraw()

@@ -65,7 +65,6 @@ class TeamViews:
     def redraw(self) -> None:
         self.roster.redraw()
         if self.pane and self.beside:
-            self.pane.transcript.redraw()
             self.pane.redraw_rows()
 
     def redraw_pane(self) -> None:

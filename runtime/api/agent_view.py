@@ -81,18 +81,32 @@ class AgentView:
     def adopt(self, child: "AgentView") -> None:
         """Add a subagent, and mark the place in the transcript where it was started."""
         self.children.append(child)
-        calls = [entry for entry in self.open_calls.values() if entry.name in _STARTING_TOOLS]
-        if calls:
-            # One reply can hold several such calls. Each call of spawn_subagent starts one child, in their order.
-            free = (entry for entry in calls if not (entry.name == "spawn_subagent" and entry.started))
-            place = next(free, calls[-1])
-        elif self.facts.writes_code and self.entries:
-            place = self.entries[-1]
-        else:  # No call of this agent's started it, so a command of the user's did.
-            place = Entry("notice", f"Started {child.name}.", status="info")
-            self.entries.append(place)
+        at = child.spec.at if child.spec else 0.0
+        if not (place := self._starter_of(child, at)):
+            # No call of this agent's started it, so a command of the user's did.
+            place = self.note(f"Started {child.name}.", at)
         place.started += (child.id,)
         place.version += 1
+
+    def _starter_of(self, child: "AgentView", at: float) -> Entry | None:
+        if calls := [each for each in self.open_calls.values() if each.name in _STARTING_TOOLS and each.at <= at]:
+            # One reply can hold several such calls. Each call of spawn_subagent starts one child, in their order.
+            return next((each for each in calls if not (each.name == "spawn_subagent" and each.started)), calls[-1])
+        # A saved conversation is read agent by agent, so there the call has ended, and its result names the child.
+        calls = [each for entries in (self.entries, *self.rewound) for each in entries if each.name in _STARTING_TOOLS]
+        named = (each for each in calls if each.name != "run_code" and f'"{child.id}"' in each.text and not each.nested)
+        earlier = (each for each in reversed(self.entries) if each.at <= at and not each.nested)
+        if not (place := next(named, None)) and (latest := next(earlier, None)):
+            return latest if self.facts.writes_code or latest.name == "run_code" else None
+        return place
+
+    def note(self, text: str, at: float) -> Entry:
+        """Add a notice where it belongs in time, which is not the end when it comes from another agent's saved log."""
+        index = len(self.entries)
+        while index and self.entries[index - 1].at > at:
+            index -= 1
+        self.entries.insert(index, entry := Entry("notice", text, status="info", at=at))
+        return entry
 
     def set_background(self, call_ids: tuple[str, ...]) -> None:
         fresh, self.in_background = set(call_ids) - set(self.in_background), call_ids
@@ -123,9 +137,16 @@ class AgentView:
     def _record_deed(self, deed: up.Directed) -> None:
         self.directed += (deed,)
         if deed.action in ("paused", "resumed"):  # A message and a stop leave entries of their own.
-            self.entries.append(Entry("notice", f"{deed.action.capitalize()} by {deed.by}.", status="info"))
+            self.note(f"{deed.action.capitalize()} by {deed.by}.", deed.at)
 
     def apply(self, update: up.Update) -> None:
+        self._fold(update)
+        for entry in reversed(self.entries):
+            if entry.at:
+                break
+            entry.at = update.at
+
+    def _fold(self, update: up.Update) -> None:
         if isinstance(update, _SIGNS_OF_LIFE):
             self.heard_at = update.at
         match update:

@@ -36,6 +36,8 @@ class Entry:
     version: int = 0
     # The ids of the subagents that were started here.
     started: tuple[str, ...] = ()
+    # When it first appeared.
+    at: float = 0.0
 
     def copy(self) -> "Entry":
         # A snapshot copies thousands of these, and this is several times as quick as `copy.copy`.
@@ -51,6 +53,7 @@ class Entry:
             self.nested,
             self.version,
             self.started,
+            self.at,
         )
 
     @property

@@ -85,7 +85,7 @@ class ConversationView:
         """A review can come long after the child's block has scrolled away, so the lead's transcript gets a line."""
         child = self.agents.get(deed.agent, self.lead)
         said = f"You {deed.action} {f'the changes of {child.name}' if child.spec else 'the changes'}"
-        self.lead.entries.append(Entry("notice", f"{said}: {deed.text}" if deed.text else f"{said}.", status="info"))
+        self.lead.note(f"{said}: {deed.text}" if deed.text else f"{said}.", deed.at)
 
     @property
     def cost(self) -> float:

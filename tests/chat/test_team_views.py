@@ -73,6 +73,18 @@ async def test_what_was_done_to_a_child_is_recorded_in_its_block_and_survives_re
         await user.sees(*deeds)
 
 
+async def test_a_reopened_conversation_has_each_block_where_it_was(chat, server):
+    mapped = call("map_subagents", task="{{input}}", name="late", inputs=["x", "y"])
+    server.respond = cast([spawn("early"), WAIT, Reply("Between.", [mapped]), WAIT, "the end"], others=["answered"])
+    drawn = []
+    for typed in ("go", ""):
+        async with chat(id="talk") as user:
+            await user.send(typed)
+            await user.sees("the end")
+            drawn.append([line[:40] for line in transcript(user).split("\n")])
+    assert drawn[0] == drawn[1]
+
+
 async def test_the_side_pane_follows_the_selection_on_a_wide_screen(chat, server):
     server.respond = cast(
         [[spawn("one"), spawn("two")], "under way"],

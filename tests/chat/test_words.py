@@ -108,7 +108,7 @@ def test_a_card_gives_arguments_as_labelled_lines_and_hides_nothing():
     arguments = {"title": 'Say "hi"', "body": "one\ntwo\u200b", "labels": ["a"], "where": {"id": 7}, "none": ""}
     request = Asked("lead", "1", "approval", "wants to use it", body=json.dumps(arguments, indent=2))
     assert text_of(request_parts(request)) == [
-        *('title     Say "hi"', "body      one", "two\\u200b", "labels 1  a", "where.id  7", 'none      ""')
+        *('title:    Say "hi"', "body:     one", "two\\u200b", "labels 1: a", "where.id: 7", 'none:     ""')
     ]
 
 

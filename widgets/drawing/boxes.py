@@ -33,7 +33,7 @@ def boxed(
     heavy: bool = False,
 ) -> list[Line]:
     """Lines in a frame, with words in its corners. A heavy frame marks the one that has the keys, colour or no."""
-    top_left, top_right, bottom_left, bottom_right, stroke, side = _HEAVY if heavy else _LIGHT
+    top_left, top_right, bottom_left, bottom_right, stroke, side = list(_HEAVY if heavy else _LIGHT)
     inner = width - FRAME
     lines = [Line([Segment(top_left, ink), *titled_rule(*top, width - 2, ink, stroke), Segment(top_right, ink)])]
     for line in body:

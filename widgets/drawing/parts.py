@@ -78,11 +78,11 @@ def as_object(text: str) -> dict[str, object] | None:
 def labelled_parts(values: Mapping[str, object], safe: Callable[[str], str] = printable) -> list[Part]:
     """Each value after its name. Text is shown as it reads, with no quotes or escapes."""
     pairs = [pair for name, value in values.items() for pair in _flattened(str(name), value)]
-    labels = [span(safe(name)).text for name, _ in pairs]
+    labels = [span(f"{safe(name)}:").text for name, _ in pairs]
     column = min(max(map(cell_len, labels), default=0), WIDEST_LABEL)
 
     def draw(label: str, piece: str, first: bool, width: int, palette: Palette) -> list[Line]:
-        label += " " * (max(0, column - cell_len(label)) + 2)
+        label += " " * (max(0, column - cell_len(label)) + 1)
         text = [Segment(safe(piece).expandtabs(4))]
         if cell_len(label) > width // 2:
             name = wrap([Segment(label, palette.muted)], width, words=False) if first else []
