@@ -65,10 +65,10 @@ def _mirror(checkout: Path, place: Path, link: Path) -> None:
 
     if (place / ".gitmodules").is_file():  # Git takes a submodule without even an empty folder for deleted.
         for entry in fields(ask_git(checkout, "config", "-z", "-f", ".gitmodules", "--get-regexp", r"\.path$")):
-            folder = place / entry.partition("\n")[2]
-            if folder.resolve().is_relative_to(place):
+            submodule = place / entry.partition("\n")[2]
+            if submodule.resolve().is_relative_to(place):
                 with suppress(FileExistsError, NotADirectoryError):
-                    folder.mkdir(parents=True, exist_ok=True)
+                    submodule.mkdir(parents=True, exist_ok=True)
 
 
 def _begin_history(root: Path, files: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections import defaultdict
 
-import bench.review  # noqa: F401  It adds its case.
+from bench import copies, review, skills, team_views  # noqa: F401  Each adds its cases.
 from bench.cases import CASES
 from bench.programs import setting
 

@@ -208,6 +208,19 @@ def repository(folder, size):
     subprocess.run(["git", "init", "-q"], cwd=folder, check=True, env={"PATH": os.environ["PATH"]})
 
 
+def committed_repository(folder, size):
+    """Returns a function that runs a command there."""
+    repository(folder, size)
+    git = functools.partial(
+        subprocess.run, cwd=folder, check=True, capture_output=True, env={"PATH": os.environ["PATH"]}
+    )
+    git(["git", "add", "."])
+    git(["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "gc.auto=0", "commit", "-m", "all"])
+    time.sleep(2)  # git reads a file again while it is as new as the index.
+    git(["git", "status"])
+    return git
+
+
 def cpu_ms(work):
     """The processor time of this process and of the programs that `work` runs."""
 
@@ -222,14 +235,7 @@ def cpu_ms(work):
 @case("direct")
 def checkpoint(setting, scale):
     project, rounds = setting.project, 9
-    repository(project, 30_000)
-    git = functools.partial(
-        subprocess.run, cwd=project, check=True, capture_output=True, env={"PATH": os.environ["PATH"]}
-    )
-    git(["git", "add", "."])
-    git(["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid", "-c", "gc.auto=0", "commit", "-m", "all"])
-    time.sleep(2)  # git reads a file again while it is as new as the index.
-    git(["git", "status"])
+    git = committed_repository(project, 30_000)
     status = statistics.median(cpu_ms(lambda: git(["git", "status"])) for _ in range(rounds))
     workspace, numbers = Workspace(project, Home.at(setting.home), conversation="bench"), itertools.count()
 
@@ -238,11 +244,11 @@ def checkpoint(setting, scale):
         calls = [workspace.recorder.begin(LEAD, Intent(Risk.COMMAND, changes_anything=True)) for _ in range(at_once)]
         await workspace.recorder.settled()
         for call in calls:
-            workspace.sandbox.enter(project)
+            visit = workspace.sandbox.enter(project)
             number = next(numbers)
             (project / "package0" / "part0" / "module_0.py").write_text(str(number))
             (project / "package1" / f"new_{number}.py").write_text("")
-            workspace.sandbox.leave()
+            workspace.sandbox.leave(visit)
             workspace.recorder.end(call)
         await workspace.recorder.settled()
 

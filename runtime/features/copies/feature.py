@@ -216,7 +216,8 @@ class PrivateCopies(Feature):
             raise BandstandError(f"The copy of {owner.name} has changed since it was shown. Look again.")
 
         async def allow_check(place: Workspace, intent: Intent) -> None:
-            if not command.check_approved and await THREADS.run(self._policy.within(place).judge, "", intent):
+            ask = await THREADS.run(self._policy.within(place).judge, "merge_subagent", intent)
+            if ask and not command.check_approved:
                 raise _NeedsApprovalError(f"The {self._policy.name} policy needs your approval to run the check.")
 
         check = "" if command.overrule_check else self._status().check
