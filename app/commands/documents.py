@@ -53,11 +53,13 @@ def pairs(rows: Sequence[tuple[str, str]], column: int = 0) -> list[Part]:
 def bars(rows: Sequence[tuple[str, float, str, str]], whole: float | None = None, names: int = 30) -> list[Part]:
     """For each row a name, a bar for its value, the value in words, and a note."""
     largest = whole or max((value for _, value, _, _ in rows), default=0) or 1
+    # The bar and the names give way to the figure and the longest note.
+    after_bar = 15 + max([24, *(len(note) for *_, note in rows)])
 
     def draw(row: tuple[str, float, str, str], width: int, palette: Palette) -> list[Line]:
         name, value, figure, note = row
-        column = min(names, width // 3)
-        bar = meter(value / largest, max(4, min(28, width - column - 39)), palette.accent, palette)
+        column = max(8, min(names, width // 3, width - after_bar - 8))
+        bar = meter(value / largest, max(4, min(28, width - column - after_bar)), palette.accent, palette)
         parts = [
             cell(name, column),
             Segment("  "),

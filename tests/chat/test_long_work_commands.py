@@ -31,10 +31,10 @@ async def test_cost_shows_the_share_that_the_cache_served(chat, server):
         return Reply("ok", usage={"prompt_tokens": 1000, "completion_tokens": 9, "prompt_tokens_details": details})
 
     server.script(served(0), served(900))
-    async with chat() as user:
+    async with chat(size=(80, 30)) as user:
         for calls in (1, 2):
             await user.send("go")
             await until(lambda calls=calls: user.view.total.calls == calls)
             await user.idle()
         await user.send("/cost")
-        await user.sees("The cache served 45% of the input", " 0% cached", "90% cached")
+        await user.sees("The cache served 45% of the input", " 0% cached", "90% cached  1 call")

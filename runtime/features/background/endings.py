@@ -52,7 +52,7 @@ def message(team: Team, hearer: Agent, job: Job) -> ChatMessage:
         text += output[-TOLD_CHARACTERS:]
     if _failed(job):
         text = job.annotate(ToolResult(text, is_error=True)).text
-    return user_message(text, "runtime", Display(summary=f"{one_line(command, 60)} {outcome}"))
+    return user_message(text, "runtime", Display(summary=f"a command {outcome}: {command}"))
 
 
 def _failed(job: Job) -> bool:
