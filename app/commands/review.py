@@ -18,12 +18,15 @@ KEY_COLUMN = 18
 _KEY_NAMES = {"question_mark": "?", "left": "←", "right": "→"}
 
 
-async def diff(app: ChatApp, agent: str) -> None:
+async def diff(app: ChatApp, typed: str) -> None:
     desk = desk_of(app.view)
     await desk.list_subjects(app, reorder=True)
-    if not agent and not desk.subjects:
+    name = typed.removeprefix("@")
+    if not name and not desk.subjects:
         raise BandstandError("The agents have changed no files in this conversation.")
-    sheet = await desk.read(app, agent.removeprefix("@") or desk.subjects[0].agent)
+    # A tab's name comes first, since "everyone" is no agent.
+    listed = next((each for each in desk.subjects if name in ("", each.name)), None)
+    sheet = await desk.read(app, listed.agent if listed else name)
     if not sheet.files:
         raise BandstandError(f"{sheet.review.subject.name} has changed no files.")
     await app.dialog(ReviewScreen(app, desk, sheet, _keys_page()))

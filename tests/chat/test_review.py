@@ -1,6 +1,7 @@
 """The review screen, driven by keys at 80x24, on the real runtime and real git."""
 
 import os
+import random
 from contextlib import asynccontextmanager
 
 import pytest
@@ -149,13 +150,15 @@ async def test_a_conflict_is_named_and_never_reaches_the_users_file(review, orde
 )
 async def test_a_failed_check_shows_its_output_and_the_user_may_overrule_it(review, orders, test, verdict):
     async with review(fix=[put("orders.py", TAXED), "Fixed.", held()], check=f"echo said $((6*7)); {test}") as user:
+        orders.with_name("mine.txt").write_text("The project has moved on.\n")
         await user.press("m", "y")
         await user.dialog(f"The check failed, and {verdict} these changes")
         await user.sees("said 42", "M merge anyway")
         assert orders.read_text() == ORDERS
-        await user.press("escape")
-        await back_in_review(user)
-        await user.press("o")
+        if test == "false":
+            await user.press("escape")
+            await back_in_review(user)
+            await user.press("o")
         await answer(user, "The check failed", "M")
         await user.sees("fix is still working, and is stopped first.")
         await answer(user, "despite the failed check")
@@ -221,7 +224,7 @@ async def sharing(user, server, **edits):
 async def test_shared_changes_are_shown_and_reverted_by_author(chat, server, orders):
     async with chat((80, 24), approval_policy="high-risk") as user:
         await sharing(user, server, tax=put("orders.py", TAXED), sale=put("orders.py", BOTH))
-        await reviewing(user)
+        await reviewing(user, "everyone")
         await user.sees("everyone", "tax, sale", "+2 −2")
         await user.press("m")
         await user.sees("in the workspace already")
@@ -312,3 +315,46 @@ async def test_a_long_diff_is_drawn_only_where_it_is_seen_at_any_size(review, pr
             await user.pilot.resize_terminal(*size)
             await user.press("pagedown", "s", "tab", "n", "j", "space", "z", "ctrl+u")
         assert cursor_line(user)
+
+
+async def test_the_mouse_picks_a_file_and_a_line_and_the_hunk_can_be_copied(review, clipboard):
+    async with review((120, 40), fix=FIX, other=[put("orders.py", TAXED), "Done."]) as user:
+        await user.click("✓ M orders.py")
+        await until(lambda: "M orders.py" in cursor_line(user))
+        await user.click("= 21")
+        await until(lambda: "+ TAX_PERCENT = 21" in cursor_line(user))
+        await user.press("y")
+        await until(lambda: clipboard)
+        assert "-TAX_PERCENT = 20\n+TAX_PERCENT = 21" in clipboard[0] and "discount" not in clipboard[0]
+        await user.press("right")
+        await until(lambda: user.app.screen.sheet.review.subject.name == "other")
+        assert "M orders.py" in cursor_line(user)
+        await user.press("left")
+        await until(lambda: "+ TAX_PERCENT = 21" in cursor_line(user))
+
+
+async def test_a_whole_conversations_copy_is_reviewed_and_merged(chat, server, orders):
+    server.script(*FIX)
+    async with chat((80, 24), approval_policy="high-risk", worktree=True) as user:
+        await user.send("go")
+        await user.idle()
+        await reviewing(user)
+        await user.sees("awaits review")
+        assert orders.read_text() == ORDERS
+        await user.press("m", "y")
+        await user.sees("Merged 2 files")
+        assert orders.read_text() == BOTH
+
+
+async def test_no_keys_but_a_yes_change_a_file(review, orders, git):
+    keys = [*"jknpNgGJKhlszfAmMxXruoa ", "tab", "slash", "t", "pagedown", "pageup", "ctrl+r", *["escape"] * 5]
+    chance = random.Random(0)
+    async with review(fix=FIX, other=[put("orders.py", TAXED), "Done."]) as user:
+        for _ in range(250):
+            if user.app.screen is user.chat:
+                await user.press("ctrl+u")
+                await reviewing(user)
+            await user.press(chance.choice(keys))
+        await user.caught_up()
+        assert not git("status", "--short")
+        assert [user.child(name).facts.copy["state"] for name in ("fix", "other")] == ["review", "review"]

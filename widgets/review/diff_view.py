@@ -43,6 +43,7 @@ class DiffView(Scroller):
         self._moved = moved
         self._files = sheet.files
         self._laid_out: dict[int, tuple[FileDrawing, list[Part]]] = {}
+        self._places: dict[Sheet, tuple[str, Row]] = {}
         self._follow_cursor = False
         self._going_up = False
 
@@ -55,16 +56,21 @@ class DiffView(Scroller):
         return self._rows_of(self.cursor.file)[self.cursor.row] if self._files else Row("file")
 
     def show(self, sheet: Sheet) -> None:
-        """Show another sheet, or a newer state of this one, from the same place in the same file if it has that."""
-        file, row = self.file, self.row
+        """Show a newer state of this sheet, or another attempt at its task, from the same place in the same file.
+
+        Any other sheet opens where it was left, so that none of its files is skipped unread.
+        """
         in_view = [place for place, _ in self.rows]
         lines_above = sum(place[:2] < self.cursor for place in in_view)
         same_sheet = sheet is self.sheet
+        self._places[self.sheet] = self.file.path if self.file else "", self.row
+        comparing = sheet.review.subject.agent in self.sheet.review.subject.attempts
+        path, row = self._places.get(self.sheet if comparing else sheet, ("", self.row))
         self.sheet, self._files, self._laid_out = sheet, sheet.files, {}
         self.selected = None
         paths = [each.path for each in self._files]
-        if file and file.path in paths:
-            index = paths.index(file.path)
+        if path in paths:
+            index = paths.index(path)
             self.cursor = Spot(index, _nearest(self._rows_of(index), row))
         else:
             self.cursor = Spot(max(0, min(self.cursor.file, len(paths) - 1)) if same_sheet else 0, 0)

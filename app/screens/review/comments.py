@@ -23,6 +23,7 @@ async def comment(screen: Reader) -> None:
     if not file:
         return
     sheet.require_open()
+    screen.desk.require_idle(screen.agent)  # The message would put the agent to work under its merge.
     if not (agent := await _recipient(screen, sheet, file)):
         return
     code = row.codes[-1] if row.codes else None

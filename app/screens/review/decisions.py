@@ -110,7 +110,8 @@ class Decision:
         pager = Pager(check_result(checked), parts, text=f"$ {checked['command']}", actions=actions)
         pager.scroller.top = None  # A test run ends with its summary.
         if await self._screen.ask(pager):
-            await self.merge(overrule=True)
+            # A failed check brings the copy up to date with the project, so this is a new decision on a newer review.
+            await Decision(self._screen, self._sheet).merge(overrule=True)
 
     async def _offer_to_discard_other_attempts(self) -> None:
         others = [each for each in self._screen.desk.subjects if each.agent in self._review.subject.attempts]

@@ -1,7 +1,9 @@
 """The review screen's layout, and the keys that only look."""
 
 import asyncio
+import math
 import re
+import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -34,6 +36,7 @@ FILES_BESIDE_FROM = 110
 STATUS_ROWS = 4
 # While agents work, the review is read again at most this often.
 REREAD_SECONDS = 1.0
+REST_AFTER_READING = 4
 # A key that starts something holds back the keys after it for at most this long.
 TYPE_AHEAD_SECONDS = 1.0
 
@@ -98,7 +101,7 @@ class Reader(Dialog[None]):
         self._shown_review = sheet.review
         self._reading = sheet, ""
         self._signs = signs_of_change(app.view)
-        self._rereading = False
+        self._next_reading = 0.0
         self._ready_for_keys = asyncio.Event()
 
     @property
@@ -212,22 +215,21 @@ class Reader(Dialog[None]):
         """Nothing changes under a dialog, whose question is about what was on the screen."""
         if not self.is_current:
             return
-        if (
-            not self._rereading
-            and self.agent not in self.desk.waits
-            and signs_of_change(self.owner.view) != self._signs
-        ):
+        is_due = time.monotonic() >= self._next_reading and self.agent not in self.desk.waits
+        if is_due and signs_of_change(self.owner.view) != self._signs:
             self.action_reread()
         self.redraw()
 
     def action_reread(self) -> None:
         async def reread() -> None:
+            started = time.monotonic()
             try:
                 await self.reread(self.agent)
             finally:
-                self._rereading = False
+                # A large workspace is read less often, so that following it never takes most of a processor.
+                self._next_reading = started + REST_AFTER_READING * (time.monotonic() - started)
 
-        self._rereading = True
+        self._next_reading = math.inf
         self.owner.spawn(reread())
 
     async def reread(self, agent: str) -> Sheet:
