@@ -46,12 +46,14 @@ class ChatDriver(LinuxDriver):
     _has_terminal = False
 
     def start_application_mode(self) -> None:
-        # SIGCONT comes twice after `fg`, since the parent passes it on, and also with a hang-up.
-        if not self._has_terminal and not self._app._exit:
+        # Textual calls this for every SIGCONT, and one comes with a hang-up too.
+        is_running = self._key_thread and self._key_thread.is_alive()
+        if not is_running and not self._app._exit:
             self._has_terminal = True
             super().start_application_mode()  # type: ignore[no-untyped-call]
 
     def stop_application_mode(self) -> None:
+        # A chat that is ended while suspended has given the terminal back, and may not touch it from the background.
         if self._has_terminal:
             self._has_terminal = False
             super().stop_application_mode()

@@ -127,12 +127,14 @@ def _follow(child: int, modes: list[Any], flags: int) -> None:
         pid, status = os.waitpid(-1, flags | os.WUNTRACED)
         if not pid:
             return
-        if pid != child:
-            continue
-        if not os.WIFSTOPPED(status):
-            _exit_as(status, modes)
-        os.kill(os.getpid(), signal.SIGSTOP)
-        os.kill(child, signal.SIGCONT)
+        while pid == child and not os.WIFCONTINUED(status):
+            if not os.WIFSTOPPED(status):
+                _exit_as(status, modes)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            time.sleep(_GROUP_SIGNAL_SECONDS)
+            pid, status = os.waitpid(child, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            if not pid:  # Only this process was continued.
+                os.kill(child, signal.SIGCONT)
 
 
 def _exit_as(status: int, modes: list[Any]) -> NoReturn:

@@ -70,7 +70,7 @@ def attach(conversation_id: str | None) -> None:
     home = Home.find()
     found = list_live(home)
     if conversation_id is None and not found:
-        raise BandstandError(f"{NONE_IS_LIVE} `bandstand --resume` lists those that have ended.")
+        raise BandstandError(NONE_IS_LIVE + _the_latest(home))
     if conversation_id is not None:
         found = [each for each in found if each.id == conversation_id]
     folder = Path() if found else _saved_folder(home, conversation_id or "")
@@ -89,6 +89,16 @@ def attach(conversation_id: str | None) -> None:
         return Opening(Target(home, Path(live.folder), id=live.id), if_taken="ask")
 
     open_screen(opening)
+
+
+def _the_latest(home: Home) -> str:
+    """The work that the user has come back for has probably ended."""
+    from bandstand.runtime.store.listing import list_conversations
+
+    if not (saved := list_conversations(home)):
+        return ""
+    title, command = one_line(saved[0].title, TITLE_CHARACTERS), f"bandstand attach {shlex.quote(saved[0].id)}"
+    return f' The latest to end was "{title}": `{command}` opens it.'
 
 
 def _picked(home: Home, found: list[LiveConversation]) -> LiveConversation:

@@ -99,7 +99,7 @@ async def resume(app: ChatApp, query: str) -> None:
             return
         if not picked.other:
             break
-        if await app.dialog(Confirm("Delete for good?", found[picked.value].title, "delete")):
+        if await app.dialog(Confirm("Delete for good?", _what_deleting_loses(found[picked.value]), "delete")):
             await app.request(DeleteConversation(picked.value))
     if picked.value in live:
         await _go_to_live(app, live[picked.value])
@@ -108,6 +108,13 @@ async def resume(app: ChatApp, query: str) -> None:
         await _switch(app, picked.value, "switch")
     except ConversationLockedError:
         await _offer_fork(app, picked.value)
+
+
+def _what_deleting_loses(summary: Summary) -> str:
+    if not summary.unmerged:
+        return summary.title
+    copies = count(summary.unmerged, "private copy", "private copies")
+    return f"{summary.title}\nThis also deletes the work in {copies}, which is not merged."
 
 
 async def _go_to_live(app: ChatApp, live: LiveConversation) -> None:
@@ -152,7 +159,8 @@ def _choice(summary: Summary, live: LiveConversation | None, here: str) -> Choic
     elsewhere = "" if summary.folder == here else f"{summary.folder.rpartition('/')[2]}  "
     cost = cost_text(summary.cost or 0.0, unpriced=summary.cost is None, estimated=summary.cost_is_estimate)
     when = f"● {state_words(live)}" if live else ago(summary.updated)
-    note = f"{elsewhere}{when:>8}  {cost:>8}"
+    unmerged = "not merged  " if summary.unmerged else ""
+    note = f"{unmerged}{elsewhere}{when:>8}  {cost:>8}"
     keywords = f"{summary.id} {summary.folder} {summary.last_prompt} {summary.last_reply}"
     return Choice(summary.id, summary.title or summary.id, note=note, keywords=keywords)
 

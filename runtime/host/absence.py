@@ -33,7 +33,7 @@ class Absence:
         self._cost_before = self._view.total.cost
         self._spends_before = len(self._view.spends)
         self._endings: dict[str, up.State] = {}
-        self._changed_files: set[tuple[str, str]] = set()
+        self._changed_files: set[str] = set()
         # What the user has been called about. Nobody answers meanwhile, so once for each is enough.
         self._told: set[str] = set()
         self._calls: list[asyncio.Task[None]] = []
@@ -43,8 +43,8 @@ class Absence:
     def hear(self, update: up.Update) -> None:
         if isinstance(update, up.RunEnded):
             self._endings[update.agent] = update.state
-        elif isinstance(update, up.FilesChanged):
-            self._changed_files.update((update.root, path) for path in update.files)
+        elif isinstance(update, up.FilesChanged) and self._engine.team.project.changes.is_here(update.root):
+            self._changed_files.update(update.files)
         self.stir()
 
     def stir(self) -> None:

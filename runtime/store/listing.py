@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from bandstand.runtime.api.commands.conversations import Summary
+from bandstand.runtime.api.state import Facts, is_unmerged
 from bandstand.runtime.api.updates import LEAD, FactsChanged, MessageAdded, Spent
 from bandstand.runtime.base import jsonl
 from bandstand.runtime.base.disk import remove_tree
@@ -96,15 +97,16 @@ def _summarise(folder: Path) -> Summary:
         contents = jsonl.read(path)
         summary.id = str(contents.header.get("id", summary.id))
         summary.folder = str(contents.header.get("folder", summary.folder))
+        facts = Facts()
         for record in contents.records:
-            if path.stem != LEAD and record.get("type") != Spent.type:
+            if path.stem != LEAD and record.get("type") not in (Spent.type, FactsChanged.type):
                 continue
             match parse_update(record):
                 case Spent(cost=cost, estimated=estimated):
                     summary.cost_is_estimate |= estimated
                     summary.cost = None if cost is None or summary.cost is None else summary.cost + cost
-                case FactsChanged(facts={"title": str(title)}):
-                    summary.title = title
+                case FactsChanged(facts=changes):
+                    facts = facts.updated(changes)
                 case MessageAdded(message=message, at=at):
                     summary.messages += 1
                     summary.updated = at
@@ -112,6 +114,8 @@ def _summarise(folder: Path) -> Summary:
                         summary.last_prompt = one_line(message["content"], _PROMPT_CHARACTERS)
                     elif message["role"] == "assistant" and message["content"]:
                         summary.last_reply = message["content"][:_REPLY_CHARACTERS]
+        summary.title = facts.title or summary.title
+        summary.unmerged += is_unmerged(facts.copy)
         if isinstance(created := contents.header.get("created"), float):
             summary.updated = max(summary.updated, created)
     return summary

@@ -39,6 +39,8 @@ class Summary:
     last_prompt: str = ""
     last_reply: str = ""
     cost_is_estimate: bool = False
+    # How many of its private copies hold changes that are not merged.
+    unmerged: int = 0
 
 
 @dataclass(frozen=True)
