@@ -55,6 +55,8 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         self.onward: Opening | None = None
         self._exit_status: int | None = None
         self._has_left = False
+        # The command that the prompt was probably a slip for.
+        self.meant = ""
         self._prompt = prompt
         self._first_command = first_command
         self._has_drawn = False
@@ -112,6 +114,11 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         self.set_timer(LOAD_AHEAD_AFTER_SECONDS, threading.Thread(target=prepare_markdown, daemon=True).start)
         if self._first_command:
             self.run_typed(self._first_command)
+        elif self.meant:
+            self.chat.composer.set_draft(self._prompt)
+            self.notify(
+                f"Did you mean: {self.meant}? Nothing was sent; Enter sends the word.", severity="warning", timeout=60
+            )
         elif not self.view.status.model:
             self.chat.composer.set_draft(self._prompt or self.chat.composer.text)
             self.run_typed("/setup")

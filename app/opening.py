@@ -15,3 +15,5 @@ class Opening:
     first_command: str = ""
     # What to do if another terminal has it.
     if_taken: Literal["refuse", "ask", "take over"] = "refuse"
+    # The command that the prompt was probably a slip for. If there is one, the prompt waits in the composer.
+    meant: str = ""

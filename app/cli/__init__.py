@@ -8,22 +8,9 @@ import click
 
 from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options
+from bandstand.app.cli.slips import meant
 from bandstand.runtime.base.text import printable
 from bandstand.runtime.exceptions import BandstandError
-
-# Words that are commands in other tools, and what does the same here.
-_HABITS = {"resume": "--resume", "continue": "--continue", "help": "--help", "version": "--version", "exec": "run"}
-_HABITS |= {"demo": "--demo", "login": "/login"}
-
-
-def _meant(word: str) -> str:
-    """The command that a lone word is probably a mistake for, if any. Sending it as a prompt would cost money."""
-    if word in COMMANDS or not word.isalpha():
-        return ""
-    from difflib import get_close_matches
-
-    matches = get_close_matches(word, [*COMMANDS, *_HABITS], n=1, cutoff=0.82)
-    return _HABITS.get(matches[0], matches[0]) if matches else ""
 
 
 class _Commands(click.Group):
@@ -45,10 +32,12 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not ctx.resilient_parsing and len(args) == 1 and (meant := _meant(args[0])):
-            raise click.UsageError(
-                f"Did you mean: bandstand {meant}\nTo send it as a prompt: bandstand -- {args[0]}", ctx
-            )
+        if not ctx.resilient_parsing and len(args) == 1 and (command := meant(args[0])):
+            if not (sys.stdin.isatty() and sys.stdout.isatty()):
+                raise click.UsageError(
+                    f"Did you mean: bandstand {command}\nTo send it as a prompt: bandstand -- {args[0]}", ctx
+                )
+            args = ["--meant", command if command.startswith("/") else f"bandstand {command}", *args]
         if not ctx.resilient_parsing and (not args or args[0] not in (*COMMANDS, "--help", "-h", "--version")):
             args = ["chat", *args]
         return super().parse_args(ctx, args)

@@ -27,6 +27,7 @@ class _Chat(click.Command):
 
 @click.command(cls=_Chat)
 @click.argument("prompt", nargs=-1)
+@click.option("--meant", default="", hidden=True)  # The command that a lone word of prompt was probably a slip for.
 @chat_options
 def chat(prompt: tuple[str, ...], **flags: Any) -> None:
     """Open the chat in the current folder."""
@@ -35,7 +36,7 @@ def chat(prompt: tuple[str, ...], **flags: Any) -> None:
     open_chat(" ".join(prompt), **flags)
 
 
-def open_chat(prompt: str, *, demo: bool, resume: bool, **flags: Any) -> None:
+def open_chat(prompt: str, *, demo: bool, resume: bool, meant: str = "", **flags: Any) -> None:
     need_terminal('For scripts and pipes, use: bandstand run "PROMPT"')
 
     def opening(home: Home) -> "Opening":
@@ -48,6 +49,7 @@ def open_chat(prompt: str, *, demo: bool, resume: bool, **flags: Any) -> None:
 
             tour = prepare_tour()
             return Opening(tour.target, tour.prompt)
-        return Opening(Target(home, current_folder(), options, conversation), prompt, "/resume" if resume else "")
+        target = Target(home, current_folder(), options, conversation)
+        return Opening(target, prompt, "/resume" if resume else "", meant=meant)
 
     open_screen(opening)

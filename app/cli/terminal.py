@@ -41,6 +41,7 @@ def open_screen(first: Callable[[Home], "Opening"]) -> NoReturn:
 
     mark_what_this_process_starts()
     app = Application(client, opening.target, prompt=opening.prompt, first_command=opening.first_command, home=home)
+    app.meant = opening.meant
     status = launch.run_chat(app)
     stays = isinstance(client, LocalClient) and client.is_detached
     onward = app.onward if not status else None
