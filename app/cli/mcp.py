@@ -9,13 +9,14 @@ import click
 
 from bandstand.app.cli.options import current_folder
 from bandstand.app.cli.tables import echo_table, warn
-from bandstand.runtime.approvals.rules import ProjectFile
 from bandstand.runtime.base.files import read_json_object
 from bandstand.runtime.base.home import Home, short_path, workspace_of
 from bandstand.runtime.base.text import printable, revealed, suggestion
 from bandstand.runtime.exceptions import BandstandError, ConfigError
 from bandstand.runtime.features.mcp import config
+from bandstand.runtime.features.mcp.consent import Consent
 from bandstand.runtime.features.mcp.launch import launch_facts
+from bandstand.runtime.features.mcp.spec import ServerSpec, is_address
 
 
 class Place:
@@ -25,10 +26,10 @@ class Place:
         self.home = Home.find()
         self.workspace = workspace_of(current_folder())
         self.files = config.read_server_files(self.home, self.workspace)
-        self.consent = config.Consent(ProjectFile(self.home, self.workspace))
+        self.consent = Consent(self.home, self.workspace)
 
     def file_at(self, path: Path) -> config.ServerFile:
-        file = next(each for each in self.files if each.path.resolve() == path.resolve())
+        file = next(each for each in self.files if not each.tool and each.path.resolve() == path.resolve())
         if file.unreadable:
             raise ConfigError(file.problems[0])
         return file
@@ -38,12 +39,12 @@ class Place:
         trusted = self.consent.trusts(file)
         config.write_server(file.path, name, entry, private=not file.of_project)
         if file.of_project and trusted:
-            self.consent.decide(config.ServerFile.read(file.path, of_project=True), True)
+            self.consent.decide(config.ServerFile.read(file.path, self.workspace), True)
 
-    def obstacle(self, spec: config.ServerSpec) -> str:
+    def obstacle(self, spec: ServerSpec) -> str:
         """What would keep a server from starting, as far as can be told without starting it."""
         try:
-            expanded = spec.expanded()
+            expanded = spec.expanded(self.workspace)
             if spec.command:
                 launch_facts(expanded, self.workspace)
         except ConfigError as error:
@@ -83,7 +84,7 @@ def add(name: str, target: tuple[str, ...], env: tuple[str, ...], header: tuple[
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
         raise click.UsageError("Give the server a name of up to 32 letters, digits, - and _.")
     remote = "://" in target[0]
-    if remote and (env or len(target) > 1 or not ("${" in target[0] or config.is_address(target[0]))):
+    if remote and (env or len(target) > 1 or not ("${" in target[0] or is_address(target[0]))):
         raise click.UsageError("Give one http or https address, with no --env and no arguments.")
     if not remote and (header or not target[0]):
         raise click.UsageError("Give a program to run, or an address. --header goes only with an address.")
@@ -96,7 +97,7 @@ def add(name: str, target: tuple[str, ...], env: tuple[str, ...], header: tuple[
         raise BandstandError(f'{short_path(file.path)} has a server "{name}": remove it first, or use another name.')
     place.write(file, name, entry)
     click.echo(f"Added {name} to {printable(short_path(file.path))}.")
-    if obstacle := place.obstacle(config.ServerSpec.model_validate(entry)):
+    if obstacle := place.obstacle(ServerSpec.model_validate(entry)):
         warn(obstacle)
 
 
@@ -113,8 +114,8 @@ def list_servers() -> None:
     else:
         click.echo("There are no MCP servers. Add one: bandstand mcp add NAME -- COMMAND")
     for file in place.files:
-        for problem in file.problems:
-            warn(problem)
+        for name, problem in file.skipped.items():
+            warn(f"Skipped {name}: {problem}" if file.tool and name else problem)
 
 
 @mcp.command()
@@ -123,8 +124,13 @@ def list_servers() -> None:
 def remove(name: str, project: bool | None) -> None:
     """Remove a server."""
     place = Place()
-    files = [file for file in place.files if project in (None, file.of_project)]
+    files = [file for file in place.files if project in (None, file.of_project) and not file.tool]
     if not (holding := [file for file in files if name in _names_in(file)]):
+        if other := next((file for file in place.files if file.tool and name in file.servers), None):
+            raise BandstandError(
+                f"{name} is in {short_path(other.path, place.workspace)}, which is {other.tool}'s and is never "
+                f"written: remove it there, or use /mcp disable {name}."
+            )
         unread = "".join(f" {file.problems[0]}" for file in files if file.unreadable)
         known = [each for file in files for each in file.servers]
         raise BandstandError(f'There is no MCP server "{name}".{suggestion(name, known)}{unread}')
@@ -137,18 +143,27 @@ def remove(name: str, project: bool | None) -> None:
 
 
 @mcp.command()
+@click.argument("file", required=False, type=click.Path(path_type=Path))
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @click.option("--revoke", is_flag=True, help="Take the trust back.")
-def trust(yes: bool, revoke: bool) -> None:
-    """Show what the project's .agents/mcp.json would run, and allow it until it changes."""
+def trust(file: Path | None, yes: bool, revoke: bool) -> None:
+    """Show what the project's files and other tools' would run, and allow each until it changes.
+
+    FILE chooses one of them, such as .mcp.json.
+    """
     place = Place()
-    file = place.file_at(config.project_file(place.workspace))
-    if not (file.of_project and file.servers):
-        raise BandstandError("This project has no servers of its own in .agents/mcp.json.")
-    if not revoke:
-        click.echo(revealed(file.in_full()))
-        if not yes and not sys.stdin.isatty():
-            raise click.UsageError("Add --yes to trust these without being asked.")
-    trusted = not revoke and (yes or click.confirm("These run with all your rights, outside the sandbox. Allow them?"))
-    place.consent.decide(file, trusted)
-    click.echo("Trusted, until the file changes." if trusted else "The project's servers will not start.")
+    files = [each for each in reversed(place.files) if not file or each.path.resolve() == file.resolve()]
+    if not (chosen := [each for each in files if each.needs_trust]):
+        unread = "".join(f" {problem}" for each in files for problem in each.problems)
+        where = f"{file} has no servers" if file else "This project has no servers of its own, nor has another tool any"
+        raise BandstandError(f"{where} that could be trusted.{unread}")
+    for each in chosen:
+        shown = printable(short_path(each.path, place.workspace))
+        if not revoke:
+            click.echo(f"In {shown}:\n{revealed(each.in_full())}")
+            if not yes and not sys.stdin.isatty():
+                raise click.UsageError("Add --yes to trust these without being asked.")
+        question = "These run with all your rights, outside the sandbox. Allow them?"
+        trusted = not revoke and (yes or click.confirm(question))
+        place.consent.decide(each, trusted)
+        click.echo("Trusted, until the file changes." if trusted else f"The servers in {shown} will not start.")

@@ -53,7 +53,7 @@ async def _servers(app: ChatApp) -> dict[str, McpServerInfo]:
 
 async def _act(app: ChatApp, verb: str, name: str) -> None:
     if verb == "trust":
-        await app.request(AskToTrustMcp())
+        await app.request(AskToTrustMcp(name))
         app.notify("The card shows what would run.")
     elif verb == "disable":
         await app.request(DisableMcpServer(name))

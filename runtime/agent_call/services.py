@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from bandstand.runtime.approvals.rules import ProjectFile
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.exceptions import ConfigError
-from bandstand.runtime.features.mcp.config import Consent, ServerSpec, is_address, read_server_files
+from bandstand.runtime.features.mcp.config import read_server_files
+from bandstand.runtime.features.mcp.consent import Consent
 from bandstand.runtime.features.mcp.server import Server
+from bandstand.runtime.features.mcp.spec import ServerSpec, is_address
 from bandstand.runtime.features.mcp.tools import McpTool, server_tools
 from bandstand.runtime.features.mcp.wire import ServerError
 from bandstand.runtime.tools.processes import Processes
@@ -45,7 +46,7 @@ def _at_address(name: str, overrides: Mapping[str, str]) -> ServerSpec | None:
 
 def _in_files(name: str, home: Home, workspace: Path) -> ServerSpec:
     files = read_server_files(home, workspace)
-    entries = Consent(ProjectFile(home, workspace)).entries(files)
+    entries = Consent(home, workspace).entries(files)
     if not (entry := entries.get(name)):
         problems = "".join(f" {problem}" for file in files for problem in file.problems)
         raise ConfigError(

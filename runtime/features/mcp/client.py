@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, one_line, well_formed
 from bandstand.runtime.base.waiting import cancel_and_wait
-from bandstand.runtime.features.mcp.config import ServerSpec
+from bandstand.runtime.features.mcp.spec import ServerSpec
 from bandstand.runtime.features.mcp.transports import over_http, over_stdio
 from bandstand.runtime.features.mcp.wire import NotDeliveredError, ServerError, Wire
 from bandstand.runtime.tools.processes import Processes

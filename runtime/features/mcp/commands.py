@@ -51,4 +51,6 @@ class DisableMcpServer(Command[None]):
 
 @dataclass(frozen=True)
 class AskToTrustMcp(Command[None]):
-    """Ask again, on the card, whether the project's own servers may run."""
+    """Ask again, on the card, whether the servers of each untrusted file may run, or of the file that has `name`."""
+
+    name: str = ""

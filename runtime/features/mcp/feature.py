@@ -5,18 +5,18 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from bandstand.runtime.api.command import handles
 from bandstand.runtime.api.state import Status
-from bandstand.runtime.api.updates import LEAD, Asked, Notice, StatusChanged
+from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
 from bandstand.runtime.approvals.requests import Requests
-from bandstand.runtime.approvals.rules import ProjectFile
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.records import Record
 from bandstand.runtime.base.tasks import Tasks
-from bandstand.runtime.base.text import count, head_and_tail, one_line, suggestion
+from bandstand.runtime.base.text import head_and_tail, one_line, suggestion
 from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.config.choices import Choices
 from bandstand.runtime.exceptions import BandstandError
@@ -28,13 +28,14 @@ from bandstand.runtime.features.mcp.commands import (
     McpServerInfo,
     RestartMcpServer,
 )
-from bandstand.runtime.features.mcp.config import ConfiguredServer, Consent, ServerFile, read_server_files
+from bandstand.runtime.features.mcp.config import ServerFile, read_server_files
+from bandstand.runtime.features.mcp.consent import ConfiguredServer, Consent
 from bandstand.runtime.features.mcp.loading import on_demand
 from bandstand.runtime.features.mcp.naming import LOADER, prefix, public_name
 from bandstand.runtime.features.mcp.prompts import Prompt
 from bandstand.runtime.features.mcp.server import Server
 from bandstand.runtime.features.mcp.tools import McpTool, server_tools
-from bandstand.runtime.llm.messages import new_id
+from bandstand.runtime.features.mcp.trusting import TrustQuestions
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.equipment import Equipment
 from bandstand.runtime.team.notices import Notices
@@ -66,7 +67,6 @@ class Mcp(Feature):
         self,
         home: Home,
         project_root: Path,
-        project_file: ProjectFile,
         presence: Presence,
         choices: Choices,
         team: Team,
@@ -91,14 +91,13 @@ class Mcp(Feature):
         self.prompts: dict[str, Prompt] = {}
         self.files: dict[Path, ServerFile] = {}
         self._tools: dict[str, list[McpTool]] = {}
-        self._consent = Consent(project_file)
+        self._consent = Consent(home, project_root)
+        self._trust = TrustQuestions(self._consent, project_root, requests, notices, tasks, self.refresh)
         self._processes = Processes()
         self._changed = Signal()
         self._changing = asyncio.Lock()
         # For each server on its first connection, when turns stop waiting for it.
         self._wait_deadlines: dict[str, float] = {}
-        # The digest of the file that the user is being asked about, and the task that asks.
-        self._trust_question: tuple[str, asyncio.Task[None]] | None = None
         self._stopping: set[asyncio.Task[None]] = set()
         self._reported_failures: dict[str, str] = {}
 
@@ -109,14 +108,9 @@ class Mcp(Feature):
     async def refresh(self) -> None:
         """Bring the servers into line with the files, and with what the user decided."""
         async with self._changing:
-            for file in await THREADS.run(read_server_files, self._home, self._root):
-                for problem in file.problems:
-                    self._notices.warn_once(problem)
-                # An unreadable file keeps its last good version, so that a slip while editing stops no server.
-                if not file.unreadable or file.path not in self.files:
-                    self.files[file.path] = file
+            await self._read_files()
             entries = self._consent.entries(list(self.files.values()))
-            self._seek_trust()
+            self._trust.seek(list(self.files.values()))
             wanted = {name: entry.spec for name, entry in entries.items() if not entry.held}
             if entries == self.entries and wanted.keys() == self.servers.keys():
                 return
@@ -126,6 +120,19 @@ class Mcp(Feature):
                 self._start(name)
             for server in self.servers.values():
                 self._server_changed(server)
+
+    async def _read_files(self) -> None:
+        others = self._choices.library.settings.read_other_tools
+        before, files = self.files, {}
+        for file in await THREADS.run(partial(read_server_files, self._home, self._root, other_tools=others)):
+            last = before.get(file.path)
+            # A fault in another tool's file is only listed in /context, unless the file was in use until now.
+            if not file.tool or (file.unreadable and last and last.servers):
+                for problem in file.problems:
+                    self._notices.warn_once(problem)
+            # An unreadable file keeps its last good version, so that a slip while editing stops no server.
+            files[file.path] = last if file.unreadable and last else file
+        self.files = files
 
     @handles
     async def list_servers(self, command: ListMcpServers) -> list[McpServerInfo]:
@@ -154,7 +161,9 @@ class Mcp(Feature):
         await self.refresh()
         name, entry = command.name, self._entry(command.name)
         if entry.held == "not trusted":
-            raise BandstandError(f"{name} comes from the project's mcp.json, which is not trusted: see /mcp.")
+            raise BandstandError(
+                f"{name} comes from {short_path(entry.path, self._root)}, which is not trusted: use /mcp trust."
+            )
         if entry.spec.disabled:
             raise BandstandError(f'{short_path(entry.path)} marks {name} as "disabled": remove that to start it.')
         if entry.held:
@@ -175,9 +184,11 @@ class Mcp(Feature):
     @handles
     async def ask_for_trust(self, command: AskToTrustMcp) -> None:
         await self.refresh()
-        self._seek_trust(again=True)
-        if all(map(self._consent.trusts, self.files.values())):
+        files = list(self.files.values())
+        if not (awaited := self._consent.awaited(files)):
             raise BandstandError("No MCP server here is waiting for your trust.")
+        path = self._entry(command.name).path if command.name else None
+        self._trust.seek(files, again=[file for file in awaited if path in (None, file.path)])
 
     def tools_of(self, name: str) -> list[McpTool]:
         return self._tools.get(name, [])
@@ -312,43 +323,6 @@ class Mcp(Feature):
             agent, [LOADER, *(tool.name for tool in self.tools())]
         ):
             self._notices.warn_once(warning)
-
-    def _seek_trust(self, *, again: bool = False) -> None:
-        file = next((file for file in self.files.values() if file.of_project), None)
-        trusted = self._consent.trusts(file) if file else True
-        if self._trust_question:
-            digest, asking = self._trust_question
-            if not asking.done():
-                if file and not trusted and digest == file.digest:
-                    return
-                asking.cancel()  # The question is out of date.
-        if not file or trusted:
-            return
-        if not self._presence.can_answer:
-            self._notices.warn_once(
-                f"Skipped the MCP servers in {short_path(file.path, self._root)}, which is not trusted "
-                "as it stands: review it with `bandstand mcp trust`."
-            )
-        elif trusted is None or again:
-            self._trust_question = file.digest, self._tasks.start(self._ask_user_to_trust(file))
-
-    async def _ask_user_to_trust(self, file: ServerFile) -> None:
-        title = f"Start this project's {count(len(file.servers), 'MCP server')}?".replace(" 1 ", " ")
-        why = "they run with all your rights, outside the sandbox"
-        request = Asked(
-            LEAD, id=new_id(), kind="confirm", title=title, subject=".agents/mcp.json", body=file.in_full(), why=why
-        )
-        answer = await self._requests.put_to_user(request)
-        self._trust_question = None
-        try:
-            self._consent.decide(file, answer.yes)
-            await self.refresh()
-        except BandstandError as error:
-            self._notices.warn_once(str(error))
-        if not answer.yes:
-            self._notices.publish(
-                Notice(LEAD, "The project's MCP servers stay off. /mcp can start them.", passing=True)
-            )
 
     async def _close(self) -> None:
         self._closing = True

@@ -11,9 +11,9 @@ from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, one_line
 from bandstand.runtime.base.waiting import Signal
-from bandstand.runtime.features.mcp.config import ServerSpec
 from bandstand.runtime.features.mcp.launch import launch_facts
 from bandstand.runtime.features.mcp.schemas import Definition, UnusableToolError, mend_tool
+from bandstand.runtime.features.mcp.spec import ServerSpec
 from bandstand.runtime.features.mcp.wire import Log, NotDeliveredError, ServerError, Wire
 from bandstand.runtime.tools.processes import Processes
 
@@ -156,7 +156,7 @@ class Server:
 
     async def _connect(self, wire: Wire, *, probe: bool) -> None:
         """Connect and serve, returning when the connection is lost."""
-        spec = self.spec.expanded()
+        spec = self.spec.expanded(self._workspace)
         if spec.command:
             launch_facts(spec, self._workspace)  # A missing program is reported without loading the SDK.
         # The SDK is slow to import, so a thread loads it first, and the event loop is not held up.
@@ -199,7 +199,8 @@ class Server:
                 self._connection = None
 
     async def _read_lists(self, connection: "Connection") -> None:
-        definitions, dropped = await THREADS.run(_mended, await connection.tools())
+        listed = [tool for tool in await connection.tools() if self.spec.offers(tool["name"])]
+        definitions, dropped = await THREADS.run(_mended, listed)
         try:
             self.prompts = await connection.prompts()
         except ServerError as error:

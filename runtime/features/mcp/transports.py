@@ -18,8 +18,8 @@ from mcp.types import jsonrpc_message_adapter
 from bandstand.runtime.base.decoding import to_text
 from bandstand.runtime.base.text import one_line, well_formed
 from bandstand.runtime.base.waiting import cancel_and_wait
-from bandstand.runtime.features.mcp.config import ServerSpec
 from bandstand.runtime.features.mcp.launch import launch_facts
+from bandstand.runtime.features.mcp.spec import ServerSpec
 from bandstand.runtime.features.mcp.wire import Log, Wire
 from bandstand.runtime.tools.processes import Job, Processes
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from bandstand.runtime.features.mcp.config import ServerSpec
 from bandstand.runtime.features.mcp.content import call_result
 from bandstand.runtime.features.mcp.naming import LOADER, public_name
 from bandstand.runtime.features.mcp.schemas import UnusableToolError, mend_tool
+from bandstand.runtime.features.mcp.spec import ServerSpec
 from support.mcp_plain import PNG
 
 WORDS = st.sampled_from(["a", "b", "a_b", "a.b", "a b", "b_a", "a_", "_b", "é", "load", "tools", "x" * 40, "x" * 41])
