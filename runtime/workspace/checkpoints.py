@@ -18,6 +18,7 @@ from bandstand.runtime.workspace.versions import VersionStore, with_permissions,
 MAX_FILES = 50_000
 MAX_TOTAL_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
+_MANY_FILES = 500
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,9 @@ class Checkpointer:
     def _update_index(self, names: Collection[str], *flags: str) -> None:
         if names:
             self._tree = ""
-            self._store.git("update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
+            # Git writes large files straight into one pack, which for many small ones is quicker and far smaller too.
+            packing = ("-c", "core.bigFileThreshold=0", "-c", "pack.compression=1") if len(names) > _MANY_FILES else ()
+            self._store.git(*packing, "update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
 
     def _inspect(self, names: Iterable[str]) -> dict[str, int]:
         """Note the permissions of these files, and return the sizes of those that can be stored."""
