@@ -26,7 +26,8 @@ class Reviews:
     async def subjects(self) -> list[Subject]:
         copies, lead = self._copies, self._team.lead
         for owner in copies.owners():
-            if owner.copy and owner.copy.on_disk:
+            # One that is known to have changes is listed anyway, and looking at each would slow the screen's opening.
+            if owner.copy and owner.copy.on_disk and not is_unmerged(owner.facts.copy):
                 await copies.refresh(owner)
         records = [(owner, owner.facts.copy) for owner in copies.owners() if not copies.is_foreign(owner)]
         changed = [
