@@ -16,6 +16,7 @@ test: $(VENV)/.dev
 soak: $(VENV)/.dev
 	SOAK_UNDO_SEEDS=300 nice $(BIN)/pytest -q tests/runtime/workspace/test_undo_machine.py
 	SOAK_COPY_SEEDS=100 nice $(BIN)/pytest -q tests/runtime/copies/test_nothing_lost.py
+	SOAK_MOMENTS=200 nice $(BIN)/pytest -q tests/test_detach_soak.py
 	SOAK_KILLS=200 SOAK_TURNS=1000 SOAK_EVENTS=100000 nice $(BIN)/pytest -q -s tests/test_soak.py tests/chat/test_mashing.py $(ARGS)
 
 lint: $(VENV)/.dev

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections import defaultdict
 
-from bench import copies, review, skills, team_views  # noqa: F401  Each adds its cases.
+from bench import copies, detaching, review, skills, team_views  # noqa: F401  Each adds its cases.
 from bench.cases import CASES
 from bench.programs import setting
 
