@@ -53,7 +53,8 @@ class DiffView(Scroller):
 
     @property
     def row(self) -> Row:
-        return self._rows_of(self.cursor.file)[self.cursor.row] if self._files else Row("file")
+        # This is asked before the width is known, and a file's first row needs no layout.
+        return self._rows_of(self.cursor.file)[self.cursor.row] if self.cursor.row else Row("file")
 
     def show(self, sheet: Sheet) -> None:
         """Show a newer state of this sheet, or another attempt at its task, from the same place in the same file.

@@ -62,6 +62,9 @@ class Reader(Dialog[None]):
     Reader #panes { height: 1fr; layout: vertical; }
     Reader #panes.beside { layout: horizontal; }
     Reader #diff { width: 1fr; height: 1fr; }
+    /* Their children cover them, so they need never be drawn. */
+    Reader Vertical { visibility: hidden; }
+    Reader Canvas { visibility: visible; }
     """
     BINDINGS = [
         bind("review.down", "down,j", "move(1)", "Down a line"),
