@@ -95,4 +95,5 @@ def what_stops(view: ConversationView) -> str:
     effects = [f"stops {count(live, 'subagent')}"] if live else []
     if view.status.unsaved:
         effects.append("loses the messages that are not saved")
-    return f", which {' and '.join(effects)}" if effects else ""
+    instead = "; /detach keeps them going" if live else ""
+    return f", which {' and '.join(effects)}{instead}" if effects else ""
