@@ -58,7 +58,7 @@ def header(view: ConversationView, agent: AgentView, place: str, label: str, wid
     shown = [fact for fact in facts if fact]
     while len(shown) > 1 and len(" · ".join(shown)) > width - min(width_of(left), width // 3) - 4:
         shown.pop(0 if len(shown) > 2 else -1)
-    return spread(left, clip([span(" · ".join(shown), palette.muted)], width * 2 // 3), width)
+    return spread(left, clip([span(" · ".join(shown), palette.muted)], width * 2 // 3), width, palette.surface)
 
 
 def meters(

@@ -10,19 +10,23 @@ from bandstand.widgets.drawing.delegation import MOST_SHOWN_IN_FULL
 
 _UNFINISHED = ("pending", "running", "open")
 _GOING_WELL = ("pending", "running", "ok")
+# Once this many sections have pushed a team's block up, a wait shows those who are still at work in its own place.
+OUT_OF_SIGHT_AFTER = 6
+
+GroupKind = Literal["looks", "team", "waiting"]
 
 
 @dataclass(eq=False)
 class Group:
-    """Neighbouring entries under one heading: reads and searches, or the calls that started a team."""
+    """Neighbouring entries under one heading: reads and searches, the calls that started a team, or a wait for one."""
 
-    kind: Literal["looks", "team"]
+    kind: GroupKind
     entries: list[Entry] = field(default_factory=list)
     children: list[AgentView] = field(default_factory=list)
 
     @property
     def can_fold(self) -> bool:
-        return self.kind == "looks" or len(self.children) > MOST_SHOWN_IN_FULL
+        return self.kind == "looks" or (self.kind == "team" and len(self.children) > MOST_SHOWN_IN_FULL)
 
 
 # An agent stands for its place in the team's block.
@@ -94,7 +98,7 @@ class Outline:
     def _sections_of(self, block: list[Entry], agents: Mapping[str, AgentView]) -> list[Section]:
         first = block[0]
         if first.name == "wait_subagents" and first.status in _UNFINISHED:
-            return []  # The team's block and the line above the composer both say so.
+            return self._waiting(block)
         if _is_look(first) and len(block) > 1:
             group = self._group("looks", block)
             return [group, *block] if self._is_open(group) else [group]
@@ -103,11 +107,22 @@ class Outline:
         if not (children or stands_for_calls):
             return [*block]
         group = self._group("team", block)
-        group.children = children
+        group.children = children = sorted(children, key=lambda child: child.spec.at if child.spec else 0.0)
         members = children if self._is_open(group) or not group.can_fold else []
         return [group, *members] if stands_for_calls or first.kind == "notice" else [first, group, *members]
 
-    def _group(self, kind: Literal["looks", "team"], block: list[Entry]) -> Group:
+    def _waiting(self, block: list[Entry]) -> list[Section]:
+        recent = self.sections[-OUT_OF_SIGHT_AFTER:]
+        if any(isinstance(each, AgentView) or (isinstance(each, Group) and each.kind != "looks") for each in recent):
+            return []
+        teams = (group for group in self._groups.values() if group.kind == "team")
+        if not (live := [child for team in teams for child in team.children if not child.state.ended]):
+            return []
+        group = self._group("waiting", block)
+        group.children = live
+        return [group]
+
+    def _group(self, kind: GroupKind, block: list[Entry]) -> Group:
         group = self._groups.setdefault(block[0], Group(kind))
         group.entries = block
         return group

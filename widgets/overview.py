@@ -22,7 +22,7 @@ from bandstand.widgets.drawing.parts import filled
 NARROWEST_TILE = 38
 ROOMY_TILE = 58
 SHORTEST_TILE = 4
-TALLEST_TILE = 14
+TALLEST_TILE = 18
 HEADING_ROWS = 2
 _TITLES = {agents.NEEDS_USER: "For you", agents.AT_WORK: "At work", agents.IN_LINE: "Queued", agents.ENDED: "Ended"}
 
@@ -179,10 +179,13 @@ class Overview(AgentList):
             task_rows = 2 if rows > 6 else 1
             body = wrap(clip([span(task)], inner * task_rows - 8 * (task_rows - 1)), inner)[:task_rows]
             body += [BLANK] if rows > 6 else []
-        deeds = [agents.directed_line(deed, inner, palette) for deed in agent.directed[-1:] if rows > 3]
+        recent = [deed for deed in agent.directed[-1:] if not agent.state.ended or deed.at > agent.ended_at]
+        deeds = [agents.directed_line(deed, inner, palette) for deed in recent if rows > 3]
         room = rows - len(body) - len(deeds)
         if agent.state.ended:
-            body += agents.outcome(agent, room, inner, palette)
+            outcome = agents.outcome(agent, room, inner, palette)
+            calls = agents.last_calls(agent, room - len(outcome) - 1, self.naming, inner, palette)
+            body += [*calls, BLANK, *outcome] if calls else outcome
         elif agent.state is not State.QUEUED:
             body += agents.latest_actions(agent, room, self.naming, now, inner, palette)
         body += [BLANK] * (rows - len(body) - len(deeds)) + deeds

@@ -14,7 +14,7 @@ from bandstand.runtime.api.view import AgentView, Entry
 from bandstand.widgets.canvas import bind
 from bandstand.widgets.drawing.blocks import code_blocks
 from bandstand.widgets.drawing.calls import looks_row
-from bandstand.widgets.drawing.delegation import Stage, heading_part, member_parts
+from bandstand.widgets.drawing.delegation import Stage, heading_part, member_parts, waiting_parts
 from bandstand.widgets.drawing.entries import Layout, can_fold, searchable_text, shown_text
 from bandstand.widgets.drawing.lines import Line, Part, hints, spread
 from bandstand.widgets.drawing.parts import indented
@@ -109,7 +109,7 @@ class Transcript(Scroller, can_focus=True):
 
     def _block_parts(self, section: Group | AgentView, unfolded: bool, *, last: bool) -> list[Part]:
         if isinstance(section, Group):
-            key: object = unfolded, len(section.children), [entry.version for entry in section.entries]
+            key: object = unfolded, section.children, [entry.version for entry in section.entries]
         else:
             key = unfolded, last, section.state, section.ended_at
         if (cached := self._blocks.get(section)) and cached[0] == key:
@@ -118,6 +118,8 @@ class Transcript(Scroller, can_focus=True):
             parts = member_parts(section, last, unfolded, self._stage)
         elif section.kind == "team":
             parts = [heading_part(section.children, unfolded, self._stage)]
+        elif section.kind == "waiting":
+            parts = waiting_parts(section.children, self._stage)
         else:
             row = partial(looks_row, section.entries, self._stage.naming.within(self.agent), unfolded)
             parts = [indented(Part(lambda width, palette: [row(width, palette)]))]

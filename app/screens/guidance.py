@@ -71,7 +71,8 @@ def keys(
             pairs.append(("agents.changes", "changes"))
         pairs += [("agents.open", "open"), ("agents.message", "message"), ("agents.leave", "back")]
         pairs += [("chat.overview", "overview")] if focus == "subagents" else []
-        pairs += [("agents.pause_all", "pause all"), ("agents.stop_all", "stop all")]
+        if any(not each.state.ended for each in app.view.subagents()):
+            pairs += [("agents.pause_all", "pause all"), ("agents.stop_all", "stop all")]
     elif focus == "transcript":
         pairs = [("transcript.fold", "fold"), ("transcript.copy", "copy"), ("transcript.copy_code", "copy code")]
         pairs += [("transcript.leave", "back"), ("transcript.open_link", "link")]

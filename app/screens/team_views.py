@@ -6,6 +6,7 @@ from textual.widget import Widget
 from bandstand.runtime.api.view import AgentView, ConversationView
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.widgets.agent_list import AgentList, current
+from bandstand.widgets.drawing.agents import ENDED, IN_LINE, by_urgency, urgency
 from bandstand.widgets.drawing.delegation import LOOKS_A_SECOND
 from bandstand.widgets.drawing.words import Naming
 from bandstand.widgets.overview import Overview
@@ -23,6 +24,7 @@ class TeamViews:
         # The id of the child in the side pane, while that shows.
         self.beside = ""
         self._wants_pane = True
+        self._picked: AgentView | None = None
         self._beat = 0
 
     @property
@@ -47,14 +49,17 @@ class TeamViews:
                 self.pane.show(child, naming, has_keys=self._list.has_focus)
 
     def _child_for_pane(self, view: ConversationView) -> AgentView | None:
-        """The pane stays with one child until the user picks another, so that it can be read."""
+        """The pane stays with the child that the user picked. Otherwise it moves on only from one that is finished."""
         if self.overview_is_open or not self._wants_pane:
             return None
         if self._list.has_focus and self._list.selected:
-            return self._list.selected
-        team = current(view)
-        if self._list.selected not in team:
-            self._list.selected = next(iter(team), None)
+            self._picked = self._list.selected
+            return self._picked
+        team, shown = current(view), self._list.selected
+        if not shown or shown not in team:
+            self._list.selected = next(iter(by_urgency(team)), None)
+        elif shown is not self._picked and urgency(shown) == ENDED:
+            self._list.selected = next((each for each in by_urgency(team) if urgency(each) < IN_LINE), shown)
         return self._list.selected
 
     def is_due(self, now: float) -> bool:
@@ -79,6 +84,7 @@ class TeamViews:
     async def open_overview(self, view: ConversationView, *, keep_selection: bool) -> None:
         if not self.overview:
             self.overview = Overview()
+            self.overview.display = False
             await self._reading.screen.mount(self.overview, after=self._reading)
         self.overview.selected = self._list.selected if keep_selection else None
         self.overview.enter(view)
@@ -87,6 +93,6 @@ class TeamViews:
 
     def close_overview(self) -> None:
         if self.overview and self.overview_is_open:
-            self._list.selected = self.overview.selected
+            self._list.selected = self._picked = self.overview.selected
             self.overview_is_open = self.overview.display = False
             self._reading.display = True

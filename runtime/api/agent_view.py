@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 from bandstand.runtime.api import updates as up
-from bandstand.runtime.api.entries import GOAL_CHECK, NOTHING_TO_DISPLAY, OWN_COMMAND, Entry, Kind
+from bandstand.runtime.api.entries import GOAL_CHECK, NOTHING_TO_DISPLAY, OWN_COMMAND, Entry, Kind, arguments_of
 from bandstand.runtime.api.rewinding import rewound
 from bandstand.runtime.api.state import Facts
 from bandstand.runtime.api.totals import Total
@@ -90,8 +90,10 @@ class AgentView:
 
     def _starter_of(self, child: "AgentView", at: float) -> Entry | None:
         if calls := [each for each in self.open_calls.values() if each.name in _STARTING_TOOLS and each.at <= at]:
-            # One reply can hold several such calls. Each call of spawn_subagent starts one child, in their order.
-            return next((each for each in calls if not (each.name == "spawn_subagent" and each.started)), calls[-1])
+            # One reply can hold several such calls, which need not start their children in that order.
+            free = [each for each in calls if not (each.name == "spawn_subagent" and each.started)] or calls
+            task = child.spec.task if child.spec else ""
+            return next((each for each in free if arguments_of(each).get("task") == task), free[0])
         # A saved conversation is read agent by agent, so there the call has ended, and its result names the child.
         calls = [each for entries in (self.entries, *self.rewound) for each in entries if each.name in _STARTING_TOOLS]
         named = (each for each in calls if each.name != "run_code" and f'"{child.id}"' in each.text and not each.nested)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.text import one_line
@@ -64,6 +64,15 @@ class Entry:
     def routine(self) -> bool:
         """A call from code that went well, asked nothing and changed no file."""
         return self.nested and self.status == "ok" and not self.decision and not self.display.diff
+
+
+def arguments_of(entry: Entry) -> dict[str, Any]:
+    """A call's arguments, or none if the model wrote something else than an object."""
+    try:
+        values = json.loads(entry.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return values if isinstance(values, dict) else {}
 
 
 def patched_files(values: Mapping[str, object]) -> list[str]:

@@ -18,7 +18,7 @@ from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.messages import text_tokens
 
-PROMPT = "Have subagents review the API, the database and the receipts, then fix the worst thing they find."
+PROMPT = "Discounts and receipts are both wrong. Fix each in a private copy, and have the schema reviewed."
 PRICE = {"inputCostPerMillion": 3, "outputCostPerMillion": 15, "cacheReadCostPerMillion": 0.3, "contextWindow": 32_000}
 
 FILES = {
@@ -61,7 +61,7 @@ def _call(tool: str, /, **arguments: Any) -> tuple[str, dict[str, Any]]:
 
 
 def _todos(done: int) -> tuple[str, dict[str, Any]]:
-    texts = ["Review the API, database and receipts", "Fix the worst finding", "Run the tests"]
+    texts = ["Fix the discount and the receipts", "Review and merge the discount", "Run the tests"]
     states = ["done"] * done + ["in_progress"] + ["pending"] * 2
     return _call(
         "manage_todos", todos=[{"text": text, "status": state} for text, state in zip(texts, states, strict=False)]
@@ -70,34 +70,70 @@ def _todos(done: int) -> tuple[str, dict[str, Any]]:
 
 WAIT = _call("wait_subagents")
 TESTS = _call("execute_command", command="python3 -m unittest -q")
+FIX = _call(
+    "edit_file",
+    path="api/orders.py",
+    old="subtotal - discount_percent",
+    new="subtotal * (100 - discount_percent) // 100",
+)
+_NEW_TEST = """900)
+
+    def test_part_of_a_cent_is_dropped(self):
+        self.assertEqual(total([{"cents": 999, "count": 1}], 10), 899)"""
+_RECEIPT_TEST = """import unittest
+
+from ui.receipt import line
+
+
+class Lines(unittest.TestCase):
+    def test_a_price_has_two_decimals_and_commas(self):
+        self.assertEqual(line("Desk", 123450), "Desk: $1,234.50")
+"""
+# Each child's steps, by the start of its task.
 CHILDREN = {
-    "Review api/orders.py": [
+    "Make the discount": [
         Step(
             "I will read the order code first, and have the refund path checked separately.",
             [
                 _call("read_file", path="api/orders.py"),
+                _call("grep", pattern="discount"),
                 _call("spawn_subagent", name="auth-check", task="Check who may call refund()."),
             ],
-            pace=0.2,
+            pace=0.15,
         ),
         Step(
-            "`total` subtracts the percentage as if it were cents. I will tell the others, and see who depends on it.",
-            [
-                _call("post_to_blackboard", text="total() treats discount_percent as cents: api/orders.py:4"),
-                _call("grep", pattern=r"total\("),
-            ],
-            pace=0.3,
+            "`total` subtracts the percentage as if it were cents. I will mend that, and test the rounding.",
+            [FIX, _call("edit_file", path="test_orders.py", old="900)", new=_NEW_TEST)],
+            pace=0.25,
         ),
+        Step("These tests run in my own copy, so your files are not touched.", [TESTS], pace=0.25),
         Step(calls=[WAIT]),
-        Step("A discount of 10% takes off 10 cents (`api/orders.py:4`), and anyone can refund any order.", pace=0.2),
+        Step("The discount is now a **percentage**, rounded down. Separately: anyone can refund any order.", pace=0.15),
     ],
     "Check who may call": [
         Step(
             "Looking for every use of `refund`, and for any check of the user before money moves.",
             [_call("grep", pattern="refund|user")],
-            pace=0.35,
+            pace=0.3,
         ),
         Step("`refund` takes a user and never looks at it, so nothing ties a refund to the order's owner.", pace=0.3),
+    ],
+    "Make receipts": [
+        Step("Reading the receipt code.", [_call("read_file", path="ui/receipt.py")], pace=0.3),
+        Step(
+            "It divides by 100 and prints the float, so 450 cents comes out as `$4.5`. Who else calls it?",
+            [_call("grep", pattern="receipt")],
+            pace=0.3,
+        ),
+        Step(
+            "One format gives both two decimals and commas.",
+            [
+                _call("edit_file", path="ui/receipt.py", old="{cents / 100}", new="{cents / 100:,.2f}"),
+                _call("write_file", path="test_receipt.py", content=_RECEIPT_TEST),
+            ],
+            pace=0.25,
+        ),
+        Step("Prices now print as `$4.50` and `$1,234.50`. I added `test_receipt.py`.", pace=0.15),
     ],
     "Review db/schema.sql": [
         Step(
@@ -106,81 +142,82 @@ CHILDREN = {
             pace=0.35,
         ),
         Step(
-            "Nothing here is constrained. I would like to know whether the tests pass as things stand.",
-            [TESTS],
-            pace=0.3,
+            "Nothing here is constrained. I have no private copy, so running the tests needs your say.",
+            [_call("post_to_blackboard", text="orders.user_id may be null: db/schema.sql:3"), TESTS],
+            pace=0.4,
         ),
-        Step("`user_id` and `cents` may be null, and `user_id` has no index.", pace=0.25),
-    ],
-    "Review ui/receipt.py": [
-        Step(
-            "Reading the receipt code, then checking the board.",
-            [_call("read_file", path="ui/receipt.py"), _call("read_blackboard")],
-            pace=0.25,
-        ),
-        Step("Prices lose their trailing zero: 450 cents prints as `$4.5`.", pace=0.35),
+        Step("`user_id` and `cents` may be null, and `user_id` has no index.", pace=0.15),
     ],
 }
+TEAM = ("api-fix", "receipt-fix", "db-review")
 OPENING = Step(
-    "Three reviews are starting below. **Try it:** press `↓` to pick one, then `p` to pause it, `x` to stop it, or "
-    "`enter` to watch it work. You can keep typing meanwhile.",
+    "Three subagents are starting, two of them in private copies. **Try it:** `f2` shows them all. `↓` picks one, "
+    "and then `p` pauses it, `x` stops it and `enter` opens it. You can keep typing meanwhile.",
     [
         _todos(0),
-        _call("spawn_subagent", name="api-review", task="Review api/orders.py for bugs."),
-        _call("spawn_subagent", name="db-review", task="Review db/schema.sql for risks."),
-        _call("spawn_subagent", name="ui-review", task="Review ui/receipt.py for mistakes."),
+        _call("spawn_subagent", name="api-fix", task="Make the discount a percentage.", isolation="worktree"),
+        _call("spawn_subagent", name="receipt-fix", task="Make receipts print two decimals.", isolation="worktree"),
     ],
-    "The three areas share no code, so they can be reviewed at the same time.",
+    "The three jobs share no code, so they can be done at the same time.",
 )
-FINDINGS = {
-    "api-review": "| `api/orders.py:4` | A 10% discount takes off 10 cents | **high** |",
-    "db-review": "| `db/schema.sql:3` | `user_id` may be null, and has no index | medium |",
-    "ui-review": "| `ui/receipt.py:2` | 450 cents prints as `$4.5` | low |",
-}
-FIX = _call(
-    "edit_file",
-    path="api/orders.py",
-    old="subtotal - discount_percent",
-    new="subtotal * (100 - discount_percent) // 100",
+# How long the lead lets the team work before it pauses one of them.
+SECONDS_BEFORE_THE_PAUSE = 5
+PAUSE = Step(
+    "I left something out of a brief, so I will pause that subagent before it edits anything.",
+    [_call("steer_subagent", agentId="receipt-fix", action="pause")],
 )
+RESUME = Step(
+    "It stands still, and spends nothing, until it is resumed. Here is the rest of its brief.",
+    [_call("steer_subagent", agentId="receipt-fix", action="resume", message="Put commas in large amounts too.")],
+    pace=0.3,
+)
+YOUR_REVIEW = """
+
+**Your turn:** `receipt-fix` awaits your review. Type `/diff` to read its changes, and press `m` there to merge them."""
 ENDING = """
 
-That was the tour. From here, try `/cost`, `/diff`, `/undo`, `/board` or `/theme`, and `ctrl+p` for the rest.
+That was the tour. From here, try `/cost`, `/undo`, `/board` or `/theme`, and `ctrl+p` for the rest.
 Quit with `ctrl+d`, then run `bandstand` in a project of your own."""
 
 
-def next_step(messages: list[dict[str, Any]]) -> Step:
+def next_step(messages: list[dict[str, Any]], speed: float = 1.0) -> Step:
     task = next(message["content"] for message in messages if message["role"] == "user")
     replies = [message for message in messages if message["role"] == "assistant"]
-    made = [call["function"]["name"] for reply in replies for call in reply.get("tool_calls", [])]
     if steps := next((steps for start, steps in CHILDREN.items() if task.startswith(start)), None):
         return steps[min(sum("tool_calls" in reply for reply in replies), len(steps) - 1)]
+    if any("That was the tour" in (reply["content"] or "") for reply in replies):
+        return Step("This model is only a script, and cannot read what you write. Run `bandstand` for a real one.")
+    made = [call["function"]["name"] for reply in replies for call in reply.get("tool_calls", [])]
     heard = "".join(message["content"] for message in messages if message["role"] in ("tool", "user"))
     ended = dict(re.findall(r'"name": "([\w-]+)", "status": "(done|stopped|cut off|failed)"', heard))
     if not made:
         return OPENING
-    if any("That was the tour" in (reply["content"] or "") for reply in replies):
-        return Step("This model is only a script, and cannot read what you write. Run `bandstand` for a real one.")
-    if not FINDINGS.keys() <= ended.keys():
+    if "wait_subagents" not in made:
+        review = _call("spawn_subagent", name="db-review", task="Review db/schema.sql for risks.")
+        return Step(calls=[review, _call("wait_subagents", timeout=SECONDS_BEFORE_THE_PAUSE / speed)])
+    if "receipt-fix" not in ended and (steered := made.count("steer_subagent")) < 2:
+        return RESUME if steered else PAUSE
+    if not ended.keys() >= set(TEAM):
         return Step(calls=[WAIT])
-    if "edit_file" not in made:
-        rows = [
-            row if ended[name] == "done" else f"| {name} | It was {ended[name]} first | |"
-            for name, row in FINDINGS.items()
-        ]
-        table = "\n".join(["| Where | Finding | Severity |", "|---|---|---|", *rows])
-        return Step(
-            f"{table}\n\nThe discount is wrong on every order, so I will fix that. It needs your say.", [_todos(1), FIX]
-        )
-    if "Changed api/orders.py" not in heard:
-        return Step("You denied the edit, so nothing changed." + ENDING, pace=0.01)
+    return _after_the_team(made, heard, ended)
+
+
+def _after_the_team(made: list[str], heard: str, ended: dict[str, str]) -> Step:
+    """The lead reviews and merges one child's work, and leaves the other's to the user."""
+    ending = (YOUR_REVIEW if ended["receipt-fix"] == "done" else "") + ENDING
+    if ended["api-fix"] != "done":
+        return Step(f"`api-fix` did not finish, so I have merged nothing.{ending}", pace=0.01)
+    if "merge_subagent" not in made:
+        calls = [_todos(1), _call("diff_subagent", agentId="api-fix"), _call("merge_subagent", agentId="api-fix")]
+        return Step("Your files are as they were. I will read the discount's fix and merge it, with your say.", calls)
+    if "Merged" not in heard:
+        return Step(f"The fix was not merged, so nothing changed.{ending}", pace=0.01)
     if "execute_command" not in made:
         return Step(calls=[_todos(2), TESTS])
     if made[-1] != "manage_todos":
         return Step(calls=[_todos(3)])
     verdict = "and the test passes" if "\nOK" in heard else "but the test has not been seen to pass"
-    code = '```python\ntotal([{"cents": 500, "count": 2}], discount_percent=10)  # 900\n```'
-    return Step(f"The discount is now a percentage, {verdict}.\n\n{code}{ENDING}", pace=0.01)
+    return Step(f"The discount is now a percentage, {verdict}.{ending}", pace=0.01)
 
 
 class ScriptedLLM(BaseLLM):
@@ -189,7 +226,7 @@ class ScriptedLLM(BaseLLM):
     speed = 1.0
 
     async def stream(self, model: str, messages: list[dict[str, Any]], **kwargs: Any) -> AsyncGenerator[Chunk]:
-        step = next_step(messages)
+        step = next_step(messages, self.speed)
         for key, text in (("reasoning_content", step.thought), ("content", step.text)):
             for word in re.findall(r"\s*\S+", text):
                 await asyncio.sleep(step.pace / self.speed)

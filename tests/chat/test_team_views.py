@@ -85,6 +85,40 @@ async def test_a_reopened_conversation_has_each_block_where_it_was(chat, server)
     assert drawn[0] == drawn[1]
 
 
+async def test_a_wait_far_below_the_block_shows_who_is_still_at_work(chat, server):
+    steps = [Reply(f"Step {number}.", [call("ls")]) for number in range(4)]
+    server.respond = cast(
+        [[spawn("slow"), spawn("quick")], *steps, WAIT, "the end"], slow=[slow := held()], quick=["ok"]
+    )
+    async with chat(size=(80, 24)) as user:
+        await user.send("go")
+        await user.sees("● Waiting for 1 subagent", "╰ ● slow")
+        slow.hold.set()
+        await user.sees("the end")
+        assert "Waiting for" not in user.text()
+
+
+async def test_a_copys_changes_show_in_the_list_and_are_a_key_away(chat, server, project):
+    (project / "a.txt").write_text("old\n")
+    edit = call("edit_file", path="a.txt", old="old", new="new\nmore")
+    merge = call("merge_subagent", agentId="a1")
+    server.respond = cast([spawn("fix", isolation="worktree"), WAIT, "review it", merge, "the end"], fix=[edit, "ok"])
+    async with chat(size=(80, 24), approval_policy="workspace") as user:
+        await user.send("go")
+        await user.sees("review it", "Changes", "1 file +2 −1 to review")
+        for keys in (["ctrl+t", "d"], ["f2", "d"]):
+            await user.press(*keys)
+            await until(lambda: user.app.screen is not user.chat)
+            await user.sees("a.txt", "more")
+            await user.press("escape")
+            await user.back_in_chat()
+        await user.press("escape")
+        await user.send("merge")
+        await user.sees("✓ Merged fix · 1 file", "1 file +2 −1 merged", "the end")
+        await user.press("ctrl+home")
+        await user.sees("The lead merged its changes")
+
+
 async def test_the_side_pane_follows_the_selection_on_a_wide_screen(chat, server):
     server.respond = cast(
         [[spawn("one"), spawn("two")], "under way"],

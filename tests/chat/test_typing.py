@@ -13,6 +13,7 @@ from bandstand.runtime.base.files import read_json_object, write_json
 from bandstand.runtime.base.media import MAX_SHOWN_BYTES
 from support.driving import Driven, until
 from support.server import held
+from support.terminal import Terminal
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="The stand-in for the clipboard is xclip.")
 
@@ -83,6 +84,16 @@ async def test_resuming_says_that_the_policy_is_not_the_one_it_had(chat):
     async with chat(id="talk") as user:
         await user.sees("an earlier talk")
         assert "last used" not in user.text()
+
+
+@pytest.mark.parametrize(("word", "meant"), [("schedule", "workflow schedule"), ("docter", "doctor")])
+def test_a_lone_word_that_is_nearly_a_command_waits_in_the_composer(server, word, meant):
+    with Terminal(word) as terminal:
+        terminal.sees(f"Did you mean: bandstand {meant}?", f"› {word}")
+        assert not server.requests
+        terminal.send("\r")
+        terminal.until(lambda: server.requests)
+        assert server.requests[0].last == word
 
 
 @pytest.fixture

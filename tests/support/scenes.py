@@ -6,14 +6,19 @@ import re
 import sys
 import tempfile
 import time
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
+from bandstand.app.application import Application
 from bandstand.runtime import Options
 from bandstand.runtime.api.client import Target
+from bandstand.runtime.api.updates import Directed, FactsChanged
 from bandstand.runtime.base.files import write_json
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.host import tour
+from bandstand.runtime.host.local import LocalClient
 from bandstand.runtime.llm.providers import LOCAL_SERVERS
 from support.driving import until
 from support.json_client import chat_app
@@ -120,7 +125,7 @@ async def subagent(user, server):
 async def overview(user, server):
     await team(user, server)
     await user.press("escape", "ctrl+u", "f2")
-    await user.sees("4 subagents")
+    await user.sees("4 subagents  ")
 
 
 async def crowd(user, server):
@@ -148,7 +153,35 @@ async def crowd(user, server):
 async def hundred(user, server):
     await crowd(user, server)
     await user.press("f2")
-    await user.sees("100 subagents")
+    await user.sees("For you")
+
+
+async def copies(user, server):
+    """Each state of a private copy. Its record is put into the view, since what a copy needs differs by machine."""
+    tasks = {"api-fix": "Make the discount a percentage", "ui-fix": "Print two decimals", "db-fix": "Add an index"}
+    answers = [
+        "The discount is now a **percentage**, rounded down.",
+        "Prices print as `$4.50`.",
+        "`user_id` is indexed.",
+    ]
+    server.respond = cast(
+        [paid([child(*each) for each in tasks.items()]), paid([WAIT]), paid("One fix is merged, and two await you.")],
+        **{task: [paid(answer)] for task, answer in zip(tasks.values(), answers, strict=True)},
+    )
+    await user.send("Fix the discount, the receipts and the schema, each in a private copy.")
+    await user.sees("two await you")
+    await user.idle()
+    changed = [
+        {"api/orders.py": [1, 1], "test_orders.py": [3, 0]},
+        {"ui/receipt.py": [9, 1]},
+        {"db/schema.sql": [2, 0]},
+    ]
+    for name, state, files in zip(tasks, ("merged", "review", "conflict"), changed, strict=True):
+        added, removed = map(sum, zip(*files.values(), strict=True))
+        record = {"state": state, "files": len(files), "added": added, "removed": removed, "changed": files}
+        user.view.apply(FactsChanged(user.child(name).id, {"copy": record | {"checked": None}}))
+    user.view.apply(Directed(user.child("api-fix").id, "you", "merged", "2 files"))
+    await user.press("down", "j")
 
 
 async def working(user, server):
@@ -188,6 +221,7 @@ SCENES = {
     "team": team,
     "subagent": subagent,
     "overview": overview,
+    "copies": copies,
     "crowd": crowd,
     "hundred": hundred,
     "working": working,
@@ -245,20 +279,60 @@ def self_contained(svg):
     return svg.replace("font-size: 20px", "font-size: 20.26px").replace("<text ", '<text xml:space="preserve" ')
 
 
-async def photograph(name, theme, target):
+@contextmanager
+def scratch_home():
     with tempfile.TemporaryDirectory() as scratch:
-        root, server = Path(scratch).resolve(), ScriptedServer()
-        os.environ.update({each.address_variable: f"{server.root}/none" for each in LOCAL_SERVERS.values()})
+        root = Path(scratch).resolve()
         os.environ.update(HOME=str(root), BANDSTAND_HOME=str(root / "home"), OPENAI_API_KEY="none")
+        yield root
+
+
+def save(app, target):
+    target.write_text(self_contained(app.export_screenshot(title="bandstand", simplify=True)))
+
+
+async def photograph(name, theme, target):
+    with scratch_home() as root, closing(ScriptedServer()) as server:
+        os.environ.update({each.address_variable: f"{server.root}/none" for each in LOCAL_SERVERS.values()})
         app = stage(server, Home.find(), root / "shop", theme)
-        async with app.run_test(size=(110, {"chat": 38, "team": 29}.get(name, 30))) as pilot:
+        async with app.run_test(size=(110, 38 if name == "chat" else 30)) as pilot:
             await play(name, pilot, server)
-            target.write_text(self_contained(app.export_screenshot(title="bandstand", simplify=True)))
-        server.close()
+            save(app, target)
+
+
+async def photograph_the_tour(folder):
+    """Plays it as a person would, at its own pace."""
+
+    async def take(name):
+        await pilot.pause(0.3)
+        save(app, folder / f"{name}.svg")
+
+    with scratch_home() as root, patch("tempfile.tempdir", str(root)):
+        prepared = tour.prepare_tour()
+        app = Application(LocalClient(prepared.target, Home.find()), prepared.target, prompt=prepared.prompt)
+        async with app.run_test(size=(152, 48)) as pilot:
+            user = await User(pilot).opened()
+            await user.sees("The lead paused it", "It stands still")
+            await until(lambda: (copy := user.child("api-fix").facts.copy) and copy["files"] == 2)
+            await take("team")
+            await user.card()
+            await pilot.resize_terminal(120, 36)
+            await user.press("f2")
+            await take("overview")
+            await user.press("escape")
+            while (request := await user.card()).body_kind != "diff":
+                await user.press("ctrl+y")
+                await until(lambda request=request: request.id not in user.view.requests)
+            await take("merge")
+            await user.send("/diff receipt-fix")
+            await user.sees("test_receipt.py", "2f")
+            await pilot.resize_terminal(120, 28)
+            await take("review")
 
 
 if __name__ == "__main__":
     os.environ.pop("NO_COLOR", None)
-    shots = [(name, "dusk", name) for name in ("team", "chat", "approval", "costs")]
+    asyncio.run(photograph_the_tour(Path(sys.argv[1])))
+    shots = [(name, "dusk", name) for name in ("chat", "approval", "costs")]
     for name, theme, stem in shots + [("chat", each, f"theme-{each}") for each in ("daylight", "contrast", "terminal")]:
         asyncio.run(photograph(name, theme, Path(sys.argv[1], f"{stem}.svg")))

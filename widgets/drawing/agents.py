@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from rich.segment import Segment
@@ -73,13 +73,15 @@ def by_urgency(agents: Iterable[AgentView]) -> list[AgentView]:
     return sorted(agents, key=lambda agent: (urgency(agent), agent.state is not State.NEEDS_YOU))
 
 
-def tally(agents: Iterable[AgentView], palette: Palette) -> list[Segment]:
+def tally(agents: Sequence[AgentView], palette: Palette) -> list[Segment]:
     """How many are in each state."""
     states = Counter(agent.state for agent in agents)
     groups = []
     for state in filter(states.get, _LOOKS):
         words = "need you" if state is State.NEEDS_YOU and states[state] > 1 else state
         groups.append([span(f"{states[state]} {words}", state_style(state, palette))])
+    if unreviewed := sum(agent.state.ended and is_unmerged(agent.facts.copy) for agent in agents):
+        groups.append([span(f"{unreviewed} to review", palette.warning)])
     return joined(groups, Segment(" · ", palette.muted))
 
 
@@ -152,7 +154,10 @@ def directed_line(deed: Directed, width: int, palette: Palette) -> Line:
     thing = "its changes" if deed.action in ("merged", "discarded", "brought back") else "it"
     said = " ".join(filter(None, [who, verb, thing, particle]))
     parts = [span(f"{_DIRECTED.get(deed.action, '↳')} {said}", palette.special)]
-    return Line(clip([*parts, span(f": {one_line(deed.text, 400)}" if deed.text else "", palette.muted)], width))
+    if deed.text:
+        joint = ": " if deed.action == "messaged" else " · "
+        parts.append(span(joint + one_line(deed.text, 400), palette.muted))
+    return Line(clip(parts, width))
 
 
 def latest_actions(agent: AgentView, rows: int, naming: Naming, now: float, width: int, palette: Palette) -> list[Line]:
@@ -171,6 +176,11 @@ def latest_actions(agent: AgentView, rows: int, naming: Naming, now: float, widt
             action = [Line([state_mark(agent.state, palette), *action[0].spans[1:]])]
         lines[:0] = action
     return [*lines, *ending][-rows:] if rows > 0 else []
+
+
+def last_calls(agent: AgentView, rows: int, naming: Naming, width: int, palette: Palette) -> list[Line]:
+    calls = islice((entry for entry in reversed(agent.entries) if entry.kind == "tool"), max(rows, 0))
+    return [call_row(entry, naming.within(agent), width, palette, quiet=True) for entry in calls][::-1]
 
 
 def _present(agent: AgentView, naming: Naming, now: float, width: int, palette: Palette) -> list[Line]:

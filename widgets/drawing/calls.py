@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
+from bandstand.runtime.api.entries import arguments_of
 from bandstand.runtime.api.view import OWN_COMMAND, Entry
 from bandstand.runtime.base.text import count, one_line, plain_output, printable
 from bandstand.themes.palette import Palette
@@ -19,7 +20,6 @@ from bandstand.widgets.drawing.words import (
     COMMANDS,
     VERBS,
     Naming,
-    arguments_of,
     has_failed,
     printed_lines,
     result_of,
@@ -31,6 +31,8 @@ LIVE_LINES = 5
 FAILED_LINES = 3
 OWN_COMMAND_LINES = 20
 FOLDED_DIFF_LINES = 14
+# Only this much of a folded diff is highlighted.
+DRAWN_DIFF_LINES = 40
 # However long its result is, a row keeps this many cells for what the call was about.
 LEAST_SUBJECT = 18
 
@@ -183,14 +185,13 @@ def _report_heading(name: str, status: str, said: str, width: int, palette: Pale
 
 
 def _short_diff(diff: str, width: int, palette: Palette) -> list[Line]:
-    total = diff.count("\n") - 3  # The two file names and the first hunk's header are not shown.
-    start = "\n".join(line[:500] for line in diff.split("\n", 40)[:40])
-    parts = diff_parts(start, names=len(files_in(diff)) > 1)
+    start = [line[:500] for line in diff.split("\n", DRAWN_DIFF_LINES)[:DRAWN_DIFF_LINES]]
+    parts = diff_parts("\n".join(start), names=len(files_in(diff)) > 1)
     lines = [line for part in parts for line in part.draw(width, palette)]
-    if len(lines) <= FOLDED_DIFF_LINES + 1 and total < 37:
+    hidden = len(lines) - FOLDED_DIFF_LINES + max(0, diff.count("\n") - len(start))
+    if hidden <= 1:
         return lines
-    more = f"… {count(max(total - FOLDED_DIFF_LINES, 1), 'more line')}"
-    return [*lines[:FOLDED_DIFF_LINES], Line([Segment(more, palette.muted)])]
+    return [*lines[:FOLDED_DIFF_LINES], Line([Segment(f"… {count(hidden, 'more line')}", palette.muted)])]
 
 
 def _last_lines(lines: list[str], width: int, palette: Palette) -> list[Line]:

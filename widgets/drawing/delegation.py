@@ -43,7 +43,7 @@ def appearance(agent: AgentView, now: float) -> object:
     return agent.state, agent.activity, beat, len(agent.entries), len(agent.open_calls), agent.facts, agent.directed
 
 
-def heading_part(children: Sequence[AgentView], opened: bool, stage: Stage) -> Part:
+def heading_part(children: Sequence[AgentView], opened: bool, stage: Stage, verb: str = "Started") -> Part:
     crowded = len(children) > MOST_SHOWN_IN_FULL
 
     def draw(width: int, palette: Palette) -> list[Line]:
@@ -52,7 +52,7 @@ def heading_part(children: Sequence[AgentView], opened: bool, stage: Stage) -> P
         first = agents.by_urgency(children)[0].state
         if first.ended:  # The heading takes a tick only if every child has earned one.
             first = next((child.state for child in agents.by_urgency(children) if child.state is not State.DONE), first)
-        head = [agents.state_mark(first, palette), span("Started", palette.bold)]
+        head = [agents.state_mark(first, palette), span(verb, palette.bold)]
         head.append(span(f" {count(len(children), 'subagent')}"))
         tally = [Segment(" · ", palette.muted), *agents.tally(children, palette)] if len(children) > 1 else []
         lines = [Line(clip([*head, *tally], width))]
@@ -63,6 +63,13 @@ def heading_part(children: Sequence[AgentView], opened: bool, stage: Stage) -> P
         return [(child.state, child.facts.copy) for child in children], live and int(stage.now())
 
     return indented(Part(draw, stamp=stamp))
+
+
+def waiting_parts(children: Sequence[AgentView], stage: Stage) -> list[Part]:
+    """The children that a parent still waits for, shown again because their own block is far above."""
+    shown = children if len(children) <= MOST_SHOWN_IN_FULL else []
+    members = [part for child in shown for part in member_parts(child, child is shown[-1], False, stage)]
+    return [heading_part(children, False, stage, "Waiting for"), *members]
 
 
 def _crowd(children: Sequence[AgentView], stage: Stage, width: int, palette: Palette) -> list[Line]:

@@ -1,12 +1,11 @@
 """Tool calls in the words that a person would use: what was done, to what, and how it went."""
 
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bandstand.runtime.api.entries import GOAL_CHECK, patched_files
+from bandstand.runtime.api.entries import GOAL_CHECK, arguments_of, patched_files
 from bandstand.runtime.api.view import OWN_COMMAND, AgentView, Entry, State
 from bandstand.runtime.base.text import count, one_line, plain_output
 
@@ -53,7 +52,7 @@ VERBS = {
     "steer_subagent": _verb("Steer Steering Steered", "", "agentId"),
     "diff_subagent": _verb(_READ, "the changes of", "agentId"),
     "merge_subagent": _verb("Merge Merging Merged", "", "agentId"),
-    "post_to_blackboard": _verb("Tell Telling Told", "the team", "text"),
+    "post_to_blackboard": _verb("Tell Telling Told", "the team:", "text"),
     "read_blackboard": _verb(_READ, "the team's posts"),
     "retrieve_tool_result": _verb(_READ, "more of a long result"),
     "load_skill": _verb("Load Loading Loaded", "the skill", "name"),
@@ -113,14 +112,6 @@ class Naming(NamedTuple):
         return command[step.end() :] if step and step[1].strip("\"'") in (".", "./") else command
 
 
-def arguments_of(entry: Entry) -> dict[str, Any]:
-    try:
-        values = json.loads(entry.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return values if isinstance(values, dict) else {}
-
-
 def verb_for(name: str, values: Mapping[str, Any]) -> Verb:
     if name == "steer_subagent":
         return _STEERING.get(str(values.get("action")), VERBS[name])
@@ -173,7 +164,7 @@ def _lower(words: str) -> str:
 def printed_lines(entry: Entry) -> list[str]:
     """The end of a call's output, without the notes that are meant for the model."""
     lines = plain_output(entry.text[-8000:]).strip("\n").split("\n")
-    return [line for line in lines if line.strip() and not line.startswith(_NOTES)]
+    return [line for line in lines if line.strip(" \t=-_─") and not line.startswith(_NOTES)]
 
 
 def has_failed(entry: Entry) -> bool:
@@ -189,6 +180,8 @@ def result_of(entry: Entry) -> str:
     summary = entry.display.summary
     if entry.status == "background":
         return "running in the background"
+    if entry.name == "merge_subagent":  # The row has said what was merged, and whose it was.
+        summary = re.sub(r"^Merged (.+?) from \S+\.", r"\1.", summary).rstrip(".")
     if entry.status == "denied" and entry.decision:
         return entry.decision
     if entry.name in COMMANDS and entry.status == "error" and summary.startswith("exit "):
@@ -215,7 +208,10 @@ def doing(agent: AgentView, naming: Naming) -> str:
     name, _, rest = agent.activity.partition(" ")
     name = "execute_command" if name == "$" else name
     if name == "preparing" and rest:
-        return _lower(verb_for(rest, {}).running).removesuffix(" for").removesuffix(" to").removesuffix(" of") + "…"
+        return (
+            _lower(verb_for(rest, {}).running).removesuffix(" for").removesuffix(" to").removesuffix(" of").rstrip(":")
+            + "…"
+        )
     calls = [entry for entry in agent.open_calls.values() if entry.name == name and entry.status == "running"]
     if calls:
         return _lower(" ".join(verb_and_subject(calls[-1], naming))).strip()
