@@ -58,6 +58,11 @@ class _Commands(click.Group):
 @click.version_option(package_name="bandstand", prog_name="bandstand")
 def bandstand(**_: object) -> None:
     """Direct a team of AI agents from the terminal. With no command, this opens the chat in the current folder."""
+    if click.get_current_context().invoked_subcommand in ("run", "workflow"):
+        from bandstand.runtime.base.home import Home
+        from bandstand.runtime.host.agents_out import mark_what_this_process_starts
+
+        mark_what_this_process_starts(Home.find())
 
 
 def main() -> None:

@@ -55,7 +55,7 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
     try:
         os.close(reading)
         let_go_of_terminal()
-        mark_what_this_process_starts()
+        mark_what_this_process_starts(target.home)
         client = LocalClient(target, has_screen=False)
         with open(writing, "w", encoding="utf-8", errors="surrogateescape") as pipe:
             pipe.write(_begin(client, target, commands))

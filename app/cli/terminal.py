@@ -39,18 +39,21 @@ def open_screen(first: Callable[[Home], "Opening"]) -> NoReturn:
     from bandstand.runtime.host.agents_out import mark_what_this_process_starts
     from bandstand.runtime.host.local import LocalClient
 
-    mark_what_this_process_starts()
+    mark_what_this_process_starts(home)
     app = Application(client, opening.target, prompt=opening.prompt, first_command=opening.first_command, home=home)
     app.meant = opening.meant
-    status = launch.run_chat(app)
-    stays = isinstance(client, LocalClient) and client.is_detached
-    onward = app.onward if not status else None
-    if stays or onward:
-        supervisor.leave(status, pickle.dumps(onward) if onward else b"")
-    if isinstance(client, LocalClient) and stays:
-        from bandstand.app.cli.background import work_until_done
+    status = 1
+    try:
+        status = launch.run_chat(app)
+    finally:  # A fault in closing the screen of a terminal that has gone must not end the work.
+        stays = isinstance(client, LocalClient) and client.is_detached
+        onward = app.onward if not status else None
+        if stays or onward:
+            supervisor.leave(status, pickle.dumps(onward) if onward else b"")
+        if isinstance(client, LocalClient) and stays:
+            from bandstand.app.cli.background import work_until_done
 
-        work_until_done(client)
+            work_until_done(client)
     sys.exit(status)
 
 

@@ -128,6 +128,7 @@ class Host:
         opened = Stay(target, conversation, self._neighbours.tell)
         await opened.open(has_screen=self._has_screen)
         before, self._stay = self._stay, opened
+        self._was_detached = False
         self._own.conversation, self._own.in_tour = conversation, target.is_tour
         if before:
             before.hide()

@@ -30,12 +30,12 @@ class Offers:
         names = ", ".join(agent.name if agent.parent else "the lead" for agent in agents[:NAMES_SHOWN])
         if len(agents) > NAMES_SHOWN:
             names += f" and {len(agents) - NAMES_SHOWN} more"
-        title = f"Continue {count(len(agents), 'agent')} that Bandstand's end cut short?"
-        self._offer(_CUT_SHORT, title, f"Each goes on from where it was: {names}.", self._continue_all)
+        title = f"Continue {count(len(agents), 'agent')}?"
+        self._offer(_CUT_SHORT, title, f"Cut short when Bandstand ended: {names}.", self._continue_all)
 
     def go_on_after_hang_up(self) -> None:
         if self._team.held:
-            body = "Everyone was paused when the terminal closed, and no work is lost. No stops them."
+            body = "Everyone was paused when the terminal closed, and no work is lost. Answering no stops them."
             self._offer(_PAUSED, "Go on with the work?", body, self._release, self._stop_held)
 
     def work_in_a_private_copy(self, other_title: str, accept: Callable[[], object]) -> None:

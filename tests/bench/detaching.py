@@ -44,7 +44,7 @@ def attach(setting, scale):
         yield "Key echo attached to 100 children, ms", attached.echoes_until(END)
         yield "Key echo attached, at rest, ms", attached.echoes_for(5)
         attached.enter("bench-stream")
-        yield "Key echo attached, while Markdown streams, ms", attached.echoes_until(END)
+        yield "Key echo attached, while Markdown streams, ms", attached.echoes_for(6)
 
 
 @case("direct")

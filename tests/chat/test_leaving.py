@@ -2,13 +2,15 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
 
-from bandstand.runtime.host.live import list_live
+from bandstand.runtime.host.live import list_live, stop_live
 from support.driving import alive, pid_in, wait_until
 from support.live import bandstand, hang_up, none_is_left, ps
 from support.server import call, cast, held, sh, spawn
@@ -129,3 +131,14 @@ def test_with_nothing_live_each_command_says_so():
     ):
         done = bandstand(*arguments)
         assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
+
+
+def test_the_agent_of_a_plain_run_cannot_attach_to_another_conversation(server, home):
+    server.script(call("write_file", path="made", content="x"))
+    waiting = bandstand("run", "--detach", "go").stdout.strip()
+    wait_until(lambda: [each.state for each in list_live(home)] == ["needs you"])
+    on_a_terminal = f"import pty; pty.spawn([{BANDSTAND!r}, 'attach', {waiting!r}])"
+    server.script(sh(shlex.join([sys.executable, "-c", on_a_terminal])), "done")
+    bandstand("run", "--approval-policy", "high-risk", "attach to it")
+    stop_live(home, list_live(home)[0])
+    assert "cannot attach: use a terminal of your own" in server.requests[-1].last

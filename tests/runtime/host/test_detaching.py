@@ -340,10 +340,11 @@ def test_flags_hold_on_attaching_and_answer_nothing(begin, attach, server, home,
     assert (back.view.status.cap, back.view.status.policy, len(back.view.requests)) == (3, "high-risk", 1)
 
 
-def test_a_second_chat_hears_that_the_first_needs_the_user_and_is_offered_a_copy(begin, server, git):
-    server.script(asking := held(calls=[GATED]), "made")
+@pytest.mark.parametrize("id", [None, "named"])
+def test_a_second_chat_hears_that_the_first_needs_the_user_and_is_offered_a_copy(begin, server, git, project, id):
+    server.script(asking := held(calls=[GATED]), "made", call("write_file", path="private", content="x"), "copied")
     first = begin("the first task")
-    second = begin(text="", id=None)
+    second = begin(text="", id=id, approval_policy="high-risk")
     assert "the first task" in second.asked("private copy").body
     asking.hold.set()
     wait_until(lambda: list(second.view.status.others_waiting) == ["the first task"])
@@ -351,6 +352,12 @@ def test_a_second_chat_hears_that_the_first_needs_the_user_and_is_offered_a_copy
     wait_until(lambda: not second.view.status.others_waiting)
     second.answer("private copy")
     wait_until(lambda: second.view.lead.facts.options.get("worktree"))
+    first.sees("made")
+    wait_until(lambda: first.view.lead.state.ended)
+    second.do(Send("go"))
+    second.sees("copied")
+    wait_until(lambda: unmerged_work(second.view))
+    assert not (project / "private").exists()
 
 
 def test_a_command_that_an_agent_runs_cannot_attach(begin, server, home, project, write):
