@@ -100,8 +100,12 @@ class PrivateCopies(Feature):
             self._counting.call_off(agent)
             self._copies.in_background(self._after_work(agent))
             raise
-        # Its parent is about to be told what it changed. If that cannot be read now, its answer still counts.
-        await asyncio.shield(self._copies.in_background(self._after_work(agent, answered=True)))
+        if owner or self._counting.has_changes(agent):  # Its parent is about to be told what it changed.
+            try:
+                await asyncio.shield(self._copies.in_background(self._after_work(agent, answered=True)))
+            except asyncio.CancelledError:
+                if not agent.parent:  # A stop that comes after a child's answer must not lose that answer.
+                    raise
         return answer
 
     async def _after_work(self, agent: Agent, *, answered: bool = False) -> None:

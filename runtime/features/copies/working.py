@@ -41,10 +41,16 @@ class Counting:
         self.call_off(agent)
         if owner := agent.copy_owner:
             await self._copies.refresh(owner)
-        if agent.parent and not agent.copy and (workspace := agent.workspace) is agent.writes_in:
-            await workspace.recorder.settled()
-            if any(change.author == agent.id for change in workspace.changes.recorded):
-                agent.update_state(Facts(shared_changes=await THREADS.run(SharedChanges(workspace, agent.id).tally)))
+        await agent.workspace.recorder.settled()
+        if self.has_changes(agent):
+            tally = await THREADS.run(SharedChanges(agent.workspace, agent.id).tally)
+            agent.update_state(Facts(shared_changes=tally))
+
+    @staticmethod
+    def has_changes(agent: Agent) -> bool:
+        """Whether it is a child that has changed files in a workspace that it shares."""
+        shares = agent.parent and not agent.copy and agent.workspace is agent.writes_in
+        return bool(shares) and any(change.author == agent.id for change in agent.workspace.changes.recorded)
 
 
 @dataclass(eq=False)
