@@ -105,19 +105,17 @@ def _capitalised(text: str) -> str:
 
 
 def _mcp_servers() -> Iterator[Finding]:
+    """What would keep a server from starting. Its source and any note on it are among the other files'."""
     place = Place()
-    yield from ((PROBLEM, "MCP", problem) for file in place.files for problem in file.problems)
+    yield from ((PROBLEM, "MCP", problem) for file in place.files if not file.tool for problem in file.problems)
+    own = {file.path for file in place.files if not file.tool}
     for name, entry in place.consent.entries(place.files).items():
         title = f"MCP {name}"
-        if entry.held == "not trusted":
-            yield NOTE, title, f"{entry.held}: review it with `bandstand mcp trust`"
-        elif entry.held:
-            yield NOTE, title, entry.held
-        elif obstacle := place.obstacle(entry.spec):
-            yield PROBLEM, title, obstacle
-        else:
-            yield OK, title, f"{entry.spec.target} (not started)"
-        yield from ((NOTE, title, warning) for warning in entry.spec.unknown_keys())
+        if not entry.held:
+            obstacle = place.obstacle(entry.spec)
+            yield (PROBLEM, title, obstacle) if obstacle else (OK, title, f"{entry.spec.target} (not started)")
+        if entry.path in own:
+            yield from ((NOTE, title, warning) for warning in entry.spec.unknown_keys())
 
 
 def _model(library: Library, local: list[str]) -> Finding:

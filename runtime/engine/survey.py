@@ -12,6 +12,7 @@ from bandstand.runtime.config.library import Library
 from bandstand.runtime.config.permissions import find_permissions
 from bandstand.runtime.config.sources import Source
 from bandstand.runtime.engine.feature_list import TOOLBOX
+from bandstand.runtime.features.mcp.sources import server_sources
 
 
 def _instructions(library: Library, folder: Path) -> Iterator[Source]:
@@ -35,7 +36,12 @@ def _permissions(library: Library, folder: Path) -> Iterator[Source]:
 
 
 # Each is given the library and the current folder. It may read files, and needs no open conversation.
-FINDERS: tuple[Callable[[Library, Path], Iterable[Source]], ...] = (_instructions, _library, _permissions)
+FINDERS: tuple[Callable[[Library, Path], Iterable[Source]], ...] = (
+    _instructions,
+    _library,
+    server_sources,
+    _permissions,
+)
 
 
 def survey(library: Library, folder: Path) -> list[Source]:
