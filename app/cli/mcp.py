@@ -1,22 +1,31 @@
 """`bandstand mcp …`."""
 
+import asyncio
+import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from bandstand.app.browser import open_in_browser
 from bandstand.app.cli.options import current_folder
 from bandstand.app.cli.tables import echo_table, warn
+from bandstand.runtime.base.decoding import to_text
 from bandstand.runtime.base.files import read_json_object
 from bandstand.runtime.base.home import Home, short_path, workspace_of
 from bandstand.runtime.base.text import printable, revealed, suggestion
 from bandstand.runtime.exceptions import BandstandError, ConfigError
 from bandstand.runtime.features.mcp import config
-from bandstand.runtime.features.mcp.consent import Consent
+from bandstand.runtime.features.mcp.consent import ConfiguredServer, Consent
 from bandstand.runtime.features.mcp.launch import launch_facts
 from bandstand.runtime.features.mcp.spec import ServerSpec, is_address
+from bandstand.runtime.features.mcp.tokens import TokenFile
+
+if TYPE_CHECKING:
+    from bandstand.runtime.features.mcp.oauth import SignIn
 
 
 class Place:
@@ -40,6 +49,18 @@ class Place:
         config.write_server(file.path, name, entry, private=not file.of_project)
         if file.of_project and trusted:
             self.consent.decide(config.ServerFile.read(file.path, self.workspace), True)
+
+    def entry(self, name: str) -> ConfiguredServer:
+        entries = self.consent.entries(self.files)
+        if name not in entries:
+            raise BandstandError(f'There is no MCP server "{name}".{suggestion(name, entries)}')
+        return entries[name]
+
+    def state(self, entry: ConfiguredServer) -> str:
+        with suppress(ConfigError):  # `doctor` tells of it.
+            if not entry.held and entry.spec.expanded(self.workspace).url in TokenFile(self.home).sign_ins():
+                return "signed in"
+        return entry.held or "enabled"
 
     def obstacle(self, spec: ServerSpec) -> str:
         """What would keep a server from starting, as far as can be told without starting it."""
@@ -106,7 +127,7 @@ def list_servers() -> None:
     """List the servers that apply in this folder. It starts none of them."""
     place = Place()
     rows = [
-        (name, entry.held or "enabled", short_path(entry.path, place.workspace), entry.spec.target)
+        (name, place.state(entry), short_path(entry.path, place.workspace), entry.spec.target)
         for name, entry in place.consent.entries(place.files).items()
     ]
     if rows:
@@ -167,3 +188,61 @@ def trust(file: Path | None, yes: bool, revoke: bool) -> None:
         trusted = not revoke and (yes or click.confirm(question))
         place.consent.decide(each, trusted)
         click.echo("Trusted, until the file changes." if trusted else f"The servers in {shown} will not start.")
+
+
+@mcp.command()
+@click.argument("name")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def login(name: str, no_browser: bool) -> None:
+    """Sign in to a remote server, in a browser on this machine or another."""
+    place = Place()
+    entry = place.entry(name)
+    if not place.consent.trusts(next(file for file in place.files if file.path == entry.path)):
+        path = short_path(entry.path, place.workspace)
+        raise BandstandError(f"{name} comes from {path}, which is not trusted: review it with `bandstand mcp trust`.")
+    spec = entry.spec.expanded(place.workspace)
+    from bandstand.runtime.features.mcp.oauth import SignIn
+
+    async def sign_in() -> None:
+        attempt = SignIn(spec, TokenFile(place.home))
+        address = await attempt.start()
+        opened = not no_browser and open_in_browser(address)
+        click.echo(f"{'If no browser opens, open' if opened else 'Open'} this address to sign in:\n")
+        click.echo(printable(address))
+        click.echo("\nA browser on another machine ends on a page that cannot load. Paste that page's address here.")
+        _take_pastes(attempt)
+        await attempt.finish()
+
+    asyncio.run(sign_in())
+    click.echo(printable(f"Signed in to {name}."))
+
+
+def _take_pastes(attempt: "SignIn") -> None:
+    """Give it each line of standard input, while it goes on waiting for the browser."""
+    loop = asyncio.get_running_loop()
+    unfinished = b""
+
+    def read() -> None:
+        nonlocal unfinished
+        if not (data := os.read(sys.stdin.fileno(), 65_536)):
+            loop.remove_reader(sys.stdin)
+        *lines, unfinished = (unfinished + (data or b"\n")).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            try:
+                attempt.paste(to_text(line, "replace"))
+            except BandstandError as error:
+                warn(str(error))
+
+    with suppress(OSError, ValueError):  # Standard input is closed, or is a file such as /dev/null.
+        loop.add_reader(sys.stdin, read)
+
+
+@mcp.command()
+@click.argument("name")
+def logout(name: str) -> None:
+    """Forget a server's tokens, and have them revoked."""
+    place = Place()
+    spec = place.entry(name).spec.expanded(place.workspace)
+    from bandstand.runtime.features.mcp.oauth import sign_out
+
+    click.echo(asyncio.run(sign_out(spec, TokenFile(place.home))))

@@ -90,7 +90,7 @@ class AgentCall:
             preface = ""
             if self.read_shared:
                 preface, recorder.untrusted = await THREADS.run(notes_preface, home, self.collection, llm.info.window)
-            served = await stack.enter_async_context(connected(specs, workspace))
+            served = await stack.enter_async_context(connected(specs, home, workspace))
             protocol = _protocol(lambda: [*own, *served()], llm)
             limit = IterationLimit(library.settings.max_iterations)
             cap = library.settings.max_cost_usd

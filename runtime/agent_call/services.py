@@ -15,6 +15,7 @@ from bandstand.runtime.features.mcp.config import read_server_files
 from bandstand.runtime.features.mcp.consent import Consent
 from bandstand.runtime.features.mcp.server import Server
 from bandstand.runtime.features.mcp.spec import ServerSpec, is_address
+from bandstand.runtime.features.mcp.tokens import TokenFile
 from bandstand.runtime.features.mcp.tools import McpTool, server_tools
 from bandstand.runtime.features.mcp.wire import ServerError
 from bandstand.runtime.tools.processes import Processes
@@ -65,7 +66,9 @@ def _in_files(name: str, home: Home, workspace: Path) -> ServerSpec:
 
 
 @asynccontextmanager
-async def connected(specs: Mapping[str, ServerSpec], workspace: Path) -> AsyncIterator[Callable[[], list[McpTool]]]:
+async def connected(
+    specs: Mapping[str, ServerSpec], home: Home, workspace: Path
+) -> AsyncIterator[Callable[[], list[McpTool]]]:
     """Start the services, and yield a function that lists their current tools.
 
     The caller asked for each service by name, so one that fails to start is an error.
@@ -81,7 +84,8 @@ async def connected(specs: Mapping[str, ServerSpec], workspace: Path) -> AsyncIt
     def failed() -> Server | None:
         return next((server for server in servers if server.state == "failed"), None)
 
-    servers = [Server(name, spec, workspace, processes, on_change=refresh_tools) for name, spec in specs.items()]
+    tokens = TokenFile(home)
+    servers = [Server(name, spec, workspace, processes, refresh_tools, tokens=tokens) for name, spec in specs.items()]
     try:
         for server in servers:
             server.start()

@@ -1,6 +1,11 @@
 """`/mcp`, the trust card and prompts, on the screen."""
 
+import asyncio
+
+from textual.events import Paste
+
 from support.driving import alive, until
+from support.mcp_oauth import GuardedServer, browse, browse_elsewhere
 from support.mcp_plain import entry, listed
 
 
@@ -51,3 +56,31 @@ async def test_a_projects_server_starts_once_trusted_and_its_prompt_completes(ch
         await user.send("_review a.py")
         await user.idle()
         assert server.requests[0].says('Review with {"file": "a.py"}')
+
+
+async def test_signing_in_by_the_browser_and_by_a_paste(chat, home, write, monkeypatch):
+    addresses = []
+    monkeypatch.setattr("bandstand.app.commands.mcp.open_in_browser", lambda address: not addresses.append(address))
+    with GuardedServer() as band:
+        write(home.settings / "mcp.json", {"mcpServers": {"band": {"url": band.url}}})
+        async with chat() as user:
+            await user.sees("needs a sign-in")
+            await user.send("/mcp band")
+            await user.dialog("band: needs sign-in")
+            await user.press("l")
+            await user.dialog("Sign in to band")
+            await asyncio.to_thread(browse, addresses[-1])
+            await user.back_in_chat()
+            await user.sees("Signed in to band.")
+            await user.send("/mcp logout band")
+            await user.sees("Signed out")
+
+            await user.send("/mcp login band")
+            await user.dialog("Sign in to band")
+            await user.press("x", "enter")
+            await user.sees("That is not where")
+            user.app.post_message(Paste(await asyncio.to_thread(browse_elsewhere, addresses[-1])))
+            await until(lambda: "code=" in user.app.focused.text)
+            await user.press("enter")
+            await user.sees("Signed in to band.")
+            assert band.accounts.access

@@ -19,7 +19,10 @@ class HttpServer:
         self.token, self.older, self.port = token, older, 0
         self.headers, self.cancelled = [], threading.Event()
         self.start()
-        self.url = f"http://127.0.0.1:{self.port}/mcp"
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/mcp"
 
     def start(self):
         listener = socket.create_server(("127.0.0.1", self.port))
@@ -40,8 +43,11 @@ class HttpServer:
     def __exit__(self, *_):
         self.close()
 
+    def make(self):
+        return MCPServer("sdk", log_level="WARNING")
+
     def _app(self):
-        mcp = MCPServer("sdk", log_level="WARNING")
+        mcp = self.make()
 
         @mcp.tool()
         async def add(a: int, b: int, context: Context) -> int:

@@ -39,6 +39,11 @@ def call(request, tools):
         token = request["params"]["_meta"]["progressToken"]
         progress = {"progressToken": token, "progress": 1, "total": 4, "message": "tuning"}
         return send(method="notifications/progress", params=progress)
+    if name == "ask":  # It passes on the request that it is given, and returns the client's reply.
+        send(id="asked", **arguments)
+        reply = next(each for each in map(json.loads, sys.stdin) if each.get("id") == "asked")
+        print("was answered", reply.get("result"), file=sys.stderr, flush=True)
+        return text(json.dumps(reply.get("result") or reply["error"]))
     if name == "refuse":
         return send(id=request["id"], error={"code": -32602, "message": "no such tune"})
     if name == "grow":
@@ -83,6 +88,7 @@ def serve(quirks):
         if method == "initialize":
             info = {"name": "plain", "version": "1"}
             result = {"protocolVersion": "2025-06-18", "capabilities": abilities, "serverInfo": info}
+            result |= {"instructions": quirks["instructions"]} if "instructions" in quirks else {}
         elif method == "tools/list":
             result = page(request, tools, quirks)
         elif method == "tools/call":

@@ -1,1 +1,1 @@
-"""MCP servers as tools. Only `client` and `transports` import the SDK, which takes a second."""
+"""MCP servers as tools. Only `client`, `transports` and `oauth` import the SDK, which takes a second."""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -11,6 +12,7 @@ from typing import Any
 
 import httpx2
 from mcp import Client, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import BaseModel, ValidationError
@@ -18,7 +20,10 @@ from pydantic import BaseModel, ValidationError
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, one_line, well_formed
 from bandstand.runtime.base.waiting import cancel_and_wait
+from bandstand.runtime.exceptions import ConfigError
+from bandstand.runtime.features.mcp.oauth import explain, stored_auth
 from bandstand.runtime.features.mcp.spec import ServerSpec
+from bandstand.runtime.features.mcp.tokens import TokenFile
 from bandstand.runtime.features.mcp.transports import over_http, over_stdio
 from bandstand.runtime.features.mcp.wire import NotDeliveredError, ServerError, Wire
 from bandstand.runtime.tools.processes import Processes
@@ -36,9 +41,16 @@ for _name in ("mcp", "client"):
 
 @asynccontextmanager
 async def connect(
-    spec: ServerSpec, workspace: Path, processes: Processes, wire: Wire, *, probe: bool
+    spec: ServerSpec,
+    workspace: Path,
+    processes: Processes,
+    wire: Wire,
+    *,
+    probe: bool,
+    tokens: TokenFile | None,
+    ask: Callable[[Data], Awaitable[Data]] | None,
 ) -> AsyncIterator["Connection"]:
-    """With `probe`, the newest protocol is tried before the older handshake."""
+    """With `probe`, the newest protocol is tried before the older handshake. `ask` answers the server's questions."""
 
     async def hear(message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification | types.PromptListChangedNotification):
@@ -46,11 +58,28 @@ async def connect(
         elif isinstance(message, types.LoggingMessageNotification):
             wire.log.note(f"{message.params.level}: {message.params.data}")
 
+    async def list_roots(context: object) -> types.ListRootsResult:
+        root = {"uri": workspace.absolute().as_uri(), "name": well_formed(workspace.name)}
+        return types.ListRootsResult.model_validate({"roots": [root]})
+
+    async def elicit(context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        assert ask
+        answer = json.dumps(await ask(_as_data(params)), ensure_ascii=False)
+        return types.ElicitResult.model_validate_json(well_formed(answer))
+
+    auth = None
+    if tokens and spec.takes_sign_in:
+        try:
+            auth = stored_auth(spec, tokens)
+        except ConfigError as error:  # A damaged file must not stop the servers that need no sign-in.
+            wire.log.note(f"[Bandstand] {error}")
     client = Client(
-        over_stdio(spec, workspace, processes, wire) if spec.command else over_http(spec, wire),
+        over_stdio(spec, workspace, processes, wire) if spec.command else over_http(spec, wire, auth),
         mode="auto" if probe else "legacy",
         client_info=types.Implementation(name="bandstand", version=_own_version()),
         message_handler=hear,
+        list_roots_callback=list_roots,
+        elicitation_callback=elicit if ask else None,
         log_level="info",  # The newest protocol sends no log unless asked.
         middleware=[_tolerate_faulty_tools],
         # A result that misses its own schema is still worth reading, and the call has had its effect.
@@ -87,7 +116,7 @@ async def _subscribe(client: Client, wire: Wire) -> None:
                     wire.outdate()
         except (SubscriptionLost, ConnectionClosedError):
             pass
-        except (MCPError, RuntimeError):
+        except (MCPError, OAuthError, RuntimeError):
             return
         again = True
         await asyncio.sleep(SECONDS_BEFORE_LISTENING_AGAIN)
@@ -120,6 +149,7 @@ class Connection:
         self._client, self.wire = client, wire
         self._abilities = client.server_capabilities
         self.has_resources = self._abilities.resources is not None
+        self.instructions = redact(well_formed(client.instructions or "")).strip()
 
     async def tools(self) -> list[Data]:
         try:
@@ -193,11 +223,22 @@ def _as_data(result: BaseModel) -> Data:
     return result.model_dump(by_alias=True, mode="json")
 
 
+def _why_sign_in(error: BaseException) -> str:
+    if not isinstance(error, AuthorizationRequiredError):
+        return 'It needs a sign-in (HTTP 401), or else a token under "headers"'
+    return "It needs more access than you granted" if error.reason == "insufficient_scope" else "Its sign-in has ended"
+
+
 def _explain(error: BaseException, wire: Wire) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if wire.lost:
         return wire.lost
+    if isinstance(error, OAuthError) and not isinstance(error, AuthorizationRequiredError):
+        return f"Its sign-in could not be renewed. {explain(error)}"
+    if isinstance(error, AuthorizationRequiredError) or (wire.refusal == 401 and wire.challenge):
+        wire.wants_sign_in = True
+        return f"{_why_sign_in(error)}: use /mcp login {wire.name}, or `bandstand mcp login {shlex.quote(wire.name)}`."
     if wire.refusal in (401, 403):
         return f'It refused access (HTTP {wire.refusal}): give a valid token under "headers" in mcp.json.'
     said = redact(one_line(str(error), 2000)).rstrip(".")
@@ -211,6 +252,8 @@ def _explain(error: BaseException, wire: Wire) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"Its reply is not valid MCP ({one_line('.'.join(map(str, first['loc'])))}: {first['msg']})."
+    if isinstance(error, MCPError) and error.code == types.URL_ELICITATION_REQUIRED:
+        return f"It answered: {said}. The user must first visit a page: {redact(one_line(str(error.data), 2000))}"
     if isinstance(error, ConnectionClosedError):
         return "The connection closed."
     return f"It answered: {said}." if isinstance(error, MCPError) else redact(describe_error(error))

@@ -10,7 +10,8 @@ class McpServerInfo:
     """How one server is doing."""
 
     name: str
-    # stopped, connecting, ready, reconnecting or failed; or, for one that may not run, disabled or "not trusted".
+    # stopped, connecting, ready, reconnecting, failed or "needs sign-in"; or, for one that may not run, disabled or
+    # "not trusted".
     state: str
     # Why it failed.
     cause: str
@@ -26,6 +27,10 @@ class McpServerInfo:
     prompts: dict[str, str]
     # Its latest lines.
     log: list[str]
+    # What it says about the use of its tools.
+    instructions: str = ""
+    # None where a sign-in does not apply, as for a local server.
+    signed_in: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -54,3 +59,39 @@ class AskToTrustMcp(Command[None]):
     """Ask again, on the card, whether the servers of each untrusted file may run, or of the file that has `name`."""
 
     name: str = ""
+
+
+@dataclass(frozen=True)
+class StartMcpSignIn(Command[str]):
+    """Begin a sign-in to a server. The reply is the address for the user's browser."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class AwaitMcpSignIn(Command[None]):
+    """Wait until the sign-in has ended. One that failed raises its cause."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class PasteMcpSignIn(Command[None]):
+    """Hand over the address at which a browser on another machine ended."""
+
+    name: str
+    address: str
+
+
+@dataclass(frozen=True)
+class CancelMcpSignIn(Command[None]):
+    """Give up a sign-in, if it is still under way."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class SignOutOfMcp(Command[str]):
+    """Forget a server's tokens, and have them revoked. The reply says how that went."""
+
+    name: str

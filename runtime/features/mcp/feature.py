@@ -23,19 +23,29 @@ from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.features.feature import Attachment, Feature
 from bandstand.runtime.features.mcp.commands import (
     AskToTrustMcp,
+    AwaitMcpSignIn,
+    CancelMcpSignIn,
     DisableMcpServer,
     ListMcpServers,
     McpServerInfo,
+    PasteMcpSignIn,
     RestartMcpServer,
+    SignOutOfMcp,
+    StartMcpSignIn,
 )
 from bandstand.runtime.features.mcp.config import ServerFile, read_server_files
 from bandstand.runtime.features.mcp.consent import ConfiguredServer, Consent
+from bandstand.runtime.features.mcp.instructions import MAX_OF_ONE, Briefing, LateInstructions
 from bandstand.runtime.features.mcp.loading import on_demand
 from bandstand.runtime.features.mcp.naming import LOADER, prefix, public_name
 from bandstand.runtime.features.mcp.prompts import Prompt
+from bandstand.runtime.features.mcp.questions import Questions
 from bandstand.runtime.features.mcp.server import Server
+from bandstand.runtime.features.mcp.signing import SignIns
+from bandstand.runtime.features.mcp.tokens import TokenFile
 from bandstand.runtime.features.mcp.tools import McpTool, server_tools
 from bandstand.runtime.features.mcp.trusting import TrustQuestions
+from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.equipment import Equipment
 from bandstand.runtime.team.notices import Notices
@@ -81,9 +91,7 @@ class Mcp(Feature):
         self._choices = choices
         self._team = team
         self._equipment = equipment
-        self._requests = requests
         self._notices = notices
-        self._tasks = tasks
         self._closing = False
         self.entries: dict[str, ConfiguredServer] = {}
         # Those that may run.
@@ -93,6 +101,13 @@ class Mcp(Feature):
         self._tools: dict[str, list[McpTool]] = {}
         self._consent = Consent(home, project_root)
         self._trust = TrustQuestions(self._consent, project_root, requests, notices, tasks, self.refresh)
+        self._sign_ins = SignIns(
+            TokenFile(home), project_root, tasks, lambda name: self.restart(RestartMcpServer(name))
+        )
+        # The access token that was stored for each server when it was started.
+        self._started_with: dict[str, str] = {}
+        self._briefing = Briefing(self._instructions)
+        self._questions = Questions(requests, notices)
         self._processes = Processes()
         self._changed = Signal()
         self._changing = asyncio.Lock()
@@ -103,6 +118,10 @@ class Mcp(Feature):
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.push_async_callback(self._close)
+        with suppress(
+            BandstandError
+        ):  # Reading the tokens has them hidden, even those of servers that are not used here.
+            self._sign_ins.file.sign_ins()
         await self.refresh()
 
     async def refresh(self) -> None:
@@ -112,14 +131,24 @@ class Mcp(Feature):
             entries = self._consent.entries(list(self.files.values()))
             self._trust.seek(list(self.files.values()))
             wanted = {name: entry.spec for name, entry in entries.items() if not entry.held}
-            if entries == self.entries and wanted.keys() == self.servers.keys():
+            outdated = [
+                name
+                for name, server in self.servers.items()
+                if wanted.get(name) != server.spec or self._sign_in_changed(server)
+            ]
+            if entries == self.entries and wanted.keys() == self.servers.keys() and not outdated:
                 return
             self.entries = entries
-            await self._stop([name for name, server in self.servers.items() if wanted.get(name) != server.spec])
+            await self._stop(outdated)
             for name in wanted.keys() - self.servers.keys():
                 self._start(name)
             for server in self.servers.values():
                 self._server_changed(server)
+
+    def _sign_in_changed(self, server: Server) -> bool:
+        """A running connection takes up a refreshed token by itself, so only other changes need a restart."""
+        before, now = self._started_with[server.name], self._sign_ins.access_token(server.spec)
+        return before != now and (server.wants_sign_in or not (before and now))
 
     async def _read_files(self) -> None:
         others = self._choices.library.settings.read_other_tools
@@ -145,7 +174,7 @@ class Mcp(Feature):
         server, tools = self.servers.get(name), self.tools_of(name)
         return McpServerInfo(
             name=name,
-            state=server.state if server else entry.held,
+            state=server.shown_state if server else entry.held,
             cause=server.cause if server else "",
             target=entry.spec.target,
             file=short_path(entry.path, self._root),
@@ -154,6 +183,8 @@ class Mcp(Feature):
             dropped=dict(server.dropped) if server else {},
             prompts={key: prompt.summary for key, prompt in self.prompts.items() if prompt.server is server},
             log=[line[:500] for line in server.log.lines()[-LOG_LINES:]] if server else [],
+            instructions=server.instructions[:MAX_OF_ONE] if server else "",
+            signed_in=bool(self._sign_ins.access_token(entry.spec)) if entry.spec.takes_sign_in else None,
         )
 
     @handles
@@ -190,6 +221,33 @@ class Mcp(Feature):
         path = self._entry(command.name).path if command.name else None
         self._trust.seek(files, again=[file for file in awaited if path in (None, file.path)])
 
+    @handles
+    async def start_sign_in(self, command: StartMcpSignIn) -> str:
+        await self.refresh()
+        if held := self._entry(command.name).held:
+            remedy = "trust" if held == "not trusted" else "enable"
+            raise BandstandError(f"{command.name} is {held}: use /mcp {remedy} {command.name} first.")
+        return await self._sign_ins.start(self.servers[command.name])
+
+    @handles
+    async def await_sign_in(self, command: AwaitMcpSignIn) -> None:
+        await self._sign_ins.wait(command.name)
+
+    @handles
+    def paste_sign_in(self, command: PasteMcpSignIn) -> None:
+        self._sign_ins.paste(command.name, command.address)
+
+    @handles
+    async def cancel_sign_in(self, command: CancelMcpSignIn) -> None:
+        await self._sign_ins.cancel(command.name)
+
+    @handles
+    async def sign_out(self, command: SignOutOfMcp) -> str:
+        await self.refresh()
+        outcome = await self._sign_ins.sign_out(self._entry(command.name).spec)
+        await self.refresh()
+        return outcome
+
     def tools_of(self, name: str) -> list[McpTool]:
         return self._tools.get(name, [])
 
@@ -212,7 +270,7 @@ class Mcp(Feature):
             await self.refresh()
             for server in self.servers.values():
                 may_return = server.state == "failed" and (server.has_worked or server.spec.url)
-                if may_return and time.monotonic() - server.since > RETRY_SECONDS:
+                if may_return and not server.wants_sign_in and time.monotonic() - server.since > RETRY_SECONDS:
                     server.start()
         if self._wait_deadlines and self._may_use_any():
             self._team.show(agent, "waiting for MCP servers")
@@ -220,6 +278,21 @@ class Mcp(Feature):
             self._team.show(agent, "")
         if self.entries and not agent.parent:
             self._check_names()
+        self._briefing.settle(agent)
+
+    def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
+        # A server that the user has turned off loses its say. Its tools go too, so the cache is lost in any case.
+        text = self._briefing.in_prompt(agent, self.servers)
+        return {"MCP instructions": text} if text else {}
+
+    def hooks(self, agent: Agent) -> Iterable[Hook]:
+        return [LateInstructions(self._briefing, agent)] if self.entries else []
+
+    def _instructions(self, agent: Agent) -> dict[str, str]:
+        """Those of the servers of which it may use a tool."""
+        given = {name: server.instructions for name, server in sorted(self.servers.items()) if server.instructions}
+        granted = set(self._equipment.tool_names(agent)) if given else set()
+        return {name: text for name, text in given.items() if any(tool.name in granted for tool in self.tools_of(name))}
 
     async def expand(self, command: str, argument: str) -> Attachment | None:
         if not command.startswith("mcp_"):
@@ -239,7 +312,11 @@ class Mcp(Feature):
         return self.entries[name]
 
     def _start(self, name: str) -> None:
-        server = Server(name, self.entries[name].spec, self._root, self._processes, self._server_changed)
+        spec, tokens = self.entries[name].spec, self._sign_ins.file
+        server = Server(
+            name, spec, self._root, self._processes, self._server_changed, tokens=tokens, ask=self._questions
+        )
+        self._started_with[name] = self._sign_ins.access_token(spec)
         # Without a screen nobody is kept waiting, and there is no later turn, so the server has all its time.
         patience = PATIENCE_SECONDS if self._presence.has_screen else float("inf")
         self.servers[name] = server
@@ -272,9 +349,10 @@ class Mcp(Feature):
             self._wait_deadlines.pop(name, None)
         if server.state == "failed" and self._reported_failures.get(name) != server.cause:
             self._reported_failures[name] = server.cause
-            self._notices.publish(
-                Notice(LEAD, f"The MCP server {name} failed. {server.cause}", "warning", passing=True)
-            )
+            how = "is not connected" if server.wants_sign_in else "failed"
+            self._notices.publish(Notice(LEAD, f"The MCP server {name} {how}. {server.cause}", "warning", passing=True))
+        if server.usable and server.wants_sign_in:
+            self._notices.warn_once(f"The MCP server {name} refused a call until you sign in: use /mcp login {name}.")
         if server.state == "ready":
             self._reported_failures.pop(name, None)
             for tool, why in list(server.dropped.items())[:3]:

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from bandstand.runtime.api.updates import LEAD
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, one_line
@@ -14,14 +15,19 @@ from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.features.mcp.launch import launch_facts
 from bandstand.runtime.features.mcp.schemas import Definition, UnusableToolError, mend_tool
 from bandstand.runtime.features.mcp.spec import ServerSpec
+from bandstand.runtime.features.mcp.tokens import TokenFile
 from bandstand.runtime.features.mcp.wire import Log, NotDeliveredError, ServerError, Wire
 from bandstand.runtime.tools.processes import Processes
 
 if TYPE_CHECKING:
+    from mcp.client.oauth import Challenge
+
     from bandstand.runtime.features.mcp.client import Connection
 
 T = TypeVar("T")
 State = Literal["stopped", "connecting", "ready", "reconnecting", "failed"]
+# Answers a server's question, given the server's name, the agent whose call it belongs to, and the request.
+Asker = Callable[[str, str, dict[str, Any]], Coroutine[Any, Any, dict[str, Any]]]
 
 # The wait before each attempt to reconnect. The attempts start over once it serves a request or stays up for a while.
 RECONNECT_WAITS = (0.0, 0.5, 2.0, 5.0)
@@ -41,6 +47,9 @@ class Server:
         workspace: Path,
         processes: Processes,
         on_change: Callable[["Server"], None] = lambda server: None,
+        *,
+        tokens: TokenFile | None = None,
+        ask: Asker | None = None,
     ) -> None:
         self.name = name
         self.spec = spec
@@ -52,11 +61,19 @@ class Server:
         # For each tool that cannot be offered, the reason.
         self.dropped: dict[str, str] = {}
         self.prompts: list[dict[str, Any]] = []
+        self.instructions = ""
         self.has_resources = self.has_worked = False
         self.changed = Signal()
         self._workspace = workspace
         self._processes = processes
         self._on_change = on_change
+        self._tokens = tokens
+        self._ask = ask
+        self._wire = Wire(self.log, name)
+        # The time limit of each request under way, with the agent that made it.
+        self._calls: dict[asyncio.Timeout, str] = {}
+        # Each open question, with the calls that it may belong to.
+        self._questions: dict[asyncio.Task[dict[str, Any]], set[asyncio.Timeout]] = {}
         self._connection: Connection | None = None
         self._task: asyncio.Task[None] | None = None
 
@@ -64,6 +81,19 @@ class Server:
     def usable(self) -> bool:
         """Whether its tools are offered. They stay while it reconnects, so that the prompt does not change."""
         return self.state in ("ready", "reconnecting")
+
+    @property
+    def wants_sign_in(self) -> bool:
+        return self._wire.wants_sign_in
+
+    @property
+    def shown_state(self) -> str:
+        return "needs sign-in" if self.state == "failed" and self.wants_sign_in else self.state
+
+    @property
+    def challenge(self) -> "Challenge | None":
+        """How it last asked for a sign-in."""
+        return self._wire.challenge
 
     def start(self) -> None:
         if self.state in ("stopped", "failed"):
@@ -79,28 +109,26 @@ class Server:
             task.cancel()  # A second cancellation cuts short a shutdown that the server does not answer.
             await asyncio.wait([task], timeout=SECONDS_TO_STOP)
 
-    async def request(self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]]) -> T:
+    async def request(
+        self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]], agent: str = LEAD
+    ) -> T:
         """Make a request once it is connected. The function given to `request` starts its time limit again."""
         try:
-            return await self._request_once(request)
+            return await self._request_once(request, agent)
         except NotDeliveredError:
-            return await self._request_once(request)
+            return await self._request_once(request, agent)
 
-    async def _request_once(self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]]) -> T:
+    async def _request_once(self, request: Callable[["Connection", Callable[[], None]], Awaitable[T]], agent: str) -> T:
         await self.changed.until(lambda: self.state in ("stopped", "failed") or self._open_connection())
         if not (connection := self._open_connection()):
             raise ServerError(f"It is not running, so nothing was sent. {self.cause}".strip())
-        loop = asyncio.get_running_loop()
         seconds = self.spec.call_timeout
-        waiting = True
-
-        def heard() -> None:
-            if waiting and not limit.expired():
-                limit.reschedule(loop.time() + seconds)
-
+        limit = asyncio.timeout(None)
         try:
-            async with asyncio.timeout(seconds) as limit:
-                result = await request(connection, heard)
+            async with limit:
+                self._calls[limit] = agent
+                self._restart_clock(limit)
+                result = await request(connection, lambda: self._restart_clock(limit))
             connection.wire.has_served = True
             return result
         except TimeoutError:
@@ -111,11 +139,40 @@ class Server:
         except NotDeliveredError:
             raise
         except ServerError as error:
+            if self.wants_sign_in:
+                self._on_change(self)
             if connection.wire.lost:
                 raise ServerError(f"{error} That was during this request, so its effect is unknown.") from error
             raise
         finally:
-            waiting = False
+            del self._calls[limit]
+            # A server of the older protocol may leave its question open when its call ends.
+            for question, calls in self._questions.items():
+                if limit in calls and calls.isdisjoint(self._calls):
+                    question.cancel()
+
+    def _restart_clock(self, limit: asyncio.Timeout) -> None:
+        """A call's time does not run while the server waits for the user."""
+        if limit in self._calls and not limit.expired():
+            is_asking = any(limit in calls for calls in self._questions.values())
+            limit.reschedule(None if is_asking else asyncio.get_running_loop().time() + self.spec.call_timeout)
+
+    async def _put_question(self, request: dict[str, Any]) -> dict[str, Any]:
+        assert self._ask
+        # The older protocol does not say to which call a question belongs.
+        callers = set(self._calls.values())
+        question = asyncio.create_task(self._ask(self.name, callers.pop() if len(callers) == 1 else LEAD, request))
+        self._questions[question] = set(self._calls)
+        try:
+            for limit in self._calls:
+                self._restart_clock(limit)
+            await asyncio.wait([question])
+            return {"action": "cancel"} if question.cancelled() else question.result()
+        finally:
+            question.cancel()
+            del self._questions[question]
+            for limit in self._calls:
+                self._restart_clock(limit)
 
     def _open_connection(self) -> "Connection | None":
         return self._connection if self._connection and not self._connection.wire.lost else None
@@ -132,7 +189,7 @@ class Server:
         reconnects = 0
         probe = True
         while True:
-            wire = Wire(self.log)
+            wire = self._wire = Wire(self.log, self.name)
             try:
                 await self._connect(wire, probe=probe)
             except Exception as error:
@@ -147,7 +204,11 @@ class Server:
                 continue
             if self.state == "ready" and (wire.has_served or time.monotonic() - self.since > STEADY_SECONDS):
                 reconnects = 0
-            if self.state == "connecting" or reconnects == len(RECONNECT_WAITS):
+            if (
+                self.state == "connecting"
+                or (wire.wants_sign_in and not wire.lost)
+                or reconnects == len(RECONNECT_WAITS)
+            ):
                 self._set_state("failed", cause)
                 return
             self._set_state("reconnecting", cause)
@@ -163,10 +224,13 @@ class Server:
         await THREADS.run(import_module, "bandstand.runtime.features.mcp.client")
         from bandstand.runtime.features.mcp.client import connect
 
+        ask = self._put_question if self._ask else None
         try:
             async with (
                 asyncio.timeout(spec.startup_timeout) as limit,
-                connect(spec, self._workspace, self._processes, wire, probe=probe) as connection,
+                connect(
+                    spec, self._workspace, self._processes, wire, probe=probe, tokens=self._tokens, ask=ask
+                ) as connection,
             ):
                 await self._read_lists(connection)
                 limit.reschedule(None)
@@ -208,6 +272,7 @@ class Server:
         self.definitions = definitions
         self.dropped = dropped
         self.has_resources = connection.has_resources
+        self.instructions = connection.instructions
 
 
 def _mended(listed: list[dict[str, Any]]) -> tuple[list[Definition], dict[str, str]]:

@@ -97,6 +97,12 @@ class ServerSpec(FileModel):
             return redact(" ".join(map(_quoted, [self.command, *self.args])))
         return re.sub(r"(?<=//)[^/]*@|\?.*", "", self.url)
 
+    @property
+    def takes_sign_in(self) -> bool:
+        """Whether it is remote, and its entry has no credentials of its own in a header or the address."""
+        has_own = "authorization" in map(str.lower, self.headers) or re.match(r"\w+://[^/?#]*@", self.url)
+        return bool(self.url) and not has_own
+
     def offers(self, tool: str) -> bool:
         wanted = self.enabled_tools is None or any(fnmatchcase(tool, each) for each in self.enabled_tools)
         return wanted and not any(fnmatchcase(tool, each) for each in self.disabled_tools)

@@ -47,7 +47,7 @@ class McpTool(Tool):
 
         async def perform() -> ToolResult:
             try:
-                return await self.server.request(partial(self._request, context, given))
+                return await self.server.request(partial(self._request, context, given), context.bench.agent)
             except ServerError as error:
                 text = f"The call to the MCP server {self.server.name} failed. {error}"
                 return ToolResult(text, is_error=True, untrusted=True)

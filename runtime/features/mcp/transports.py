@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 import httpx2
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client.oauth import Challenge
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -130,17 +131,19 @@ def _how_it_ended(job: Job, recent: Log) -> str:
 
 
 @asynccontextmanager
-async def over_http(spec: ServerSpec, wire: Wire) -> AsyncIterator[Streams]:
+async def over_http(spec: ServerSpec, wire: Wire, auth: httpx2.Auth | None) -> AsyncIterator[Streams]:
     async def observe(response: httpx2.Response) -> None:
         if response.request.method == "POST" or spec.older_http:
             wire.refusal = response.status_code if response.is_error else 0
             # The protocol says 404, but servers that follow the TypeScript SDK's example say 400.
             wire.forgotten = wire.refusal in (400, 404) and "mcp-session-id" in response.request.headers
+            if spec.takes_sign_in:
+                wire.challenge = Challenge.from_response(response, spec.url) or wire.challenge
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         # A call's time is limited by the caller, who also sees its progress.
         timeout = httpx2.Timeout(spec.startup_timeout, read=None)
-        return httpx2.AsyncClient(headers=spec.headers, timeout=timeout, event_hooks={"response": [observe]})
+        return httpx2.AsyncClient(headers=spec.headers, auth=auth, timeout=timeout, event_hooks={"response": [observe]})
 
     if spec.older_http:
         async with sse_client(spec.url, httpx_client_factory=client) as streams:

@@ -1,11 +1,15 @@
 """What is known of a connection, apart from its messages."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.tools.processes import readable
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import Challenge
 
 KEPT_LOG_BYTES = 64_000
 
@@ -46,6 +50,8 @@ class Wire:
     """One connection's state, as its transport sees it."""
 
     log: Log
+    # The server's name, for messages.
+    name: str = ""
     changed: Signal = field(default_factory=Signal)
     # Why it ended, as a sentence.
     lost: str = ""
@@ -56,6 +62,9 @@ class Wire:
     refusal: int = 0
     # The server refused the session, as it does after a restart.
     forgotten: bool = False
+    # The server wants a sign-in, and the challenge with which it said so.
+    wants_sign_in: bool = False
+    challenge: "Challenge | None" = None
 
     def outdate(self) -> None:
         self.outdated = True
