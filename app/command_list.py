@@ -59,7 +59,7 @@ COMMANDS = (
     SlashCommand("team", "team:overview", "See the whole team as tiles"),
     SlashCommand("board", "team:board", "Read the subagents' blackboard"),
     SlashCommand("notes", "notes:notes", "Read the shared notes, or add one", "[text]"),
-    SlashCommand("mcp", "mcp:mcp", "Show, restart or disable MCP servers"),
+    SlashCommand("mcp", "mcp:mcp", "Show, restart, disable or sign in to MCP servers"),
     SlashCommand("jobs", "team:jobs", "List and stop background commands"),
     SlashCommand("theme", "help:theme", "Choose the colours", "[name]"),
     SlashCommand("detach", "leaving:detach", "Leave, and let the work go on in the background"),
