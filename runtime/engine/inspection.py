@@ -35,7 +35,7 @@ class Inspection:
             parts[name] = parts.get(name, 0) + message_tokens(message)
         library, visible = self._choices.library, self._equipment.skills(agent)
         files = []
-        for source in survey(library, agent.bench.folder):
+        for source in survey(library, agent.bench.boundary.in_project(agent.bench.folder)):
             if source.kind == "skill" and not source.skipped and source.name not in visible:
                 source = replace(source, skipped="it is not in the agent's skills")
             files.append((label(source), fate(source, library.workspace)))
@@ -63,6 +63,8 @@ class Inspection:
         """Say what was found of other tools' files, the first time that there are any in this project."""
         if self._project_file.read().get("otherToolsAnnounced"):
             return
-        if line := headline(survey(self._choices.library, self._lead.bench.folder)):
+        if line := headline(
+            survey(self._choices.library, self._lead.bench.boundary.in_project(self._lead.bench.folder))
+        ):
             self._lead.bench.publish(Notice(LEAD, line, passing=True))
             self._project_file.update(otherToolsAnnounced=True)
