@@ -86,7 +86,7 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         if self._exit_status is None:
             self._exit_status = 128 + number
         with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(self.leave)
+            loop.call_soon_threadsafe(self.leave, 128 + number)
 
     def action_terminal_closed(self) -> None:
         self._on_signal(asyncio.get_running_loop(), signal.SIGHUP, None)

@@ -12,13 +12,14 @@ def confine(*, may_approve):
 
     from bandstand.app import desktop
     from bandstand.app.application import Application
-    from bandstand.app.commands import approvals, conversations, models
+    from bandstand.app.commands import approvals, conversations, leaving, models
 
     async def no_command(app, argument):
         pass
 
     # These take a path or an address, which random text could aim anywhere.
     conversations.export = models.model = models.login = models.setup = no_command
+    conversations.keep_going = leaving.keep_going = no_command
     if not may_approve:
         approvals.approvals = no_command
     for method in ("_run_in_shell", "open_url", "action_suspend_process"):
