@@ -7,7 +7,7 @@ import select
 import signal
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,7 @@ from bandstand.app.cli.run_truth import declined_calls, goal_fields, last_words,
 from bandstand.app.logs import start_logging
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.client import Target
+from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.commands.turns import Send
 from bandstand.runtime.api.goal import DEFAULT_CYCLES
 from bandstand.runtime.api.state import Facts, Status
@@ -41,6 +42,17 @@ DONE = 0
 FAILED = 1
 WRONG_USAGE = 2
 INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a run is to do, as the command line or a workflow gives it."""
+
+    prompt: tuple[str, ...]
+    flags: dict[str, Any]
+    # These are sent to the conversation before the prompt.
+    first: Sequence[Command[Any]] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass
@@ -114,8 +126,42 @@ class _Run(click.Command):
 )
 @click.option("--strict", is_flag=True, help="Exit 1 if any call was declined or any subagent failed.")
 @click.option("--detach", is_flag=True, help="Work in the background, and print the conversation's id.")
-def run(
-    prompt: tuple[str, ...],
+def run(prompt: tuple[str, ...], **flags: Any) -> None:
+    """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
+
+    Calls that need approval are declined. Exit status: 0 done, 1 failed or cut off, 2 wrong usage, 130 interrupted.
+    """
+    sys.exit(carry_out(flags, lambda flags: Job(prompt, flags)).status)
+
+
+def carry_out(flags: dict[str, Any], prepare: Callable[[dict[str, Any]], Job]) -> Outcome:
+    """Do the job that `prepare` makes of the flags. However that ends, it is printed as the flags ask."""
+    outcome = Outcome()
+    home = Home.find()
+    report = Report(flags["events"])
+    start_logging(home)
+    try:
+        with redirect_stdout(sys.stderr):  # A hook or a library may print.
+            job = prepare(flags)
+            for warning in job.warnings:
+                report.say(warning)
+            _do(job, home, outcome, report, **job.flags)
+    except click.UsageError as error:
+        outcome.fail(WRONG_USAGE, error.format_message())
+    except KeyboardInterrupt:
+        outcome.fail(INTERRUPTED, "Interrupted.")
+    except Exception as error:
+        outcome.fail(FAILED, describe_error(error))
+    _finish(outcome, report, as_json=flags["as_json"])
+    return outcome
+
+
+def _do(
+    job: Job,
+    home: Home,
+    outcome: Outcome,
+    report: "Report",
+    *,
     as_json: bool,
     events: bool,
     timeout: int | None,
@@ -126,44 +172,26 @@ def run(
     detach: bool,
     **flags: Any,
 ) -> None:
-    """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
-
-    Calls that need approval are declined. Exit status: 0 done, 1 failed or cut off, 2 wrong usage, 130 interrupted.
-    """
-    outcome = Outcome()
-    home = Home.find()
-    report = _Report(events)
-    start_logging(home)
-    try:
-        with redirect_stdout(sys.stderr):  # A hook or a library may print.
-            _check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")))
-            text = _whole_prompt(prompt, report, default=goal_text_for(until) if until else "")
-            goal = SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False) if until else None
-            options, conversation_id = chosen(home, **flags)
-            if detach:
-                if events or trace or strict:
-                    raise click.UsageError("--events, --trace and --strict follow a run to its end: drop --detach.")
-                target = Target(home, current_folder(), options, conversation_id)
-                outcome.conversation = start_detached(target, [goal, Send(text)] if goal else [Send(text)], timeout)
-                outcome.status = DONE
-                outcome.answer = "" if as_json else outcome.conversation
-            else:
-                conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
-                with _traced(trace, conversation.id, outcome):
-                    asyncio.run(_turn(conversation, text, timeout, outcome, report, goal))
-            if strict and outcome.status == DONE and (problem := what_strict_minds(outcome.updates)):
-                outcome.fail(FAILED, problem)
-    except click.UsageError as error:
-        outcome.fail(WRONG_USAGE, error.format_message())
-    except KeyboardInterrupt:
-        outcome.fail(INTERRUPTED, "Interrupted.")
-    except Exception as error:
-        outcome.fail(FAILED, describe_error(error))
-    _finish(outcome, report, as_json=as_json)
-    sys.exit(outcome.status)
+    check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")))
+    text = _whole_prompt(job.prompt, report, default=goal_text_for(until) if until else "")
+    first = [*job.first, SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False)] if until else job.first
+    options, conversation_id = chosen(home, **flags)
+    if detach:
+        if events or trace or strict:
+            raise click.UsageError("--events, --trace and --strict follow a run to its end: drop --detach.")
+        target = Target(home, current_folder(), options, conversation_id)
+        outcome.conversation = start_detached(target, [*first, Send(text)], timeout)
+        outcome.status = DONE
+        outcome.answer = "" if as_json else outcome.conversation
+    else:
+        conversation = Conversation(options, id=conversation_id, folder=current_folder(), home=home)
+        with _traced(trace, conversation.id, outcome):
+            asyncio.run(_turn(conversation, text, timeout, outcome, report, first))
+    if strict and outcome.status == DONE and (problem := what_strict_minds(outcome.updates)):
+        outcome.fail(FAILED, problem)
 
 
-def _check_goal_flags(until: str | None, max_cycles: int | None, *, plan: bool) -> None:
+def check_goal_flags(until: str | None, max_cycles: int | None, *, plan: bool) -> None:
     if until is not None and not until.strip():
         raise click.UsageError('--until needs a command, as in: --until "make test"')
     if max_cycles and not until:
@@ -187,7 +215,7 @@ def _traced(path: str | None, conversation_id: str, outcome: Outcome) -> Iterato
         outcome.fail(outcome.status or FAILED, f"{outcome.error} {problem}".strip())
 
 
-def _whole_prompt(words: tuple[str, ...], report: "_Report", default: str = "") -> str:
+def _whole_prompt(words: tuple[str, ...], report: "Report", default: str = "") -> str:
     piped = b""
     wait_for_pipe = words[-1:] == ("-",)
     prompt = " ".join(words[:-1] if wait_for_pipe else words)
@@ -213,8 +241,8 @@ async def _turn(
     text: str,
     timeout: int | None,
     outcome: Outcome,
-    report: "_Report",
-    goal: SetGoal | None = None,
+    report: "Report",
+    first: Sequence[Command[Any]],
 ) -> None:
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task
@@ -236,12 +264,12 @@ async def _turn(
             outcome.conversation = conversation.id
             conversation.subscribe(keep_if_saved)
             conversation.subscribe(report.event)
-            if goal:
-                await asyncio.wrap_future(conversation.request(goal))
-                outcome.has_goal = True
+            for command in first:
+                await asyncio.wrap_future(conversation.request(command))
+                outcome.has_goal |= isinstance(command, SetGoal)
             result = await conversation.ask(text)
         outcome.status = DONE if result.ok else FAILED
-        outcome.answer = result.answer or (last_words(outcome.updates) if goal else "")
+        outcome.answer = result.answer or (last_words(outcome.updates) if outcome.has_goal else "")
         outcome.error = result.error
     except TimeoutError:
         outcome.error = f"Stopped after {timeout} ms: raise --timeout, and go on with --continue."
@@ -249,7 +277,7 @@ async def _turn(
         outcome.fail(INTERRUPTED, "Interrupted.")
 
 
-class _Report:
+class Report:
     """What goes to stderr: events if they were asked for, else only what a person should know."""
 
     def __init__(self, events: bool) -> None:
@@ -300,7 +328,7 @@ class _Report:
             print(redact(line), file=sys.stderr, flush=True)
 
 
-def _finish(outcome: Outcome, report: _Report, *, as_json: bool) -> None:
+def _finish(outcome: Outcome, report: Report, *, as_json: bool) -> None:
     total, _ = summarise(outcome.updates)
     if outcome.status and not as_json:
         cost = f" Cost so far: {money(total.known_cost)}." if total.calls else ""

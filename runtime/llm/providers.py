@@ -109,7 +109,7 @@ def is_openai(address: str | None) -> bool:
     return f".{urlsplit(address or '').hostname}".endswith(".api.openai.com")
 
 
-def _stored_keys(home: Home) -> dict[str, str]:
+def stored_keys(home: Home) -> dict[str, str]:
     keys = read_json_object(home.credentials_file).get("keys")
     return {name: key for name, key in keys.items() if isinstance(key, str)} if isinstance(keys, dict) else {}
 
@@ -118,14 +118,14 @@ def find_key(provider: str, home: Home | None = None) -> str | None:
     key = os.environ.get(key_variable(provider), "").strip()
     if not key and provider == "gemini":
         key = os.environ.get("GOOGLE_API_KEY", "").strip()
-    key = key or _stored_keys(home or Home.find()).get(provider, "")
+    key = key or stored_keys(home or Home.find()).get(provider, "")
     remember_secret(key)
     return key or None
 
 
 def save_key(home: Home, provider: str, key: str) -> None:
     remember_secret(key)
-    write_json(home.credentials_file, {"version": 1, "keys": {**_stored_keys(home), provider: key}}, private=True)
+    write_json(home.credentials_file, {"version": 1, "keys": {**stored_keys(home), provider: key}}, private=True)
 
 
 def providers_with_keys(home: Home) -> list[str]:

@@ -1,0 +1,1 @@
+"""Saved jobs: their files, their runs and their schedules."""

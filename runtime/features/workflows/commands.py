@@ -1,0 +1,82 @@
+"""What a front end may ask about workflows."""
+
+from dataclasses import dataclass
+
+from bandstand.runtime.api.command import Command
+from bandstand.runtime.api.options import Options
+
+HOW_TO_ADD = "Write one as .agents/workflows/NAME/WORKFLOW.md: a prompt, below any settings in YAML."
+
+
+@dataclass(frozen=True)
+class WorkflowInfo:
+    """A workflow as people are shown it."""
+
+    name: str
+    description: str
+    prompt: str
+    # Its file, its limits and so on, each with a title.
+    facts: list[tuple[str, str]]
+    # How its latest run went; empty before the first.
+    last_run: str
+    # What it asks for that the user has not yet allowed, and the version that they would be trusting.
+    wants: list[str]
+    digest: str
+
+
+@dataclass(frozen=True)
+class WorkflowListing:
+    """The workflows of a project, and a line on each file that was skipped."""
+
+    workflows: list[WorkflowInfo]
+    skipped: list[str]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of a workflow, with its file and the user's choices put together."""
+
+    name: str
+    prompt: str
+    options: Options
+    until: str | None
+    limit_ms: int | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class ListWorkflows(Command[WorkflowListing]):
+    """List the workflows, as their files now stand."""
+
+
+@dataclass(frozen=True)
+class TrustWorkflow(Command[None]):
+    """Allow what this version of a project's workflow asks for."""
+
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class PrepareWorkflow(Command[Launch]):
+    """Work out a run by hand. `options` are the chat's, and hold wherever the file is silent."""
+
+    name: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class RunWorkflow(Command[None]):
+    """Begin a prepared run in this conversation, and send its prompt. Its policy lasts only as long as the run."""
+
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class BeginWorkflow(Command[None]):
+    """Count the work that follows as a run of a workflow. It is refused while another run of it goes on."""
+
+    name: str
+    run_id: str
+    scheduled: bool = False
+    limit_ms: int | None = None
