@@ -33,7 +33,7 @@ class _Column(NamedTuple):
 class AgentList(Canvas, can_focus=True):
     """Shows each subagent's state and spending, and turns keys and clicks into orders for the selected one."""
 
-    BINDING_GROUP_TITLE = "Subagent list and overview"
+    BINDING_GROUP_TITLE = "Subagent list"
     BINDINGS = [
         bind("agents.up", "up,k", "move(-1)", "Previous; from the first, back to the composer"),
         bind("agents.down", "down,j", "move(1)", "Next"),
@@ -50,7 +50,7 @@ class AgentList(Canvas, can_focus=True):
         bind("agents.pause_all", "P", "order('pause_all')", "Pause or resume all"),
         bind("agents.stop_all", "X", "order('stop_all')", "Stop all, after confirming"),
         bind("agents.side_pane", "s", "screen.side_pane", "Hide or show the side pane, on a wide screen"),
-        bind("agents.card", "tab", "screen.leave_for_card", "Go to the approval card, else to the composer"),
+        bind("agents.write", "tab", "screen.focus_composer", "Go to the composer, and leave the overview open"),
         bind("agents.leave", "escape", "screen.leave_team", "Back"),
     ]
 

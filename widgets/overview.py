@@ -55,7 +55,9 @@ def arrange(team: list[AgentView], width: int, height: int) -> list[_Shelf]:
         shelves = []
         for urgency, members in groups.items():
             sizes = {agents.NEEDS_USER: (most, urgent), agents.AT_WORK: (most, working)}
-            shelves.append(_Shelf([], height=2 if shelves else 1, title=f"{_TITLES[urgency]} · {len(members)}"))
+            shelves.append(
+                _Shelf([], height=2 if shelves or height > 20 else 1, title=f"{_TITLES[urgency]} · {len(members)}")
+            )
             shelves += _shelves(members, *sizes.get(urgency, (names, 1)))
         active = sum(each.height for each in shelves if each.agents and agents.urgency(each.agents[0]) < agents.IN_LINE)
         # The first who need the user keep their frames even if the rest must then be scrolled to.

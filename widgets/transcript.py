@@ -29,6 +29,7 @@ _COMPACT = {"tool", "notice", "runtime", "looks", "reasoning"}
 # The most lines of its latest actions that a live child shows, and the rows kept for what leads up to its team.
 MOST_ACTIONS = 4
 ROWS_ABOVE_A_TEAM = 6
+MOST_OF_A_CROWD = 12
 ROOMY_FROM = 20
 
 
@@ -149,6 +150,7 @@ class Transcript(Scroller, can_focus=True):
         # The live children share the height, so that the whole team is in view at once.
         live = sum(not child.state.ended for child in self.agent.children)
         self._stage.rows = max(1, min((height - ROWS_ABOVE_A_TEAM) // max(live, 1) - 2, MOST_ACTIONS))
+        self._stage.urgent_rows = max(3, min(height - 2 * ROWS_ABOVE_A_TEAM, MOST_OF_A_CROWD))
         self._stage.is_roomy = height >= ROOMY_FROM and self._stage.rows > 1
         drawn = list(super().draw(width, height))
         is_new = self.agent.spec is None and not self.agent.children

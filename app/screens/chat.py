@@ -406,9 +406,6 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self.team.close_overview()
         self.action_focus_composer()
 
-    def action_leave_for_card(self) -> None:
-        self.focus_on(self.card if self.card.request else self.composer)
-
     def action_side_pane(self) -> None:
         self.team.toggle_pane(self.size.width)
         self.action_redraw()

@@ -44,6 +44,8 @@ def welcome(app: ClientApp, width: int, palette: Palette) -> list[Line]:
 
 
 def placeholder(app: ClientApp, agent: AgentView, focus: Focus, question: Asked | None) -> str:
+    if focus == "overview":
+        return f"{app.key_for('agents.write')} to write a message, {app.key_for('agents.leave')} to go back"
     if focus != "composer":
         return f"{app.key_for('card.leave')} to write a message"
     if question:

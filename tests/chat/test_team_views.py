@@ -177,7 +177,7 @@ async def test_each_of_a_hundred_can_be_reached_in_the_overview_at_80x24(chat, s
     server.respond = cast([mapped, WAIT], others=[held()])
     async with chat(size=(80, 24)) as user:
         await user.send("go")
-        await user.sees("Started 100 subagents · 90 queued · 10 running", "96 more")
+        await user.sees("Started 100 subagents · 90 queued · 10 running", "│ ● ● ● ● ● ● ● ● ● ● ○ ○")
         await user.press("f2")
         await user.sees("At work · 10", "Queued · 90", "● part-1")
         await user.press("G")

@@ -52,7 +52,7 @@ class Masher:
             lambda: pick(CHARACTERS): 24,
             lambda: pick(CONTROLS): 16,
             lambda: pick(NAMED_KEYS): 18,
-            lambda: pick(["\r", "\t", "\x06", "\x14", "\x13", "\x1f"]): 10,
+            lambda: pick(["\r", "\t", "\x06", "\x14", "\x18", "\x13", "\x1f"]): 10,
             # The second form is Esc in the kitty protocol, which cannot merge with the key after it.
             lambda: pick(["\x1b", "\x1b[27u", "\x1b[27u"]): 9,
             self._mouse: 14,

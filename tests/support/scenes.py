@@ -141,7 +141,7 @@ async def crowd(user, server):
             return Reply(status=400, error="The request was refused")
         if not request.step:
             return paid([sh("pytest tests/m9 -q") if number == 9 else READ], 3000)
-        return held("The module opens its own session, which the new client no longer allows.", hold_after=1, size=60)
+        return held("The module opens its own session, which the new client no longer allows.", hold_after=1, size=33)
 
     server.respond = cast([paid([mapped]), paid([WAIT])], others=work)
     await user.send("Port every module to the new client.")
@@ -181,7 +181,7 @@ async def copies(user, server):
         record = {"state": state, "files": len(files), "added": added, "removed": removed, "changed": files}
         user.view.apply(FactsChanged(user.child(name).id, {"copy": record | {"checked": None}}))
     user.view.apply(Directed(user.child("api-fix").id, "you", "merged", "2 files"))
-    await user.press("down", "j")
+    await user.press("down", "g", "j")
 
 
 async def working(user, server):

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from rich.cells import cell_len
 from rich.segment import Segment
 
 from bandstand.runtime.api.view import AgentView, State
 from bandstand.runtime.base.text import count
 from bandstand.themes.palette import Palette
 from bandstand.widgets.drawing import agents
-from bandstand.widgets.drawing.lines import Line, Part, clip, hanging, span, spans, spread, wrap
+from bandstand.widgets.drawing.lines import Line, Part, cell, clip, hanging, span, spans, spread, wrap
 from bandstand.widgets.drawing.parts import INDENT, answer_parts, filled, indented
 from bandstand.widgets.drawing.words import Naming
 
 # A larger team shows a mark for each member and a line for the most urgent, until it is unfolded.
 MOST_SHOWN_IN_FULL = 8
-URGENT_SHOWN = 4
 FOLDED_ANSWER_LINES = 8
 FOLDED_DEEDS = 3
 GRANDCHILDREN_SHOWN = 3
@@ -35,6 +35,8 @@ class Stage:
     rows: int = 3
     # There is room for a blank line above each child.
     is_roomy: bool = False
+    # How many of a large team get a line.
+    urgent_rows: int = 4
 
 
 def appearance(agent: AgentView, now: float) -> object:
@@ -60,7 +62,7 @@ def heading_part(children: Sequence[AgentView], opened: bool, stage: Stage, verb
 
     def stamp() -> object:
         live = crowded and not opened and any(child.working_since for child in children)
-        return [(child.state, child.facts.copy) for child in children], live and int(stage.now())
+        return [(child.state, child.facts.copy) for child in children], live and int(stage.now()), stage.urgent_rows
 
     return indented(Part(draw, stamp=stamp))
 
@@ -77,10 +79,11 @@ def _crowd(children: Sequence[AgentView], stage: Stage, width: int, palette: Pal
     across = max(10, min((width - 2) // 20 * 10, 50))
     rail = Segment("│ ", palette.line)
     lines = [Line([rail, *marks[at : at + across]]) for at in range(0, len(marks), across)]
-    shown = agents.by_urgency(children)[:URGENT_SHOWN]
+    shown = agents.by_urgency(children)[: min(stage.urgent_rows, len(children) - 1)]
+    column = max(cell_len(child.name) for child in shown)
     for child in shown:
         doing = agents.activity(child, stage.naming, stage.now(), palette)
-        lines.append(_title(child, doing, stage, width - 2, palette).behind(Segment("├ ", palette.line)))
+        lines.append(_title(child, doing, stage, width - 2, palette, column).behind(Segment("├ ", palette.line)))
     more = span(f"{len(children) - len(shown)} more", palette.muted)
     return [*lines, Line([Segment("╰ ", palette.line), more])]
 
@@ -113,8 +116,9 @@ def _railed(lines: list[Line], last: bool, width: int, palette: Palette) -> list
     return [filled(line, width - 4).behind(rail) for line in lines]
 
 
-def _title(child: AgentView, words: list[Segment], stage: Stage, width: int, palette: Palette) -> Line:
-    left = [agents.state_mark(child.state, palette), span(child.name, palette.bold), Segment("  ")]
+def _title(child: AgentView, words: list[Segment], stage: Stage, width: int, palette: Palette, column: int = 0) -> Line:
+    name = cell(child.name, max(column, cell_len(child.name)), palette.bold)
+    left = [agents.state_mark(child.state, palette), name, Segment("  ")]
     if child.state is not State.RUNNING:
         left += [agents.state_word(child, palette), Segment("  ")]
     left += words
