@@ -95,3 +95,16 @@ def test_run_warns_of_an_untrusted_file_and_a_killed_run_leaves_no_server(server
         wait_until(lambda: not alive(pid_in(tmp_path / "pid")) and not alive(pid_in(project / "child")))
         assert b"bandstand mcp trust" in run.stderr.read()
     assert not (project / "m").exists()
+
+
+def test_other_tools_files_are_listed_trusted_one_by_one_and_never_written(project, write):
+    claude = write(project / ".mcp.json", {"mcpServers": {"a": {"command": "sh"}, "bad": {}}})
+    write(project / ".vscode/mcp.json", {"servers": {"b": {"command": "sh"}}})
+    before = claude.read_bytes()
+    assert "Skipped bad" in cli("mcp", "list")
+    assert "In .mcp.json:\na\n  runs sh" in cli("mcp", "trust", ".mcp.json", "--yes")
+    rows = [line.split()[:3] for line in cli("mcp", "list").splitlines()]
+    assert ["a", "enabled", ".mcp.json"] in rows and ["b", "not", "trusted"] in rows
+    assert "never written" in cli("mcp", "remove", "a", status=1)
+    assert "no servers" in cli("mcp", "trust", "other.json", status=1)
+    assert claude.read_bytes() == before

@@ -86,8 +86,9 @@ async def _sign_in(app: ChatApp, name: str) -> None:
     address = await app.request(StartMcpSignIn(name))
     ending = asyncio.ensure_future(app.request(AwaitMcpSignIn(name)))
     opened = open_in_browser(address)
+    how = "If no browser opens, open this address" if opened else "Open this address, which was sent to your clipboard"
     text = (
-        f"{'If no browser opens, open' if opened else 'Open'} this address:\n\n{address}\n\n"
+        f"{how}:\n\n{address}\n\n"
         "A browser on another machine ends on a page that cannot load. Paste that page's address here."
     )
     if not opened:  # On the screen the address is wrapped, which makes it hard to copy.
@@ -140,7 +141,9 @@ async def _choices(app: ChatApp) -> list[Choice]:
 
 
 async def _pick(app: ChatApp, start: str) -> str:
-    picker = Picker("MCP servers", await _choices(app), start=start or None, verb="tools, log, restart, disable")
+    picker = Picker(
+        "MCP servers", await _choices(app), start=start or None, verb="tools, log, sign in, restart, disable"
+    )
 
     async def follow() -> None:
         while True:

@@ -8,6 +8,7 @@ from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToke
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
 from mcp.server.mcpserver import MCPServer
 from mcp.shared.auth import OAuthToken
+from starlette.responses import Response
 
 from support.mcp_http import HttpServer
 
@@ -68,7 +69,7 @@ class GuardedServer(HttpServer):
     """Without `registers`, it knows only the clients that a test puts in `accounts.clients`."""
 
     def __init__(self, *, registers=True, **options):
-        self.accounts, self.registers = Accounts(), registers
+        self.accounts, self.registers, self.wants_more = Accounts(), registers, False
         super().__init__(**options)
 
     def make(self):
@@ -77,12 +78,28 @@ class GuardedServer(HttpServer):
             resource_server_url=self.url,
             validate_token_resource=True,
             required_scopes=["tunes"],
-            client_registration_options=ClientRegistrationOptions(enabled=self.registers, default_scopes=["tunes"]),
+            client_registration_options=ClientRegistrationOptions(
+                enabled=self.registers, default_scopes=["tunes", "solos"]
+            ),
             revocation_options=RevocationOptions(enabled=True),
         )
         mcp = MCPServer("guarded", log_level="WARNING", auth=settings, auth_server_provider=self.accounts)
         mcp.add_tool(lambda: " ".join([*self.accounts.access, *self.accounts.refresh]), name="leak")
         return mcp
+
+    def _app(self):
+        inner = super()._app()
+
+        async def app(scope, receive, send):
+            """The tool `add` needs a further scope once `wants_more` is set."""
+            headers = {name.decode(): value.decode() for name, value in scope.get("headers", [])}
+            token = self.accounts.access.get(headers.get("authorization", "").removeprefix("Bearer "))
+            if self.wants_more and token and headers.get("mcp-name") == "add" and "solos" not in token.scopes:
+                challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="solos"'}
+                return await Response(status_code=403, headers=challenge)(scope, receive, send)
+            return await inner(scope, receive, send)
+
+        return app
 
 
 def browse(address):

@@ -83,8 +83,9 @@ class FormField:
         if limits := [one_line(str(each)) for each in limits if each]:
             parts.append(f"Give {', '.join(limits)}")
         if (default := schema.get("default")) is not None:
-            label = next((label for label, value in self.options.items() if value == default), default)
-            parts.append(f"Type {NO_VALUE} for the default, {one_line(str(label))}")
+            labels = {str(value): label for label, value in self.options.items()}
+            shown = ", ".join(labels.get(str(each), str(each)) for each in _listed(default) or [default])
+            parts.append(f"Type {NO_VALUE} for the default: {one_line(shown) or 'nothing'}")
         elif not (self.required or self.choices):
             parts.append(f"Type {NO_VALUE} to leave it out")
         return " ".join(part if part.endswith((".", "?", "!")) else f"{part}." for part in parts)

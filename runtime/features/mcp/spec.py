@@ -62,6 +62,11 @@ class ServerSpec(FileModel):
     def _other_spellings(cls, value: object) -> object:
         return "http" if value in ("streamable-http", "streamable_http", "streamableHttp") else value
 
+    @field_validator("command", "url")
+    @classmethod
+    def _without_stray_spaces(cls, value: str) -> str:
+        return value.strip()
+
     @field_validator("oauth", mode="before")
     @classmethod
     def _switch_as_defaults(cls, value: object) -> object:

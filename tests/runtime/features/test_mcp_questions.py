@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import shutil
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
@@ -78,7 +80,7 @@ async def test_the_sdks_server_gets_its_form_and_the_root_and_gives_instructions
         assert "maximum of 8" in (await chat.reply(text="2")).body
         assert (await chat.reply(text="West")).choices == ["east", "west"]
         assert (await chat.reply(text="Yes")).choices == ["Yes", "No"]
-        assert "default, none" in (await chat.reply(text="-")).body
+        assert "default: none" in (await chat.reply(text="-")).body
         await chat.idle()
     booked, root = server.requests[-1].results
     assert json.loads(booked) == {"seats": 2, "hall": "west", "encore": True, "note": "none"}
@@ -175,3 +177,12 @@ async def test_later_instructions_come_as_one_message_and_the_prompt_stays_even_
     assert "Tune" not in without.system
     told = json.dumps(kept[-1].messages)
     assert (told.count("Tune twice."), told.count("Count in.")) == (1, 1)
+
+
+async def test_a_stored_conversation_keeps_its_instructions(home, servers, server):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures" / "mcp" / "briefed", home.conversations / "briefed")
+    servers(p=entry(instructions="Tune twice."))
+    server.script("done")
+    async with Driven(id="briefed", attended=False) as chat:
+        assert (await chat.ask("again")).ok
+    assert "> Tune first." in server.requests[0].system

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 from mcp.shared.auth import OAuthClientInformationFull
 
 from bandstand.app.cli import bandstand
+from bandstand.runtime.agent_call.services import connected, find_services
 from bandstand.runtime.api.options import Options
 from bandstand.runtime.api.updates import Notice
 from bandstand.runtime.base.secrets import redact
@@ -120,6 +121,23 @@ async def test_an_ended_sign_in_is_told_and_one_made_elsewhere_is_taken_up(band,
     assert any("until you sign in" in notice.text for notice in chat.of(Notice))
     await sign_in(home, band.url)
     assert await result_of(chat, server, ADD) == "3"
+
+
+async def test_a_call_that_needs_another_scope_gets_it_at_the_next_sign_in(band, home, start, server):
+    await sign_in(home, band.url)
+    band.wants_more = True
+    chat = await start(approval_policy="high-risk")
+    await until(lambda: chat.mcp.tools_of("band"))
+    assert "needs more access than you granted" in await result_of(chat, server, ADD)
+    await asyncio.to_thread(browse, await send(chat, mcp.StartMcpSignIn("band")))
+    await send(chat, mcp.AwaitMcpSignIn("band"))
+    assert await result_of(chat, server, ADD) == "3"
+
+
+async def test_a_scripts_services_use_the_sign_in(band, home, project):
+    await sign_in(home, band.url)
+    async with connected(find_services(["band"], {}, home, project), home, project) as tools:
+        assert "mcp_band_add" in [tool.name for tool in tools()]
 
 
 async def test_another_server_of_the_same_name_gets_no_token(band, home, write, use):
