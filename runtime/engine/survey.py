@@ -13,6 +13,7 @@ from bandstand.runtime.config.permissions import find_permissions
 from bandstand.runtime.config.sources import Source
 from bandstand.runtime.engine.feature_list import TOOLBOX
 from bandstand.runtime.features.mcp.sources import server_sources
+from bandstand.runtime.features.workflows.catalogue import workflow_sources
 
 
 def _instructions(library: Library, folder: Path) -> Iterator[Source]:
@@ -41,6 +42,7 @@ FINDERS: tuple[Callable[[Library, Path], Iterable[Source]], ...] = (
     _library,
     server_sources,
     _permissions,
+    workflow_sources,
 )
 
 
