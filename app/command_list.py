@@ -30,6 +30,7 @@ COMMANDS = (
         "plan", "plans:plan", "Have a plan made, with nothing changed", "[task]", values=("off", "show", "clear")
     ),
     SlashCommand("goal", "goals:goal", "Work until a check passes", "[text]", values=("pause", "resume", "clear")),
+    SlashCommand("workflows", "workflows:workflows", "Run a saved job, in a new conversation", "[name]"),
     SlashCommand("undo", "changes:undo", "Go back to before a turn: files, conversation or both"),
     SlashCommand("redo", "changes:redo", "Reverse the last /undo"),
     SlashCommand("diff", "review:diff", "Review the agents' changes: keep, drop, comment, merge", "[agent]"),

@@ -19,6 +19,7 @@ from bandstand.runtime.features.roles.feature import Roles
 from bandstand.runtime.features.situation.feature import Situation
 from bandstand.runtime.features.skills.feature import Skills
 from bandstand.runtime.features.web.feature import Web
+from bandstand.runtime.features.workflows.feature import Workflows
 
 # Their tools, and their parts of the prompt, reach the model in this order.
 FEATURES: tuple[type[Feature], ...] = (
@@ -39,6 +40,7 @@ FEATURES: tuple[type[Feature], ...] = (
     Briefs,
     Goals,
     Plans,
+    Workflows,
 )
 
 _FILE_TOOLS = ("read_file", "ls", "find", "grep", "cd", "write_file", "edit_file")
