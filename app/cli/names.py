@@ -6,6 +6,7 @@ COMMANDS = {
     "ps": ("live", "List the live conversations."),
     "attach": ("live", "Open the screen on a live conversation."),
     "stop": ("live", "End a live conversation, saved and resumable."),
+    "workflow": ("workflows", "List, run or schedule saved jobs, and show their history."),
     "agent": ("agents", "Create, edit, list, show, delete or chat with agents."),
     "mcp": ("mcp", "Add, list or remove MCP servers."),
     "notes": ("notes", "List, add or serve shared notes."),
