@@ -12,7 +12,7 @@ def confine(*, may_approve):
 
     from bandstand.app import desktop
     from bandstand.app.application import Application
-    from bandstand.app.commands import approvals, conversations, leaving, models
+    from bandstand.app.commands import approvals, conversations, leaving, models, pictures
 
     async def no_command(app, argument):
         pass
@@ -24,6 +24,7 @@ def confine(*, may_approve):
         approvals.approvals = no_command
     for method in ("_run_in_shell", "open_url", "action_suspend_process"):
         setattr(Application, method, lambda *arguments: None)
+    pictures.picture_from_clipboard = lambda home: None
     desktop._copy_natively = lambda text: True
     desktop.edit_externally = lambda app, text: text
     leave, on_event = Application.leave, Application.on_event
@@ -36,7 +37,7 @@ def confine(*, may_approve):
 
     Application.on_event = answer_f12
     # A key that quits gives status 0, and is ignored. A signal or a crash still ends the chat.
-    Application.leave = lambda app, status=0: status and leave(app, status)
+    Application.leave = lambda app, status=0: (status or app._exit_status) and leave(app, status)
     sys.addaudithook(_only_loopback)
 
 
