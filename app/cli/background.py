@@ -69,7 +69,8 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
 
 
 def _warn_if_folder_is_shared(target: Target) -> None:
-    if not target.options.worktree and (other := at_work_in(target.folder, list_listening(target.home))):
+    others = [each for each in list_listening(target.home) if each.id != target.id]
+    if not target.options.worktree and (other := at_work_in(target.folder, others)):
         warn(f"{other.id} is at work on these same files. --worktree gives a task a private copy.")
 
 
