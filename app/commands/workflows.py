@@ -25,7 +25,7 @@ from bandstand.widgets.choices import Choice
 
 async def workflows(app: ChatApp, name: str) -> None:
     if app.target.is_tour:
-        raise BandstandError("The tour has no workflows. /new leaves it.")
+        raise BandstandError("The tour has no workflows.")
     listing = await app.request(ListWorkflows())
     found = {each.name.casefold(): each for each in listing.workflows}
     if name:
@@ -66,7 +66,7 @@ def _page(info: WorkflowInfo, text: str, actions: dict[str, str] | None = None) 
 
 
 async def _is_trusted(app: ChatApp, info: WorkflowInfo) -> bool:
-    if not await app.dialog(_page(info, "It came with the project, and needs your trust.", {"t": "trust and run"})):
+    if not await app.dialog(_page(info, "It came with the project, and needs your trust.", {"t": "go on to trust it"})):
         return False
     wanted = f"It would {', and '.join(info.wants)}"
     if not await app.dialog(Confirm(f"Trust {info.name}, until its file changes?", wanted, "trust and run")):

@@ -23,11 +23,14 @@ _PLAIN_NAMES = re.compile(r"(?!(?i:true|false|yes|no|on|off|null)$)[A-Za-z][\w./
 _SIMPLY_QUOTED = re.compile(r""""([^"\\]*)"|'([^']*)'""")
 
 
-def read_with_frontmatter(path: Path, needed: Collection[str] | None = None) -> tuple[dict[str, Any], str]:
+def read_with_frontmatter(
+    path: Path, needed: Collection[str] | None = None, *, verbatim: Collection[str] = ()
+) -> tuple[dict[str, Any], str]:
     """The fields and the text below them.
 
     If `needed` is given, in lower case, keys are returned in lower case, and any other field stays the text that it
     was written as. A slip in one of those then costs nothing, and most files need no YAML parser, which is slow.
+    Those that are also `verbatim` stay text too, but may not appear twice.
     """
     text = read_document(path)
     if not (block := _BLOCK.match(text)):
@@ -50,7 +53,7 @@ def read_with_frontmatter(path: Path, needed: Collection[str] | None = None) -> 
         elif key in fields:  # The later would win silently, which could drop a list of denials.
             raise ConfigError(f"{short_path(path)}, line {line}: `{written}` appears twice. Keep one.")
         else:
-            fields[key] = _value(value, path, line)
+            fields[key] = value.strip() if key in verbatim else _value(value, path, line)
     return fields, text[block.end() :].strip()
 
 

@@ -133,7 +133,7 @@ class Catalogue:
             prompt += f"\n\nBefore you start, load these skills with load_skill: {', '.join(skills)}."
         if missing := [name for name in workflow.skills if name not in offered]:
             warnings.append(f"{workflow.name} goes without skills that its agent lacks: {', '.join(missing)}.")
-        return Launch(workflow.name, prompt, options, workflow.until, workflow.max_duration_ms, warnings)
+        return Launch(workflow.name, prompt, options, base, workflow.until, workflow.max_duration_ms, warnings)
 
     def _filled(self, workflow: Workflow, cron: str) -> str:
         # A prompt that covers "all since the last run" must also cover the time of a run that failed.

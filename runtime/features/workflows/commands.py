@@ -39,6 +39,8 @@ class Launch:
     name: str
     prompt: str
     options: Options
+    # The options as they would be without the file.
+    base: Options
     until: str | None
     limit_ms: int | None
     warnings: list[str]
@@ -70,6 +72,13 @@ class RunWorkflow(Command[None]):
     """Begin a prepared run in this conversation, and send its prompt. Its policy lasts only as long as the run."""
 
     launch: Launch
+
+
+@dataclass(frozen=True)
+class WithoutWorkflow(Command[Options]):
+    """These options without what this conversation's workflow chose, which the next conversation must not inherit."""
+
+    options: Options
 
 
 @dataclass(frozen=True)

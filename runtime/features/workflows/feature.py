@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 from bandstand.runtime.api.command import handles
 from bandstand.runtime.api.commands.approvals import SetPolicy
+from bandstand.runtime.api.options import Options
 from bandstand.runtime.api.state import Facts, Status
 from bandstand.runtime.api.updates import State
 from bandstand.runtime.base.executor import THREADS
@@ -25,6 +26,7 @@ from bandstand.runtime.features.workflows.commands import (
     PrepareWorkflow,
     RunWorkflow,
     TrustWorkflow,
+    WithoutWorkflow,
     WorkflowListing,
 )
 from bandstand.runtime.features.workflows.history import History, WorkflowRun
@@ -65,6 +67,8 @@ class Workflows(Feature):
 
     def __post_init__(self) -> None:
         self._going: _Going | None = None
+        # What the chat opened this conversation for, if that was a workflow.
+        self._launch: Launch | None = None
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.callback(self._end)
@@ -94,10 +98,18 @@ class Workflows(Feature):
         return catalogue.launch(workflow, command.options)
 
     @handles
+    def without_workflow(self, command: WithoutWorkflow) -> Options:
+        options = command.options
+        if not self._launch:
+            return options
+        chosen, base = asdict(self._launch.options), asdict(self._launch.base)
+        return replace(options, **{name: base[name] for name in chosen if getattr(options, name) == chosen[name]})
+
+    @handles
     async def run(self, command: RunWorkflow) -> None:
         launch, policy_before = command.launch, self.status().policy
         following = self._begin(BeginWorkflow(launch.name, new_id(), limit_ms=launch.limit_ms))
-        policy = launch.options.approval_policy
+        self._launch, policy = launch, launch.options.approval_policy
 
         async def restore_policy() -> None:
             await asyncio.wait([following])

@@ -20,9 +20,10 @@ from bandstand.runtime.features.workflows.timetable import five_fields
 T = TypeVar("T")
 
 MAX_NAME = 64
-_YAML_FIELDS = ("agent", "skills", "autoApprove", "maxIterations", "maxCostUSD", "maxDurationMs", "worktree")
-# `schedule` and `until` are read as written: YAML would refuse `@daily`, and drop the `!` of `! grep TODO notes`.
-FIELDS = ("name", "description", "schedule", "until", *_YAML_FIELDS)
+# YAML would refuse `@daily`, and drop the `!` of `! grep TODO notes`.
+_VERBATIM = ("schedule", "until")
+_LIMITS = ("maxIterations", "maxCostUSD", "maxDurationMs")
+FIELDS = ("name", "description", "agent", "skills", "autoApprove", "worktree", *_LIMITS, *_VERBATIM)
 _WHOLLY_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^']|'')*')(\s+#.*)?""")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -57,7 +58,7 @@ def is_name(text: str) -> bool:
 
 def load_workflow(path: Path, place: Place) -> Workflow:
     place.check(path)
-    fields, prompt = read_with_frontmatter(path, [name.lower() for name in _YAML_FIELDS])
+    fields, prompt = read_with_frontmatter(path, [name.lower() for name in FIELDS], verbatim=_VERBATIM)
 
     def field(name: str, read: Callable[[Any], T]) -> T | None:
         if (value := fields.get(name.lower())) in (None, ""):
