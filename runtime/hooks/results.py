@@ -19,11 +19,20 @@ class Continue:
     exception: BaseException | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Return:
-    """The run ends with this value."""
+    """The run ends with this value. `return_value` is another name for it."""
 
     value: Any = None
+
+    def __init__(self, value: Any = None, *, return_value: Any = None) -> None:
+        if value is not None and return_value is not None:
+            raise TypeError("Return takes value or return_value, not both.")
+        object.__setattr__(self, "value", return_value if value is None else value)
+
+    @property
+    def return_value(self) -> Any:
+        return self.value
 
 
 @dataclass(frozen=True)
