@@ -131,6 +131,7 @@ class ChatApp(ChatOwner, inherit_bindings=False):
     async def target_for(self, conversation_id: str | None) -> Target:
         """A saved conversation or, with None, a new one that keeps the present choices."""
         from bandstand.runtime.api.commands.choices import GetOptions
+        from bandstand.runtime.features.workflows.commands import WithoutWorkflow
 
         options = self.launched.options
         if conversation_id is None and not self.target.is_tour:
@@ -139,6 +140,8 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             options = Options(max_cost=options.max_cost)
         policy = options.approval_policy if self.target.is_tour else self.view.status.policy
         options = replace(options, approval_policy=policy)
+        if self.view.status.conversation:
+            options = await self.request(WithoutWorkflow(options))
         return replace(self.launched, options=options, id=conversation_id)
 
     async def switch_to(self, target: Target) -> None:
