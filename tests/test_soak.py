@@ -279,7 +279,7 @@ def test_a_long_conversation_with_a_failing_server_levels_off(server, speak, hom
         for turn in range(1, TURNS + 1):
             terminal.send(f"turn {turn}\r")
             terminal.until(lambda turn=turn: logs.idle_after(turn), 90)
-            samples.append(resources(psutil.Process(terminal.process.pid)))
+            samples.append(resources(psutil.Process(terminal.process.pid).children()[0]))
             assert b"Traceback" not in terminal.raw
             del terminal.raw[:-600], server.requests[:]
         terminal.send("\x04")

@@ -1,16 +1,20 @@
 """Leaving a conversation, with or without the work in hand."""
 
+import asyncio
+from contextlib import suppress
 from typing import Literal
 
 from bandstand.app.chat_app import ChatApp
 from bandstand.app.opening import Opening
 from bandstand.app.screens.confirm import Confirm
 from bandstand.app.screens.live import StopOrKeep
+from bandstand.runtime.api.commands.choices import GetOptions
 from bandstand.runtime.api.commands.live import Detach
 from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.text import count
 
 NAMES_SHOWN = 8
+CATCH_UP_SECONDS = 2
 
 
 async def detach(app: ChatApp, _: str) -> None:
@@ -30,6 +34,10 @@ async def keep_going(app: ChatApp, onward: Opening | None) -> None:
 async def stop_or_keep(app: ChatApp, action: str, *, can_keep: bool = True) -> Literal["stop", "keep"] | None:
     """Say what an action would stop or put at risk, and let the user keep the work going, or back out with None."""
     can_keep = can_keep and not app.target.is_tour
+    if app.view.busy:
+        # The view can be a moment old, and the work may just have ended. Any reply brings it up to date.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(app.request(GetOptions()), CATCH_UP_SECONDS)
     warnings = []
     if stops := _what_stops(app.view, with_lead=can_keep):
         warnings.append(stops)
