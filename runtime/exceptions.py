@@ -1,8 +1,18 @@
 """The errors that Bandstand raises. Each message names the cause and, where there is one, the remedy."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 
 class BandstandError(Exception):
     """An expected failure: shown to the user as one sentence, never as a traceback."""
+
+
+JazException = BandstandError
+
+
+class FatalError(BandstandError):
+    """Raised by a function that the model's code calls, it ends that run and those around it."""
 
 
 class ConfigError(BandstandError):
@@ -99,3 +109,12 @@ class CompactionError(BandstandError):
 
 class TraceError(StoreError):
     """A trace cannot be read."""
+
+
+if not TYPE_CHECKING:  # A type checker would otherwise accept any name from this module.
+
+    def __getattr__(name):
+        """Offer the errors of a model call here too. They load on first use, because they build on this module."""
+        if name.endswith("Error") and name in (llm := import_module("bandstand.runtime.llm")).__all__:
+            return getattr(llm, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

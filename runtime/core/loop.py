@@ -103,7 +103,8 @@ class Run:
     async def _enter(self) -> None:
         effects = await self.dispatcher.fire(ev.InvokeEnter(self, self.parent_invoke_id, dict(self.inputs)))
         drops, adds = effects.of(fx.DropInputs), effects.of(fx.AddInputs)
-        dropped, added = name_changes(self.inputs, (drop.keys for drop in drops), (add.inputs for add in adds))
+        unwanted = (drop.among(self.inputs) for drop in drops)
+        dropped, added = name_changes(self.inputs, unwanted, (add.inputs for add in adds))
         self.inputs = {name: value for name, value in self.inputs.items() if name not in dropped} | added
         if effects.of(fx.DisableRecursion):
             self.may_recurse = False

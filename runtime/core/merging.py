@@ -48,7 +48,7 @@ def name_changes(
     existing: Collection[str], drops: Iterable[Iterable[str]], adds: Iterable[Mapping[str, Any]]
 ) -> tuple[set[str], dict[str, Any]]:
     """The names to drop and the values to add, checked against what exists. Drops come first."""
-    dropped = {name for names in drops for name in ([names] if isinstance(names, str) else names)}
+    dropped = {name for names in drops for name in names}
     if missing := sorted(dropped.difference(existing)):
         raise InvalidEffectError(f"Cannot drop {', '.join(missing)}: no such name exists.")
     added: dict[str, Any] = {}
@@ -75,7 +75,7 @@ def edited_messages(
 
     dropped = [({position(index, size - 1) for index in drop.indices}, drop.persistent) for drop in drops]
     inserted: dict[int, list[tuple[ChatMessage, bool]]] = {}
-    for add in adds:
+    for add in sorted(adds, key=lambda add: add.sort_key):
         at = size if add.index is None else position(add.index, size)
         inserted.setdefault(at, []).extend((identified(message), add.persistent) for message in add.messages)
 

@@ -20,7 +20,7 @@ from bandstand.runtime.llm.base import OUTPUT_LIMIT_NAMES
 from bandstand.runtime.llm.dialects import without_reasoning
 from bandstand.runtime.llm.messages import ChatMessage, Wire, for_wire, prompt_tokens
 from bandstand.runtime.llm.rate_limits import Place, Retries
-from bandstand.runtime.llm.responses import LLMResponse, Usage
+from bandstand.runtime.llm.responses import LLMResponse
 
 MAX_QUERY_RESTARTS = 3
 
@@ -89,8 +89,7 @@ class _Query:
                 response = await self._call(messages, min(limits, default=None))
             effects = await fire(ev.LLMQueryComplete(run, model, iteration, response))
             if changes := effects.of(fx.ModifyLLMResponse):
-                changed = agreed(changes).response
-                response = replace(response, content=changed) if isinstance(changed, str) else changed
+                response = agreed([change.applied_to(response) for change in changes])
             self.span.result = response
             if response.content.strip() or response.tool_calls:
                 run.history.append(response.as_message())
@@ -115,10 +114,10 @@ class _Query:
 
     def _supplied(self, supply: fx.SupplyLLMResponse) -> LLMResponse:
         return LLMResponse(
-            content=supply.content,
+            content=supply.content or "",
             tool_calls=tuple(supply.tool_calls),
             finish_reason="stop",
-            usage=Usage(supply.prompt_tokens, supply.completion_tokens),
+            usage=supply.usage,
             cost=supply.cost_usd,
             model=self.llm.model,
             provider=self.llm.issuer,

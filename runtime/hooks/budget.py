@@ -10,6 +10,7 @@ from bandstand.runtime.exceptions import BudgetPoolExhaustedError, ModelPricingU
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.effects import LimitOutput
+from bandstand.runtime.hooks.limits import warning_for
 from bandstand.runtime.llm.base import BaseLLM
 from bandstand.runtime.llm.responses import LLMResponse
 
@@ -57,13 +58,33 @@ def why_cap_may_slip(llm: BaseLLM) -> str:
 
 
 class BudgetPool(Hook):
-    """Caps the dollars and the model calls of every run that it covers, together."""
+    """Caps the dollars and the model calls of every run that it covers, together.
+
+    Once no more than `warn_cost_remaining` or `warn_calls_remaining` is left, each call also carries `warning_text`.
+    """
 
     guards_work = True
 
-    def __init__(self, *, cost_budget: float | None = None, calls_budget: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        cost_budget: float | None = None,
+        calls_budget: int | None = None,
+        warn_cost_remaining: float | None = None,
+        warn_calls_remaining: int | None = None,
+        warning_text: str | None = None,
+    ) -> None:
         if not all(limit is None or limit >= 0 for limit in (cost_budget, calls_budget)):
             raise ValueError("A budget must be zero or more.")
+        if warn_cost_remaining is not None and cost_budget is None:
+            raise ValueError("warn_cost_remaining needs a cost_budget.")
+        if warn_calls_remaining is not None and calls_budget is None:
+            raise ValueError("warn_calls_remaining needs a calls_budget.")
+        self._warning = warning_for(
+            warning_text, warn_cost_remaining=warn_cost_remaining, warn_calls_remaining=warn_calls_remaining
+        )
+        self.warn_cost_remaining = warn_cost_remaining
+        self.warn_calls_remaining = warn_calls_remaining
         self.cost_budget = cost_budget
         self.calls_budget = calls_budget
         self.cost = 0.0
@@ -115,6 +136,16 @@ class BudgetPool(Hook):
         with self._lock:
             self._runs.pop(event.invoke_id, None)
             self._too_few.pop(event.invoke_id, None)
+
+    async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
+        if event.run.purpose:  # A warning to finish would spoil a side call, such as a summary.
+            return None
+        limits = (
+            (self.cost_budget, self.cost, self.warn_cost_remaining),
+            (self.calls_budget, self.calls, self.warn_calls_remaining),
+        )
+        is_low = any(budget is not None and low and budget - used <= low for budget, used, low in limits)
+        return self._warning if is_low else None
 
     async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
         if self.cost_budget is not None:

@@ -56,12 +56,23 @@ class Compaction(Hook):
 
     sees_side_calls = False
 
-    def __init__(self, *, fraction: float = 0.8, keep_recent: int = 6, summarizer: Summarizer | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        fraction: float = 0.8,
+        keep_recent: int = 6,
+        summarizer: Summarizer | None = None,
+        summary_prompt: str | None = None,
+        min_compact: int = 1,
+    ) -> None:
         if not 0 < fraction <= 1:
             raise ValueError("fraction must be above 0 and at most 1.")
         self.fraction = fraction
         self.keep_recent = keep_recent
         self.summarizer = summarizer
+        self.summary_prompt = summary_prompt or _INSTRUCTIONS
+        # Fewer old messages than this are not worth a summary, so long as the prompt still fits.
+        self.min_compact = min_compact
         # For each run, how many prompts in a row the server has refused as too long.
         self._overflows: dict[str, int] = {}
         # The runs whose last prompt was refused, and which must compact before their next.
@@ -146,6 +157,8 @@ class Compaction(Hook):
         room = min(RECENT_SHARE * window, (self.fraction * window - essential_tokens) / 2)
         old = [at for at in range(self._first_recent(messages, room)) if at not in essential]
         dropped = [messages[at] for at in old]
+        if must_fit and len(old) < self.min_compact and run.estimate_tokens(messages) < window:
+            return []
         if all(display_of(message).compacted for message in dropped):
             if must_fit:
                 return []
@@ -172,13 +185,14 @@ class Compaction(Hook):
         self, run: ev.RunHandle, dropped: list[ChatMessage], window: int, summary_tokens: int, focus: str
     ) -> str:
         problem = "the summary was empty"
+        prompt = f"{self.summary_prompt} Stress: {focus}" if focus else self.summary_prompt
         for attempt in range(MAX_SUMMARY_ATTEMPTS):
             try:
                 if self.summarizer:
                     made = await blocking(self.summarizer, dropped)
                     summary = await made if inspect.isawaitable(made) else made
                 else:
-                    summary = await _summarise(run, dropped, window // (attempt + 1), summary_tokens, focus)
+                    summary = await _summarise(run, dropped, window // (attempt + 1), summary_tokens, prompt)
             except LLMError as error:
                 problem = describe_error(error).rstrip(".")
                 continue
@@ -220,7 +234,7 @@ def _overflow_message(
 
 
 async def _summarise(
-    run: ev.RunHandle, dropped: list[ChatMessage], window: int, summary_tokens: int, focus: str
+    run: ev.RunHandle, dropped: list[ChatMessage], window: int, summary_tokens: int, prompt: str
 ) -> str:
     """Summarise in as many rounds as the window needs, each building on the last."""
     room = max(200, int(window * 0.6) - 2 * summary_tokens)
@@ -238,8 +252,7 @@ async def _summarise(
         pieces[-1] += text
         used += text_tokens(text)
     summary = ""
-    stress = f"Stress: {focus}" if focus else ""
-    instructions: ChatMessage = {"role": "system", "content": f"{_INSTRUCTIONS} {stress}".strip()}
+    instructions: ChatMessage = {"role": "system", "content": prompt}
     for piece in pieces:
         earlier = f"The note so far:\n{summary}\n\n" if summary else ""
         request = user_message(f"{earlier}Transcript:\n{piece}Write the note, in at most {summary_tokens // 2} words.")

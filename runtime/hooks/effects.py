@@ -1,14 +1,14 @@
 """What a hook can ask for. Each event lists the effects that it accepts."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from bandstand.runtime.hooks.results import Continue as Continue
 from bandstand.runtime.hooks.results import ExecResult, ToolResult
 from bandstand.runtime.hooks.results import Raise as Raise
 from bandstand.runtime.hooks.results import Return as Return
-from bandstand.runtime.llm.responses import LLMResponse
+from bandstand.runtime.llm.responses import LLMResponse, Usage
 
 
 class Effect:
@@ -39,9 +39,13 @@ class AddInputs(Effect):
 
 @dataclass(frozen=True)
 class DropInputs(Effect):
-    """Withhold some of the run's inputs."""
+    """Withhold some of the run's inputs. One that it lacks is an error, unless `allow_missing`."""
 
     keys: Iterable[str]
+    allow_missing: bool = False
+
+    def among(self, existing: Collection[str]) -> list[str]:
+        return _to_drop(self.keys, existing, allow_missing=self.allow_missing)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class AddMessages(Effect):
     messages: Sequence[Mapping[str, Any]]
     index: int | None = None
     persistent: bool = False
+    # Of several additions at one place, the lowest comes first. Equal ones keep the order of their hooks.
+    sort_key: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -84,11 +90,16 @@ class DropMessages(Effect):
 class SupplyLLMResponse(Effect):
     """Skip the model call, and use this reply."""
 
-    content: str
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+    content: str | None
+    prompt_tokens: int | None = 0
+    completion_tokens: int | None = 0
     cost_usd: float | None = 0.0
     tool_calls: Sequence[Any] = ()
+    cached_tokens: int | None = 0
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.prompt_tokens or 0, self.completion_tokens or 0, cache_read_tokens=self.cached_tokens or 0)
 
 
 @dataclass(frozen=True)
@@ -100,9 +111,32 @@ class LimitOutput(Effect):
 
 @dataclass(frozen=True)
 class ModifyLLMResponse(Effect):
-    """Replace the response, or with a string only its text."""
+    """Replace the response, or with a string only its text. The other fields each replace one part of it.
 
-    response: LLMResponse | str
+    What the call is billed at does not change.
+    """
+
+    response: LLMResponse | str | None = None
+    _: KW_ONLY
+    content: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost_usd: float | None = None
+
+    def applied_to(self, response: LLMResponse) -> LLMResponse:
+        if isinstance(self.response, str):
+            response = replace(response, content=self.response)
+        elif self.response:
+            response = self.response
+        counts = _given(
+            prompt_tokens=self.prompt_tokens,
+            completion_tokens=self.completion_tokens,
+            cache_read_tokens=self.cached_tokens,
+        )
+        usage = replace(response.usage, total_tokens=0, **counts) if counts else None
+        changes = _given(content=self.content, usage=usage, cost=self.cost_usd)
+        return replace(response, **changes) if changes else response
 
 
 @dataclass(frozen=True)
@@ -119,9 +153,13 @@ class AddVariables(Effect):
 
 @dataclass(frozen=True)
 class DropVariables(Effect):
-    """Hide variables from the code, for this turn only."""
+    """Hide variables from the code, for this turn only. One that it lacks is an error, unless `allow_missing`."""
 
     names: Iterable[str]
+    allow_missing: bool = False
+
+    def among(self, existing: Collection[str]) -> list[str]:
+        return _to_drop(self.names, existing, allow_missing=self.allow_missing)
 
 
 @dataclass(frozen=True)
@@ -153,3 +191,12 @@ class ModifyToolResult(Effect):
 
 
 SUPPLIES = (SupplyInvokeResult, SupplyLLMResponse, SupplyExecResult, SupplyToolResult)
+
+
+def _to_drop(names: Iterable[str], existing: Collection[str], *, allow_missing: bool) -> list[str]:
+    listed = [names] if isinstance(names, str) else names
+    return [name for name in listed if name in existing or not allow_missing]
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -24,6 +24,7 @@ class Config:
 
     llm: BaseLLM
     repl: Any = None
+    protocol: Any = None
 
 
 class RunHandle(Protocol):

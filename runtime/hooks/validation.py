@@ -17,6 +17,9 @@ from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.results import Continue, Return
 from bandstand.runtime.llm.messages import user_message
 
+# None is a type that a run may be asked to return, so it cannot stand for a missing argument.
+_NO_TYPE: Any = object()
+
 
 class _Counting(Hook):
     """A hook that keeps a separate count for each run, since one hook may cover many runs."""
@@ -75,9 +78,12 @@ class ValidateREPLCode(_Validating):
 class ReturnType(ValidateReturn):
     """Tells the model what type to return, and sends anything else back. A dict may stand for a pydantic model."""
 
-    def __init__(self, type: Any, *, max_failures: int | None = None) -> None:
+    def __init__(self, type: Any = _NO_TYPE, *, max_failures: int | None = None, return_type: Any = _NO_TYPE) -> None:
+        if (type is _NO_TYPE) == (return_type is _NO_TYPE):
+            raise TypeError("ReturnType takes one type, as in ReturnType(int).")
+        type = return_type if type is _NO_TYPE else type
         super().__init__(self._check, max_failures=max_failures)
-        self.type = type
+        self.type = self.return_type = type
         self.name = _name(type)
         self._classes = _classes(type)
         self._validate = _validator(type)

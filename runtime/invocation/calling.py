@@ -49,7 +49,7 @@ async def ainvoke(*hooks: Hook | ConfigOverride | str, **inputs: Any) -> Any:
         scoped = {name: value for name, value in scoped_inputs.get().items() if name not in inputs}
         run = Run(
             config,
-            CodeReplies(config.repl, ainvoke),
+            CodeReplies(config.repl, ainvoke, config.protocol),
             [*ambient.values(), *own.values(), Accounting(Home.find(), "invoke")],
             inputs=with_templates_expanded(inputs | scoped),
             depth=parent.depth + 1 if parent else 1,

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from bandstand.runtime.llm.errors import APITimeoutError as APITimeoutError
     from bandstand.runtime.llm.errors import AuthenticationError as AuthenticationError
     from bandstand.runtime.llm.errors import BadRequestError as BadRequestError
+    from bandstand.runtime.llm.errors import ContentPolicyViolationError as ContentPolicyViolationError
     from bandstand.runtime.llm.errors import ContextWindowExceededError as ContextWindowExceededError
     from bandstand.runtime.llm.errors import LLMError as LLMError
     from bandstand.runtime.llm.errors import NotFoundError as NotFoundError
     from bandstand.runtime.llm.errors import PermissionDeniedError as PermissionDeniedError
     from bandstand.runtime.llm.errors import RateLimitError as RateLimitError
     from bandstand.runtime.llm.errors import ServerUnreachableError as ServerUnreachableError
+    from bandstand.runtime.llm.errors import UnsupportedParamsError as UnsupportedParamsError
     from bandstand.runtime.llm.litellm_backend import LiteLLM as LiteLLM
     from bandstand.runtime.llm.messages import ChatMessage as ChatMessage
     from bandstand.runtime.llm.responses import Choice as Choice
@@ -37,6 +39,7 @@ _HOMES = {
     "ChatMessage": ".messages",
     "Choice": ".responses",
     "CompletionResponse": ".responses",
+    "ContentPolicyViolationError": ".errors",
     "ContextWindowExceededError": ".errors",
     "DirectLLM": ".direct",
     "LLMError": ".errors",
@@ -47,6 +50,7 @@ _HOMES = {
     "PermissionDeniedError": ".errors",
     "RateLimitError": ".errors",
     "ServerUnreachableError": ".errors",
+    "UnsupportedParamsError": ".errors",
     "Usage": ".responses",
     "register_llm": ".base",
 }

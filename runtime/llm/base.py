@@ -41,10 +41,16 @@ class BaseLLM:
         idle_timeout: float = 300.0,
         model_settings: Mapping[str, Any] | None = None,
         max_context_tokens: int | None = None,
+        max_retries: int | None = None,
+        retry_wait_multiplier: float | None = None,
         **request_defaults: Any,
     ) -> None:
+        if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
+            raise ValueError(f"max_retries must be a whole number, 0 or more; got {max_retries!r}.")
         self.model = model
-        self.retry_max_attempts = retry_max_attempts
+        self.retry_max_attempts = retry_max_attempts if max_retries is None else max_retries + 1
+        # The first wait, which doubles with each attempt. By default it is the shortest.
+        self.retry_wait_multiplier = retry_wait_multiplier
         self.retry_wait_min = retry_wait_min
         self.retry_wait_max = retry_wait_max
         self.idle_timeout = idle_timeout
@@ -177,8 +183,9 @@ class BaseLLM:
             return None
         if isinstance(error, LLMError) and error.retry_after is not None:
             return error.retry_after if error.retry_after <= LONGEST_RETRY_WAIT else None
+        doubled = (self.retry_wait_multiplier or self.retry_wait_min) * 2.0 ** (attempt - 1)
         # Jitter keeps a hundred agents from coming back at the same instant.
-        return min(self.retry_wait_max, self.retry_wait_min * 2.0 ** (attempt - 1)) * random.uniform(0.75, 1.0)
+        return min(self.retry_wait_max, max(self.retry_wait_min, doubled)) * random.uniform(0.75, 1.0)
 
 
 def _mark_error_as_seen(done: "asyncio.Future[None]") -> None:

@@ -21,13 +21,25 @@ NO_REASONING = "no reasoning"
 
 
 class LLMError(BandstandError):
-    """A model call failed. `retry_after` is the pause that the server asked for, in seconds."""
+    """A model call failed. `retry_after` is the pause that the server asked for, in seconds.
+
+    `status_code` and `llm_provider` are set when a server answered with an error.
+    """
 
     retryable: ClassVar[bool] = False
 
-    def __init__(self, message: str = "", *, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str = "",
+        status_code: int | None = None,
+        llm_provider: str | None = None,
+        *,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(redact(message) or type(self).__name__)
         self.retry_after = retry_after
+        self.status_code = status_code
+        self.llm_provider = llm_provider
 
 
 class AuthenticationError(LLMError):
@@ -44,6 +56,13 @@ class NotFoundError(LLMError):
 
 class BadRequestError(LLMError):
     """The server rejects the request as it stands."""
+
+
+UnsupportedParamsError = BadRequestError
+
+
+class ContentPolicyViolationError(BadRequestError):
+    """The provider's content filter refuses the prompt."""
 
 
 class ContextWindowExceededError(BadRequestError):
@@ -83,8 +102,16 @@ class APIError(LLMError):
 class RateLimitError(APIError):
     """The server asks for a pause. `tokens_a_minute` is the limit on prompts, if its words name one."""
 
-    def __init__(self, message: str = "", *, retry_after: float | None = None, tokens_a_minute: int = 0) -> None:
-        super().__init__(message, retry_after=retry_after)
+    def __init__(
+        self,
+        message: str = "",
+        status_code: int | None = None,
+        llm_provider: str | None = None,
+        *,
+        retry_after: float | None = None,
+        tokens_a_minute: int = 0,
+    ) -> None:
+        super().__init__(message, status_code, llm_provider, retry_after=retry_after)
         self.tokens_a_minute = tokens_a_minute
 
 
@@ -109,6 +136,7 @@ _OVERFLOW = re.compile(
 )
 _NO_SUCH_MODEL = re.compile(r"(invalid|unknown|not a valid) model|model.{0,80}(not exist|not found)", re.IGNORECASE)
 _NO_TOOLS = re.compile(r"not support (tool|function)|tools? .{0,20}not supported", re.IGNORECASE)
+_FILTERED = re.compile(r"content.(management.)?(policy|filter)|usage polic(y|ies)|safety system", re.IGNORECASE)
 _BAD_KEY = re.compile(r"(incorrect|invalid|valid) api.key|api.key not valid", re.IGNORECASE)
 _WAIT = re.compile(r"(?:retry|try again) in (?:(\d+)h)?(?:(\d+)m(?!s))?(?:(\d+(?:\.\d+)?)(ms|s))", re.IGNORECASE)
 _NO_CREDIT = re.compile(
@@ -154,6 +182,12 @@ _STATUS_OF_KIND = {
 
 def error_for_status(status: int, detail: str, model: str, retry_after: str | None = None) -> LLMError:
     """The one place where an HTTP failure becomes a sentence with a remedy."""
+    error = _error_for(status, detail, model, retry_after)
+    error.status_code, error.llm_provider = status, provider_of(model)
+    return error
+
+
+def _error_for(status: int, detail: str, model: str, retry_after: str | None) -> LLMError:
     provider = provider_of(model)
     said = one_line(detail, 300).rstrip(".") or "no reason given"
     wait = _seconds(retry_after)
@@ -198,7 +232,8 @@ def error_for_status(status: int, detail: str, model: str, retry_after: str | No
             f"{model} cannot call tools ({said}): choose another with /model or, to talk without tools, set "
             '"supportsTools": false for it under "models" in config.json.'
         )
-    return BadRequestError(f"{provider} rejected the request ({said}).")
+    kind = ContentPolicyViolationError if _FILTERED.search(detail) else BadRequestError
+    return kind(f"{provider} rejected the request ({said}).")
 
 
 def _mendable(detail: str, message: str) -> LLMError | None:

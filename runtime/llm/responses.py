@@ -54,6 +54,10 @@ class LLMResponse:
         return self.usage.completion_tokens
 
     @property
+    def cached_tokens(self) -> int:
+        return self.usage.cache_read_tokens
+
+    @property
     def cost_usd(self) -> float | None:
         return self.cost
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from textwrap import indent
@@ -9,6 +10,7 @@ from typing import Any
 
 from bandstand.runtime.base.previews import preview
 from bandstand.runtime.base.text import count, head_and_tail
+from bandstand.runtime.repl.descriptions import description_of, forget_unused
 
 TASK_CHARACTERS = 100_000
 TEXT_CHARACTERS = 8000
@@ -25,37 +27,58 @@ _DATA = (str, bytes, int, float, complex, list, tuple, dict, set, frozenset, ran
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-def describe_inputs(inputs: Mapping[str, Any]) -> str:
+def describe_inputs(inputs: Mapping[str, Any], limit: int | None = None) -> str:
+    """The inputs as the model reads them. A `limit` on the characters of each replaces all the usual ones."""
+    forget_unused()
     if not inputs:
         return "There are no inputs."
     share = max(200, TOTAL_CHARACTERS // len(inputs))
-    parts = [_describe_safely(name, value, share) for name, value in inputs.items()]
+    parts = [_describe_safely(name, value, limit or share, is_chosen=bool(limit)) for name, value in inputs.items()]
     return "\n\n".join(["Your inputs, each already a variable:", *parts])
 
 
-def _describe_safely(name: str, value: Any, share: int) -> str:
+def _describe_safely(name: str, value: Any, share: int, *, is_chosen: bool) -> str:
     try:
-        return describe(name, value, share)
+        return _describe(name, value, share, is_chosen=is_chosen)
     except Exception:  # An object that raises when it is inspected may still be of use to the code.
         return f"`{name}` ({type(value).__name__})"
 
 
-def describe(name: str, value: Any, share: int) -> str:
+def _describe(name: str, value: Any, share: int, *, is_chosen: bool) -> str:
     kind = type(value).__name__
+    usual = TASK_CHARACTERS if name == "task" else min(share, TEXT_CHARACTERS)
+    limit = share if is_chosen else usual
+    if (description := description_of(name, value)) is not None:
+        return f"`{name}` ({kind}): {preview(description, limit)}"
     if isinstance(value, str):
-        limit = TASK_CHARACTERS if name == "task" else min(share, TEXT_CHARACTERS)
         size = f", {count(len(value), 'character')}" if len(value) > limit else ""
         return f"`{name}` ({kind}{size}):\n{preview(value, limit)}"
     if is_function(value):
         return _describe_function(name, value, share)
-    shown = _ADDRESS.sub("", preview(value, min(share, VALUE_CHARACTERS)))
+    own_text = _own_text(value)
+    if own_text is not None:
+        shown = preview(own_text, limit)
+    else:
+        shown = preview(value, share if is_chosen else min(share, VALUE_CHARACTERS))
+    shown = _ADDRESS.sub("", shown)
     if isinstance(value, _DATA):
         size = f", {count(len(value), 'item')}" if isinstance(value, list | tuple | dict | set | frozenset) else ""
         return f"`{name}` ({kind}{size}): {shown}"
     about = _first_paragraph(vars(value).get("__doc__") if inspect.ismodule(value) else type(value).__doc__)
-    own_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
+    own_repr = own_text or any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
     head = "\n".join(filter(None, [f"`{name}` ({kind}): {about}".removesuffix(": "), shown if own_repr else ""]))
     return "\n".join([head, *(indent(line, "  ") for line in _describe_members(name, value, share))])
+
+
+def _own_text(value: object) -> str | None:
+    """What the value's own `__str__` says. Of a path, a date or a pydantic model, the `repr` says more."""
+    author = next(base for base in type(value).__mro__ if "__str__" in vars(base)).__module__.partition(".")[0]
+    if author in sys.stdlib_module_names or author == "pydantic":
+        return None
+    try:
+        return str(value)
+    except Exception:
+        return None
 
 
 def is_function(value: object) -> bool:

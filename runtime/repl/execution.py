@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from bandstand.runtime.base.executor import blocking
 from bandstand.runtime.core.driving import cancel_once, drive
-from bandstand.runtime.exceptions import RecursionLimitError
+from bandstand.runtime.exceptions import FatalError, RecursionLimitError
 from bandstand.runtime.repl.base import Output
 
 T = TypeVar("T")
@@ -159,7 +159,7 @@ class Execution:
 def check() -> None:
     """Called by compiled code wherever it could outlast an interruption."""
     if execution := current_execution.get():
-        if isinstance(handled := sys.exception(), KeyboardInterrupt):
+        if isinstance(handled := sys.exception(), KeyboardInterrupt | FatalError):
             raise handled
         execution.check()
 

@@ -18,6 +18,7 @@ from bandstand.runtime.repl.guard_rails import Paths, guarded_import, guarded_op
 
 # These built-ins would wait for standard input, or close it.
 _INTERACTIVE = ("input", "breakpoint", "exit", "quit")
+_UNREAD = "That reply printed something, so it did not end your work. Read the output, then finish without printing."
 
 
 class PythonREPL(BaseREPL):
@@ -32,7 +33,12 @@ class PythonREPL(BaseREPL):
         allowed_imports: Iterable[str] | None = None,
         allowed_read_paths: Paths | None = None,
         allowed_write_paths: Paths | None = None,
+        *,
+        allow_raise: bool = True,
+        reject_finish_on_printed_output: bool = False,
     ) -> None:
+        self.allow_raise = allow_raise
+        self.reject_finish_on_printed_output = reject_finish_on_printed_output
         self.exec_timeout = checked_seconds(exec_timeout)
         self.allowed_imports = listed(allowed_imports)
         self.allowed_read_paths = [real(path) for path in listed(allowed_read_paths)]
@@ -51,6 +57,10 @@ class PythonREPL(BaseREPL):
         lines += [f"{title}: {', '.join(names) or 'none'}." for title, names in lists.items()]
         if self.exec_timeout:
             lines.append(f"One reply may run for {self.exec_timeout:g} s.")
+        if not self.allow_raise:
+            lines.append("Here a `raise` does not end your work: only `return` does.")
+        if self.reject_finish_on_printed_output:
+            lines.append("A reply that prints anything cannot also end your work.")
         if may_nest:
             lines.append(
                 '`invoke(ReturnType(list[str]), task="...", name=value)`, also named `jaz.invoke`, gives a part of the '
@@ -109,13 +119,18 @@ class _Session(REPLSession):
                     del variables[name]
             for name, value in aside.items():
                 variables.setdefault(name, value)
-        return self._result(ending, timed_out=execution.stopped)
+        result = self._result(ending, timed_out=execution.stopped)
+        if self._repl.reject_finish_on_printed_output and not isinstance(result, Continue):
+            error = result.exception if isinstance(result, Raise) else None
+            if printed := str(self.output).rstrip():
+                return Continue(f"{printed}\n{_UNREAD}", error)
+        return result
 
     def _result(self, ending: object, *, timed_out: bool) -> ExecResult:
         if isinstance(ending, Return) and not timed_out:
             return ending
         error = ending if isinstance(ending, BaseException) else None
-        if isinstance(error, Exception) and error is self._raised and not timed_out:
+        if isinstance(error, Exception) and error is self._raised and self._repl.allow_raise and not timed_out:
             return Raise(error)
         passed = traceback.walk_tb(error.__traceback__ if error else None)
         frames = [(frame.f_code.co_filename, line) for frame, line in passed]

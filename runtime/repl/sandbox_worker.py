@@ -17,7 +17,7 @@ from bandstand.runtime.base.executor import THREADS, blocking
 from bandstand.runtime.base.text import count, well_formed
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.core.loop import current_run
-from bandstand.runtime.exceptions import REPLTimeoutError, SandboxError
+from bandstand.runtime.exceptions import FatalError, REPLTimeoutError, SandboxError
 from bandstand.runtime.repl.base import Output
 from bandstand.runtime.repl.sandbox_source import HOST_CALL
 from bandstand.runtime.repl.sandbox_values import Values
@@ -180,7 +180,7 @@ class Worker:
         try:
             return {"return_value": await work}
         except Exception as error:
-            if (run := current_run.get()) and error is run.dispatcher.abort:
+            if isinstance(error, FatalError) or ((run := current_run.get()) and error is run.dispatcher.abort):
                 raise  # Code must not be able to catch a hook's Abort.
             return _thrown(error)
 

@@ -1,5 +1,6 @@
 """Writes the runs that it covers as one ATIF file."""
 
+import json
 import threading
 import time
 from dataclasses import dataclass, field, replace
@@ -41,14 +42,17 @@ def agent_key(run: ev.RunHandle) -> object:
 
 
 class ATIFTrace(Observer):
-    """Records the runs that it covers in one ATIF file.
+    """Records the runs that it covers in one ATIF file or, without a path, only in memory.
 
     The file is rewritten whole as the work goes on, and when it ends, however it ends.
     """
 
-    def __init__(self, output_path: str | Path, *, session_id: str | None = None) -> None:
+    def __init__(
+        self, output_path: str | Path | None = None, *, session_id: str | None = None, indent: int | None = 1
+    ) -> None:
         super().__init__()
-        self.output_path = Path(output_path).expanduser().absolute()
+        self.output_path = None if output_path is None else Path(output_path).expanduser().absolute()
+        self.indent = indent
         self.session_id = session_id or new_id()
         self._roots: list[tuple[Trajectory, float]] = []
         self._by_run: dict[str, _Agent] = {}
@@ -60,8 +64,20 @@ class ATIFTrace(Observer):
         self._snapshot_written = 0
         self._writing = threading.Lock()
 
+    def get_trajectories(self) -> list[dict[str, Any]]:
+        """A copy of each top-level run so far, as the file would hold it, with its nested runs inside."""
+        with self._lock:
+            return [json.loads(root.as_bytes(self.session_id)) for root, _ in self._roots]
+
+    def reset(self) -> None:
+        """Forget the runs so far, those in progress too. The file changes only when another run is saved."""
+        with self._lock:
+            for kept in (self._roots, self._by_run, self._by_key, self._running):
+                kept.clear()
+
     def open(self) -> None:
-        ready_to_write(self.output_path)
+        if self.output_path:
+            ready_to_write(self.output_path)
 
     def close(self, exc: BaseException | None) -> None:
         if self._roots or exc:
@@ -69,6 +85,8 @@ class ATIFTrace(Observer):
 
     async def on_any(self, event: ev.Event) -> None:
         await super().on_any(event)
+        if event.invoke_id not in self._by_run:
+            return
         ended = isinstance(event, ev.InvokeExit) and not self._running
         if ended or (isinstance(event, ev.LLMQueryExit) and time.monotonic() >= self._next_save):
             started = time.monotonic()
@@ -84,8 +102,10 @@ class ATIFTrace(Observer):
             self.failed(error)
 
     def _save(self, exc: BaseException | None = None) -> None:
+        if not self.output_path:
+            return
         with self._lock:
-            data = self._root_trajectory(exc).as_bytes(self.session_id)
+            data = self._root_trajectory(exc).as_bytes(self.session_id, self.indent)
             self._snapshots_taken += 1
             number = self._snapshots_taken
         with self._writing:

@@ -1,6 +1,5 @@
 """The writer of Harbor's Agent Trajectory Interchange Format, for traces and exports alike."""
 
-import functools
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -112,6 +111,8 @@ class Trajectory:
             yield from child.tree()
 
     def as_json(self, session_id: str) -> dict[str, Any]:
+        from bandstand.runtime.base.version import __version__
+
         # The format requires at least one step.
         steps = self.steps or [{"source": "system", "message": "No model was called.", "extra": {"author": "runtime"}}]
         tree = list(self.tree())
@@ -124,15 +125,15 @@ class Trajectory:
             "schema_version": SCHEMA_VERSION,
             "session_id": session_id,
             "trajectory_id": self.id,
-            "agent": {"name": AGENT_NAME, "version": _version(), **agent},
+            "agent": {"name": AGENT_NAME, "version": __version__, **agent},
             "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
             "final_metrics": totals | {"total_steps": len(steps)},
             "extra": {"version": EXTRA_VERSION, **self.extra},
             **_present(subagent_trajectories=[child.as_json(session_id) for child in self.children]),
         }
 
-    def as_bytes(self, session_id: str) -> bytes:
-        text = json.dumps(self.as_json(session_id), ensure_ascii=False, indent=1, default=repr)
+    def as_bytes(self, session_id: str, indent: int | None = 1) -> bytes:
+        text = json.dumps(self.as_json(session_id), ensure_ascii=False, indent=indent, default=repr)
         return well_formed(redact(text)).encode() + b"\n"
 
 
@@ -186,13 +187,3 @@ def _present(**values: Any) -> dict[str, Any]:
 
 def _iso(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="microseconds")
-
-
-@functools.cache
-def _version() -> str:
-    from importlib.metadata import PackageNotFoundError, version
-
-    try:
-        return version("bandstand")
-    except PackageNotFoundError:
-        return "unknown"

@@ -1,6 +1,9 @@
-"""Programs written for JAZ run once their imports name `bandstand.runtime`."""
+"""Programs written for JAZ run once their imports name `bandstand.runtime`: those of its manual, and those compared."""
 
 import os
+import re
+import tomllib
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -13,9 +16,42 @@ from bandstand.runtime.hooks.events import LLMQueryEnter
 from bandstand.runtime.llm import BaseLLM, Choice, CompletionResponse, LiteLLM, Message, Usage, register_llm
 from bandstand.runtime.llm.base import BACKENDS
 from bandstand.runtime.repl.python_repl import PythonREPL
+from support.server import Reply
 
 # These load litellm, so they share a worker with the other tests that do.
 needs_litellm = pytest.mark.xdist_group("litellm")
+
+TESTS = Path(__file__).parents[1]
+COMPARED = tomllib.loads((TESTS / "fixtures" / "jaz_programs.toml").read_text())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[needs_litellm] * ("LiteLLM" in case["program"])) for name, case in COMPARED.items()],
+)
+def test_a_compared_program(name, server, monkeypatch, capsys):
+    case = COMPARED[name]
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    jaz.configure(llm=jaz.llm.DirectLLM(model="openai/gpt-5-mini", api_base=server.url))
+    server.script(*(Reply(status=each) if isinstance(each, int) else each for each in case["replies"]))
+    program = re.sub(r"(?m)^from jaz\b", "from bandstand.runtime", case["program"])
+    program = re.sub(r"(?m)^import jaz$", "import bandstand.runtime as jaz", program)
+
+    def shown(text):
+        return [any(text in message["content"] for message in request.messages) for request in server.requests]
+
+    try:
+        exec(program, {"__name__": "__main__", "shown": shown})
+    finally:
+        jaz.configure(protocol=None)
+    assert capsys.readouterr().out == case.get("ours", case["prints"])
+
+
+def test_the_manual_gives_the_measured_count():
+    same = sum("ours" not in case for case in COMPARED.values())
+    manual = " ".join((TESTS.parent / "docs" / "python.md").read_text().split())
+    assert f"Of {len(COMPARED)} small programs, {same} print the same" in manual
 
 
 def my_tool(x: int) -> int:
