@@ -17,6 +17,8 @@ class Display(Record):
     summary: str = ""
     # How a call ended: ok, error, denied, skipped or interrupted.
     status: str = ""
+    # The tool that ran, where the model called it by another program's name.
+    tool: str = ""
     diff: str = ""
     sandboxed: bool = False
     untrusted: bool = False

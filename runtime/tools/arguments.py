@@ -50,28 +50,28 @@ def _mended_object(given: Mapping[str, Any], schema: Schema, built_in: bool) -> 
 
     found = {key: value for key, value in given.items() if key not in properties or not is_left_out(key, value)}
     # A `description` stands for a parameter only if nothing else does, so remarks come last.
-    for key in sorted((key for key in found if key not in properties), key=lambda key: _spelling(key) in REMARKS):
+    for key in sorted((key for key in found if key not in properties), key=lambda key: spelling(key) in REMARKS):
         value = found[key]
         if name := _meant_name(key, schema, built_in):
             if is_left_out(name, value) or (name in found and value in (None, found[name])):
                 del found[key]
             elif found.get(name) is None:
                 found[name] = found.pop(key)
-            elif built_in and _spelling(key) in REMARKS:
+            elif built_in and spelling(key) in REMARKS:
                 del found[key]
-        elif built_in and properties and (_spelling(key) in REMARKS or value in (None, "", [], {})):
+        elif built_in and properties and (spelling(key) in REMARKS or value in (None, "", [], {})):
             del found[key]
     return {key: _mended(value, properties.get(key, {}), built_in) for key, value in found.items()}
 
 
 def _meant_name(key: str, schema: Schema, built_in: bool) -> str | None:
     """The one parameter that an unknown key can stand for."""
-    spelled, properties, required = _spelling(key), _properties(schema), _required(schema)
+    spelled, properties, required = spelling(key), _properties(schema), _required(schema)
     takes_any_key = bool(schema.get("additionalProperties"))
-    names = [name for name in properties if _spelling(name) == spelled and (name in required or not takes_any_key)]
+    names = [name for name in properties if spelling(name) == spelled and (name in required or not takes_any_key)]
     if not names:
         candidates = properties if built_in else required
-        names = [name for name in candidates if spelled in OTHER_NAMES.get(_spelling(name), ())]
+        names = [name for name in candidates if spelled in OTHER_NAMES.get(spelling(name), ())]
     return names[0] if len(names) == 1 else None
 
 
@@ -104,8 +104,8 @@ def _mended(value: Any, schema: Schema, built_in: bool) -> Any:
     if isinstance(value, list) and isinstance(items := schema.get("items"), Mapping):
         return [_mended(item, items, built_in) for item in value]
     if isinstance(value, str) and (choices := _choices(schema)) and value not in choices:
-        words = {_spelling(value), OTHER_VALUES.get(_spelling(value)) if built_in else None}
-        meant = [each for each in choices if isinstance(each, str) and _spelling(each) in words]
+        words = {spelling(value), OTHER_VALUES.get(spelling(value)) if built_in else None}
+        meant = [each for each in choices if isinstance(each, str) and spelling(each) in words]
         return meant[0] if len(meant) == 1 else value
     return value
 
@@ -178,7 +178,7 @@ def _choices(schema: Schema) -> Sequence[Any]:
     return listed if isinstance(listed, list | tuple) else ()
 
 
-def _spelling(word: str) -> str:
+def spelling(word: str) -> str:
     """What `agent_id`, `agentId` and `agent-id` have in common."""
     return re.sub(r"[\s_-]", "", word).lower()
 
@@ -191,12 +191,17 @@ def require_arguments(name: str, schema: Schema, arguments: Mapping[str, Any]) -
 
 def wrong_call(name: str, schema: Schema, problems: Sequence[str], concerned: Collection[str] = ()) -> ToolError:
     """One sentence that says what is wrong, and shows a right call with the required and the `concerned` arguments."""
-    properties, required = _properties(schema), _required(schema)
     said = "; ".join(one_line(problem) for problem in problems[:_MOST_PROBLEMS])
+    return ToolError(f"{said[:1].upper()}{said[1:]}, so nothing ran; {usage(name, schema, concerned)}.")
+
+
+def usage(name: str, schema: Schema, concerned: Collection[str] = ()) -> str:
+    """What a tool takes, with an example that has the required and the `concerned` arguments."""
+    properties, required = _properties(schema), _required(schema)
     takes = ", ".join(key if key in required else f"[{key}]" for key in properties) or "no arguments"
     sample = {key: _sample(each) for key, each in properties.items() if key in required or key in concerned}
     example = json.dumps(sample, ensure_ascii=False, default=repr)
-    return ToolError(f"{said[:1].upper()}{said[1:]}, so nothing ran; {name} takes: {takes}, as in {example}.")
+    return f"{name} takes: {takes}, as in {example}"
 
 
 def _sample(schema: Schema) -> object:

@@ -19,8 +19,10 @@ from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.base.unified_diff import diff_summary, unified_diff
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
+from bandstand.runtime.tools.arguments import spelling
 from bandstand.runtime.tools.context import ToolContext, Workbench
 from bandstand.runtime.tools.folding import FOLD
+from bandstand.runtime.tools.habits import OTHER_TOOLS
 from bandstand.runtime.tools.paths import located, look_alikes, no_such_file, spelled_out
 from bandstand.runtime.tools.replacing import Edited
 from bandstand.runtime.tools.syntax import broken_by_change
@@ -29,6 +31,8 @@ from bandstand.runtime.tools.tool import Action
 from bandstand.runtime.workspace.boundary import real_paths
 from bandstand.runtime.workspace.sandbox import Sandbox
 
+# The tools that can show a file, by every name that a history may hold.
+_MAY_READ = {"readfile", "executecommand", *OTHER_TOOLS["read_file"], *OTHER_TOOLS["execute_command"]}
 # Checking that a file is unchanged and replacing it must be one step, whichever agent does it.
 _writing = threading.Lock()
 
@@ -171,7 +175,7 @@ class Draft:
         mention = re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w-])")
         for message in self._context.run.history.messages:
             calls = [call["function"] for call in message.get("tool_calls") or ()]
-            said = [call["arguments"] for call in calls if call["name"] in ("read_file", "execute_command")]
+            said = [call["arguments"] for call in calls if spelling(call["name"]) in _MAY_READ]
             if any(map(mention.search, (*said, *display_of(message).attached))):
                 return True
         return False

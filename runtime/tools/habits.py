@@ -5,7 +5,7 @@ None of this is in a schema, where it would be paid for in every request.
 
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 Arguments = dict[str, Any]
@@ -37,8 +37,35 @@ OTHER_NAMES = {
         "agentids": "agentid ids id agents",
         "choices": "options",
         "url": "uri link",
+        "name": "skill",
         "body": "content text description",
     }.items()
+}
+# For each built-in tool, the names of other programs' tools that do the same. They are spelled as above.
+OTHER_TOOLS = {
+    name: frozenset(others.split())
+    for name, others in {
+        "read_file": "read viewfile",
+        "ls": "list listdir listdirectory",
+        "find": "glob",
+        "grep": "grepsearch",
+        "write_file": "write",
+        "edit_file": "edit multiedit strreplace",
+        "execute_command": "bash shell shellcommand execcommand runcommand runshellcommand runterminalcmd",
+        "read_command_output": "bashoutput",
+        "stop_command": "killshell killbash",
+        "manage_todos": "todowrite updateplan",
+        "load_skill": "skill",
+    }.items()
+}
+# These do a like job in another way: `Task` waits for its answer, for one. The model is shown the call to make.
+SIMILAR_TOOLS = {
+    "task": "spawn_subagent",
+    "agent": "spawn_subagent",
+    "question": "ask_user_question",
+    "strreplaceeditor": "edit_file",
+    "strreplacebasededittool": "edit_file",
+    "applypatch": "edit_file",
 }
 # Values of a choice, by the other words for them.
 OTHER_VALUES = {"completed": "done", "complete": "done", "todo": "pending", "notstarted": "pending", "stop": "cancel"}
@@ -66,6 +93,16 @@ def translated(tool: str, arguments: Arguments) -> Arguments:
     arguments = dict(arguments)
     if translate := _TRANSLATIONS.get(tool):
         translate(arguments)
+    return arguments
+
+
+def from_other_tool(name: str, arguments: Mapping[str, Any]) -> Arguments:
+    """The arguments of a call to another program's tool, where one of them has our name but another meaning."""
+    arguments = dict(arguments)
+    timeout = arguments.get("timeout")
+    # Those programs count milliseconds. A small number is from a model that went by our schema.
+    if name == "execute_command" and isinstance(timeout, int | float) and timeout >= 1000:
+        _rename(arguments, {"timeout": "timeout_ms"})
     return arguments
 
 

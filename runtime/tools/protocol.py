@@ -11,7 +11,7 @@ from typing import Any
 from bandstand.runtime.api.updates import InnerCall, ToolProgress
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.secrets import redact
-from bandstand.runtime.base.text import describe_error, head_and_tail, suggestion
+from bandstand.runtime.base.text import describe_error, head_and_tail
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.core.loop import Protocol, Run
 from bandstand.runtime.core.merging import agreed
@@ -23,6 +23,8 @@ from bandstand.runtime.llm.messages import UNKNOWN_EFFECT, ChatMessage, ToolCall
 from bandstand.runtime.llm.responses import LLMResponse
 from bandstand.runtime.tools.context import Invocation, ToolContext, Workbench, result_limit
 from bandstand.runtime.tools.folding import folded
+from bandstand.runtime.tools.habits import from_other_tool
+from bandstand.runtime.tools.naming import meant_tool, no_such_tool
 from bandstand.runtime.tools.tool import Action, Tool, call_function
 
 GO_ON = "Your reply was cut off by the spending limit on one call. Continue exactly where it stopped."
@@ -69,9 +71,12 @@ class ToolCalls(Protocol):
         async def answer(call: ToolCall) -> None:
             context = unanswered[call["id"]][1]
             arguments = json.loads(call["function"]["arguments"])
-            result = await self._call_through_hooks(
-                context, call["function"]["name"], arguments, problem=call.get("problem", "")
-            )
+            name = said = call["function"]["name"]
+            if (tool := meant_tool(said, self.tools)) and tool.name != said:
+                name, arguments = tool.name, from_other_tool(tool.name, arguments)
+            result = await self._call_through_hooks(context, name, arguments, problem=call.get("problem", ""))
+            if name != said:
+                result = replace(result, display={**result.display, **Display(tool=name)})
             del unanswered[call["id"]]
             run.history.append(self._message(context, result))
 
@@ -99,7 +104,7 @@ class ToolCalls(Protocol):
         tools = self.tools
         joinable = False
         for call in calls:
-            tool = tools.get(call["function"]["name"])
+            tool = meant_tool(call["function"]["name"], tools)
             independent = not tool or tool.independent(tool.understand(json.loads(call["function"]["arguments"])))
             if not (independent and joinable):
                 batches.append([])
@@ -168,8 +173,7 @@ class ToolCalls(Protocol):
             if problem:
                 raise ToolError(problem)
             if not (tool := self.tools.get(name)):
-                known = ", ".join(self.tools) or "none"
-                raise ToolError(f'You have no tool "{name}".{suggestion(name, self.tools)} Your tools: {known}.')
+                raise no_such_tool(name, self.tools)
             return await tool.prepare(context, arguments)
         except Exception as error:
             return Action.failing(Intent(Risk.READ), error)

@@ -154,3 +154,33 @@ def test_any_arguments_with_any_schema_stay_json_and_the_original_is_untouched(a
 def test_a_structured_result_that_only_repeats_the_text_is_sent_once(structured, sent):
     result = call_result({"content": [{"type": "text", "text": "a file"}], "structuredContent": structured})
     assert (result.text, result.value) == (sent, structured)
+
+
+async def test_other_programs_tools_run_where_they_mean_the_same(use, project):
+    path = str(project / "a.py")
+    results = await use(
+        call("Write", file_path=path, content="one\n"),
+        call("Edit", file_path=path, old_string="one", new_string="two"),
+        call("MultiEdit", file_path=path, edits=[{"old_string": "two", "new_string": "three"}]),
+        call("Read", file_path=path),
+        call("Glob", pattern="**/*.py"),
+        call("Grep", pattern="three", output_mode="content"),
+        call("shell", command=["bash", "-lc", "cat a.py"]),
+        call("TodoWrite", todos=[{"content": "Look", "status": "completed"}]),
+        call("Bash", command="sleep 600", timeout=1000, description="Wait"),
+    )
+    assert results[3:8] == ["1\tthree", "a.py", "a.py:1:three", "three", "- [done] Look"]
+    assert "timed out after 1 s" in results[8]
+
+
+async def test_another_name_is_no_way_round_the_gate_or_a_denied_tool(use, home, write, project):
+    write(home.settings / "agents" / "own.json", {"config": {"deniedTools": ["execute_command"]}})
+    assert 'no tool "Bash"' in await use(call("Bash", command="touch f"), agent="own")
+    plain, other = await use(sh("touch f"), call("Bash", command="touch f"), approval_policy="low-risk")
+    assert other == plain and not (project / "f").exists()
+
+
+async def test_a_tool_that_is_only_similar_is_refused_with_the_right_call(use):
+    task, slip = await use(call("Task", prompt="Look"), call("read_files", path="f"))
+    assert "spawn_subagent takes: task, [name]" in task and 'as in {"task": "…"}' in task
+    assert "read_file takes: path" in slip
