@@ -12,7 +12,7 @@ from bandstand.runtime.config.tool_names import EDITING
 from bandstand.runtime.config.toolbox import Toolbox
 
 # The list of roles is sent with every request.
-MAX_LISTING_CHARACTERS = 1200
+MAX_LISTING_CHARACTERS = 1000
 _LONGEST_DESCRIPTION, _SHORTEST_DESCRIPTION = 240, 30
 _HOW_TO_SEARCH = '\nGive "?" and a word, as in "?test", to read about those that match. That starts nothing.'
 

@@ -56,11 +56,11 @@ def reading(context: ToolContext, path: str, action: str, perform: Callable[[Pat
 
 @tool(Risk.READ)
 def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count = 0) -> Action:
-    """Read a text file, PDF or picture. Each line comes after its number and a tab, which are not part of the file.
+    """Read a text file, PDF or picture. The number and tab before each line are not in the file.
 
     Args:
-        offset: The first line to read, from 1.
-        limit: How many lines; as many as fit by default.
+        offset: The first line, from 1.
+        limit: How many lines.
     """
 
     def perform(real: Path) -> ToolResult:
@@ -132,7 +132,7 @@ def _text_of(data: bytes, path: Path) -> tuple[str, str]:
 
 @tool(Risk.READ)
 def ls(context: ToolContext, path: str = ".") -> Action:
-    """List a folder. Folders end in a slash."""
+    """List a folder."""
 
     def perform(real: Path) -> ToolResult:
         with os.scandir(real) as entries:
@@ -146,7 +146,7 @@ def ls(context: ToolContext, path: str = ".") -> Action:
 
 @tool(Risk.READ, parallel=False)
 def cd(context: ToolContext, path: str) -> Action:
-    """Change your current folder, for all later calls."""
+    """Change your current folder, for later calls."""
 
     async def enter(real: Path) -> str:
         if not real.is_dir():
@@ -161,7 +161,7 @@ def cd(context: ToolContext, path: str) -> Action:
 
 @tool(Risk.WRITE)
 def write_file(context: ToolContext, path: str, content: str) -> Action:
-    """Create a file, with its folders, or replace all of one. For part of a file use edit_file."""
+    """Create a file, with its folders, or replace all of one."""
     return changing(context, lambda draft: draft.write(path, content))
 
 
@@ -184,7 +184,7 @@ def edit_file(
     """Replace exact text in a file.
 
     Args:
-        old: Text that occurs once in the file, without line numbers.
+        old: Text that occurs once.
         edits: In place of old and new: several, made in order, all or none.
     """
     edits = [edit for edit in edits or () if edit.old or edit.new]  # Some models fill in every argument.

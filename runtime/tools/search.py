@@ -56,11 +56,10 @@ def grep(
     limit: SkipJsonSchema[Count] = 0,
     counts: SkipJsonSchema[bool] = False,
 ) -> Action:
-    """Search a folder or a file for lines that match a regular expression. Ignored files are left out.
+    """Search files for lines that match a regular expression. Ignored files are left out.
 
     Args:
-        glob: Search only the files that match it.
-        context: Lines to show around each match.
+        context: Lines around each match.
     """
     if "\0" in pattern or "\n" in pattern:
         raise ToolError("A pattern is matched against one line at a time. Search for one line, and set context.")

@@ -51,9 +51,9 @@ async def execute_command(
     """Run a bash command in the current folder, with no input or terminal. Each call is a new shell.
 
     Args:
-        timeout: Seconds before it is stopped.
-        background: Return at once with an id, for servers and long jobs.
-        outside_sandbox: Ask to run it unconfined, when the sandbox blocked it.
+        timeout: Seconds.
+        background: Return at once, for servers and long jobs.
+        outside_sandbox: Ask to run unconfined, if the sandbox blocked it.
     """
     if not command.strip() or "\0" in command:
         raise ToolError("The command is empty, or holds a NUL character.")
@@ -102,10 +102,10 @@ async def execute_command(
 
 @tool(Risk.READ)
 async def read_command_output(context: ToolContext, id: str, wait: float = 0) -> ToolResult:
-    """Read what a background command has printed since the last read.
+    """Read a background command's new output.
 
     Args:
-        wait: Seconds to wait for it to end first.
+        wait: Seconds to wait for its end.
     """
     job = _own_job(context, id)
     with suppress(TimeoutError):
@@ -119,7 +119,7 @@ async def read_command_output(context: ToolContext, id: str, wait: float = 0) ->
 
 @tool(Risk.READ, parallel=False)
 async def stop_command(context: ToolContext, id: str) -> ToolResult:
-    """Stop a background command and everything that it started."""
+    """Stop a background command."""
     job = _own_job(context, id)
     await job.terminate()
     return await _news_of(job, "stopped")

@@ -209,6 +209,8 @@ def _lean(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]
     if "properties" in schema:
         schema["properties"] = {name: _lean(each, definitions) for name, each in schema["properties"].items()}
     noise = {"title", "$defs", "additionalProperties"}
-    if not schema.get("default"):
+    if not schema.get("default") or schema["default"] == ".":
         noise.add("default")
+    # That a count or a time is not negative goes without saying. It is still checked.
+    noise.update(key for key in ("minimum", "exclusiveMinimum") if schema.get(key) == 0)
     return {key: value for key, value in schema.items() if key not in noise}

@@ -53,7 +53,7 @@ class Planning(Feature):
     async def manage_todos(
         self, context: ToolContext, todos: Annotated[list[Todo], Field(max_length=50)]
     ) -> ToolResult:
-        """Replace your todo list, which the user sees. Keep one item in progress, and update it as you go."""
+        """Replace your todo list, which the user sees. For work of several steps; keep one item in progress."""
         agent = self.team.agents[context.bench.agent]
         agent.update_state(Facts(todos=[{"text": one_line(todo.text, 300), "status": todo.status} for todo in todos]))
         summary = f"{sum(todo.status == 'done' for todo in todos)} of {len(todos)} done"
@@ -63,7 +63,7 @@ class Planning(Feature):
     async def ask_user_question(
         self, context: ToolContext, question: str, choices: Annotated[list[str], Field(max_length=9)] | None = None
     ) -> ToolResult:
-        """Ask the user something that only they can settle, and wait. They may pick a choice or write freely."""
+        """Ask the user what only they can settle, and wait for the answer."""
         request = Asked(
             context.bench.agent, id=new_id(), kind="question", title="asks", body=question, choices=choices or []
         )
