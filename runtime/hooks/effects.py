@@ -110,6 +110,11 @@ class LimitOutput(Effect):
 
 
 @dataclass(frozen=True)
+class ForbidToolCalls(Effect):
+    """Have the provider hold the reply to text. The tools are still sent, since the history refers to them."""
+
+
+@dataclass(frozen=True)
 class ModifyLLMResponse(Effect):
     """Replace the response, or with a string only its text. The other fields each replace one part of it.
 

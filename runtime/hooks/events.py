@@ -151,7 +151,7 @@ class LLMQueryEnter(LLMQueryEvent):
 class LLMQuerySend(LLMQueryEvent):
     """A prompt is settled and about to be sent. Supplying a response here skips the call."""
 
-    accepts = (fx.Abort, fx.SupplyLLMResponse, fx.LimitOutput)
+    accepts = (fx.Abort, fx.SupplyLLMResponse, fx.LimitOutput, fx.ForbidToolCalls)
     messages: Sequence[ChatMessage]
 
 
