@@ -46,7 +46,7 @@ def run_chat(app: "ChatApp") -> int:
 
 
 def farewell(app: "ChatApp") -> str:
-    from bandstand.runtime.api.unmerged import unmerged_warning
+    from bandstand.runtime.api.unmerged import resume_command, unmerged_warning
 
     view = app.view
     if app.target.is_tour:
@@ -74,7 +74,7 @@ def farewell(app: "ChatApp") -> str:
         if how == "detached" and view.status.cap is None:
             lines[-1] += " · no spending cap"
         return "\n".join([*lines, f"Come back with: bandstand attach {conversation}\n"])
-    lines.append(f"Resume with: bandstand --conversation {conversation}")
+    lines.append(f"Resume with: {resume_command(view, app.target.folder)}")
     if unmerged := unmerged_warning(view):
         lines.append(unmerged)
     return "\n".join(lines) + "\n"

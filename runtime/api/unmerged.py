@@ -1,10 +1,13 @@
 """Work that lies in private copies and has not been merged."""
 
 import shlex
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.api.state import is_unmerged
 from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.base.home import workspace_of
 from bandstand.runtime.base.text import count
 
 NAMES_SHOWN = 8
@@ -26,5 +29,16 @@ def unmerged_warning(view: ConversationView) -> str:
     names = ", ".join(f"{each['name']} ({count(each['files'], 'file')})" for each in work[:NAMES_SHOWN])
     if len(work) > NAMES_SHOWN:
         names += f" and {len(work) - NAMES_SHOWN} more"
-    resume = f"bandstand --conversation {shlex.quote(view.status.conversation)}"
+    copy = view.agents[work[0]["agentId"]].facts.copy
+    assert copy
+    resume = resume_command(view, Path(copy["project"]))
     return f"Not merged yet: {names}. To review it, run `{resume}`, and then /diff."
+
+
+def resume_command(view: ConversationView, folder: Path) -> str:
+    """What opens the conversation again in that folder's project, from the shell in which Bandstand was started."""
+    command = f"bandstand --conversation {shlex.quote(view.status.conversation)}"
+    with suppress(OSError):  # The current folder may have been deleted.
+        if workspace_of(Path.cwd()) == workspace_of(folder):
+            return command
+    return f"cd {shlex.quote(str(folder))} && {command}"

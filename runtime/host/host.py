@@ -14,6 +14,7 @@ from bandstand.runtime.api.commands.choices import Choose
 from bandstand.runtime.api.commands.live import Detach, ListLive, LiveConversation, Quit
 from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.state import Status
+from bandstand.runtime.api.unmerged import unmerged_warning
 from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import Home
@@ -136,6 +137,8 @@ class Host:
         opened.show_to(self._seat)
         if before:
             await before.close(by_user=True)
+            if not before.target.is_tour and (unmerged := unmerged_warning(before.engine.journal.view)):
+                opened.engine.notices.warn_once(f"In the conversation that you left: {unmerged}")
         self._unsaved.switched_to(opened.engine.journal)
         if not target.is_tour:
             await self._door.open()

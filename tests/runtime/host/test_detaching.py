@@ -394,14 +394,17 @@ def test_an_agents_command_still_hears_sighup(begin):
     front.sees("set()")
 
 
-def test_unmerged_work_is_named_on_leaving_and_in_the_list(begin, server, home, git):
+def test_unmerged_work_is_named_on_leaving_and_in_the_list(begin, server, home, git, project, monkeypatch):
     git("commit", "--allow-empty", "-qm", "start")
     server.respond = cast([[isolated("fixer"), WAIT], "over"], fixer=[GATED, "made"])
     front = begin(approval_policy="high-risk")
     front.sees("over")
-    front.client.stop()
-    assert unmerged_work(front.view) == [{"agentId": "a1", "name": "fixer", "files": 1}]
-    assert "fixer (1 file). To review it, run `bandstand --conversation talk`" in unmerged_warning(front.view)
+    left = front.view
+    front.do(Open(Target(home, project)))
+    assert unmerged_work(left) == [{"agentId": "a1", "name": "fixer", "files": 1}]
+    assert "fixer (1 file). To review it, run `bandstand --conversation talk`" in front.text()
+    monkeypatch.chdir(project.parent)
+    assert f"`cd {project} && bandstand --conversation talk`" in unmerged_warning(left)
     assert [(each.title, each.unmerged) for each in list_conversations(home)] == [("go", 1)]
 
 
