@@ -55,6 +55,19 @@ class Tally(TypedDict):
     removed: int
     # The lines added and removed in each of the first changed files.
     changed: dict[str, list[int]]
+    # For those of them that were not simply edited, a word or two such as "deleted".
+    kinds: dict[str, str]
+
+
+class MergeRecord(TypedDict):
+    """What one merge did to the workspace that it went into."""
+
+    at: float
+    # The copy's `start` at the time.
+    start: str
+    # That workspace's trees.
+    before: str
+    after: str
 
 
 class CopyRecord(Tally):
@@ -72,7 +85,11 @@ class CopyRecord(Tally):
     next_base: str
     # The files that have been given conflict markers.
     conflicts: list[str]
+    # The stash and the branches of its repository that hold work which its files lack.
+    shelved: list[str]
     checked: CheckResult | None
+    # The latest merges of its work that have not been undone.
+    merges: list[MergeRecord]
 
 
 def is_unmerged(copy: CopyRecord | None) -> bool:

@@ -1,12 +1,12 @@
 """Which agents have private copies, when those are on disk, and keeping each one's record true."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from bandstand.runtime.api.state import CopyRecord, CopyState, Facts, is_unmerged
+from bandstand.runtime.api.state import CopyRecord, CopyState, Facts, MergeRecord, is_unmerged
 from bandstand.runtime.api.updates import FilesChanged, State, Update
 from bandstand.runtime.base.disk import LOCK_NAME, in_use, remove_tree
 from bandstand.runtime.base.executor import THREADS
@@ -19,6 +19,7 @@ from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.workspace.checkpoints import TooLargeError
 from bandstand.runtime.workspace.private_copy import PrivateCopy
+from bandstand.runtime.workspace.repositories import shelved_work
 from bandstand.runtime.workspace.trees import Trees, why_no_merging
 from bandstand.runtime.workspace.workspace import Workspace
 
@@ -120,7 +121,7 @@ class Copies:
         owner = agent.copy_owner if agent else None
         if owner and owner.facts.copy:
             record = await self.refresh(owner)
-            return record["next_base"] or record["tip"]
+            return _files_in(record)
         try:
             return (await self.project.recorder.snapshot()).tree
         except TooLargeError as error:
@@ -140,8 +141,11 @@ class Copies:
             added=0,
             removed=0,
             changed={},
+            kinds={},
             conflicts=[],
+            shelved=[],
             checked=None,
+            merges=owner.facts.copy["merges"] if owner.facts.copy and not self.is_foreign(owner) else [],
         )
         owner.update_state(Facts(copy=record))
 
@@ -162,14 +166,16 @@ class Copies:
             elif not is_unmerged(owner.facts.copy):  # What was merged or discarded stays on show until there is more.
                 self.amend(owner, next_base=base)
                 if not record["next_base"] and owner.parent:
-                    owner.hear(f"Your changes were {record['state']}. Your copy now has the project's present files.")
+                    owner.hear(
+                        f"Your changes were {record['state']}. Your copy begins again, from the project's present files."
+                    )
 
     async def prepare(self, owner: Agent, *, to_write: bool) -> None:
         """Make the copy, unless it is only to be read and the workspace above still has the same files."""
         if _copy_of(owner).on_disk:
             return
         record = self.record_of(owner)
-        if to_write or (await owner.workspace.recorder.snapshot()).tree != (record["next_base"] or record["tip"]):
+        if to_write or (await owner.workspace.recorder.snapshot()).tree != _files_in(record):
             await self.whole(self._make(owner))
 
     async def refresh(self, owner: Agent) -> CopyRecord:
@@ -183,20 +189,27 @@ class Copies:
         copy = _copy_of(owner)
         async with copy.lock:
             await self._refresh(owner)
+            if copy.on_disk:
+                await self._note_shelved_work(owner)
             others = [each for each in self.workers_in(owner) if each.live and each is not leaving]
             is_needed = not closing and (not owner.parent or others or self._has_commands(owner))
             if copy.on_disk and not is_needed and not is_unmerged(owner.facts.copy):
                 await self._remove(owner)
 
     async def finish(self, owner: Agent, state: CopyState, *, base: str) -> None:
-        """It has been merged or discarded, so it leaves the disk. Agents that are still there get a new one."""
+        """It has been merged or discarded, so it leaves the disk, unless an agent is still there to go on in it."""
         async with _copy_of(owner).lock:
-            await self._stop_commands(owner)
+            if not self._is_occupied(owner):
+                await self._stop_commands(owner)
             await self._refresh(owner)
-            record = await self._counted(self.record_of(owner), state=state, base=base, conflicts=[])
-            await self._remove(owner)
-            owner.update_state(Facts(copy=record))
-        await self._continue_if_occupied(owner)
+            record = await self._counted(self.record_of(owner), state=state, base=base, conflicts=[], shelved=[])
+            if self._is_occupied(owner):
+                record = _changed(record, {"next_base": await self.files_of(self.holder_above(owner))})
+                await self._replace(owner, record)
+            else:
+                await self._remove(owner)
+                owner.update_state(Facts(copy=record))
+        await self._make_if_occupied(owner)
 
     async def discard(self, owner: Agent, by: str) -> None:
         self.record_of(owner)
@@ -212,18 +225,32 @@ class Copies:
             raise BandstandError(f"The copy of {owner.name} has no changes to discard.")
 
     async def reopen(self, owner: Agent, record: CopyRecord) -> None:
-        """Put back an earlier record. Whatever is on disk must hold nothing to keep."""
+        """Put back an earlier record. Whatever it lacks of the files on disk must be nothing to keep."""
         async with _copy_of(owner).lock:
-            await self._stop_commands(owner)
-            await self._remove(owner)
-            owner.update_state(Facts(copy=record))
-        await self._continue_if_occupied(owner)
+            await self._replace(owner, record)
+            if not is_unmerged(record) and not self._is_occupied(owner):
+                await self._remove(owner)
+        await self._make_if_occupied(owner)
 
-    async def awaiting_review(self, owner: Agent, *, unmerge: bool) -> CopyRecord:
-        """Its record as it would be if it were brought back, with `unmerge` from before any of it was merged."""
+    async def awaiting_review(self, owner: Agent, undone: Sequence[MergeRecord]) -> CopyRecord:
+        """Its record as it would be if it were brought back, once these, its latest merges, have been undone."""
         record = self.record_of(owner)
-        base = record["start"] if unmerge else record["base"]
-        return await self._counted(record, state="review", base=base, next_base="")
+        base, tip = record["start"] if undone else record["base"], record["tip"]
+        # Work that was merged before the copy began afresh lies in its base, and must come out of that.
+        in_base = [merge for merge in undone if merge["start"] != record["start"]]
+        if record["next_base"] and self.is_in_use(owner):
+            base, tip, in_base = record["next_base"], record["next_base"], list(undone)
+
+        def without_them() -> str:
+            with Trees.of(self.project.store) as trees:
+                result = trees.without(base, in_base)
+                return in_base[0]["before"] if result.has_conflicts else result.tree
+
+        base = await THREADS.run(without_them)
+        merges = [merge for merge in record["merges"] if merge not in undone]
+        state = "conflict" if record["state"] == "conflict" else "review"
+        start = base if undone else record["start"]
+        return await self._counted(record, state=state, start=start, base=base, tip=tip, next_base="", merges=merges)
 
     async def advance(self, owner: Agent, base: str) -> None:
         """Some of its changes have been merged."""
@@ -232,25 +259,16 @@ class Copies:
 
     async def rebase(self, owner: Agent, base: str, tip: str, conflicts: list[str] | None) -> None:
         """Have it begin from other files. `conflicts` is None if its changes fitted them."""
-        copy = _copy_of(owner)
-        async with copy.lock:
+        async with _copy_of(owner).lock:
             state = "review" if conflicts is None else "conflict"
             trees = {"start": base, "base": base, "tip": tip}
             record = await self._counted(self.record_of(owner), state=state, conflicts=conflicts or [], **trees)
-            if not copy.on_disk:
-                owner.update_state(Facts(copy=record))
-                return
-            try:
-                with copy.unready():
-                    owner.update_state(Facts(copy=record))
-                    await copy.rewrite(tip)
-            except (OSError, StoreError):  # It will be made again from the record, or say why it cannot be.
-                await self._remove(owner)
+            await self._replace(owner, record)
 
     @asynccontextmanager
-    async def on_trial(self, scratch: PrivateCopy, tree: str) -> AsyncIterator[None]:
-        """Have a copy that belongs to no agent hold a tree's files, for as long as the block lasts."""
-        making = self._track(self._make_files(scratch, tree, lasting=False))
+    async def on_trial(self, scratch: PrivateCopy, tree: str, owner: Agent) -> AsyncIterator[None]:
+        """Have a copy that belongs to no agent hold a tree's files for this block, with what `owner` installed."""
+        making = self._track(self._make_files(scratch, tree, owner, lasting=False))
 
         async def clear_away() -> None:
             await asyncio.wait([making])
@@ -294,20 +312,36 @@ class Copies:
         async with copy.lock:
             if not copy.on_disk:
                 record = self.record_of(owner)
-                await self._make_files(copy, record["next_base"] or record["tip"], lasting=True)
+                await self._make_files(copy, _files_in(record), owner, lasting=True)
                 self._seat(owner)
 
-    async def _make_files(self, copy: PrivateCopy, tree: str, *, lasting: bool) -> None:
+    async def _make_files(self, copy: PrivateCopy, tree: str, owner: Agent, *, lasting: bool) -> None:
         async with self._making:
             try:
                 await self._hold_folder()
             except OSError as error:
                 raise StoreError(f"The private copy could not be made ({error.strerror}).") from error
-            await copy.make(tree, lasting=lasting)
+            like = next((each.copy for each in owner.lineage() if each.copy and each.copy.on_disk), None)
+            await copy.make(tree, lasting=lasting, like=like)
 
-    async def _continue_if_occupied(self, owner: Agent) -> None:
-        if not owner.parent or any(each.live for each in self.workers_in(owner)):
-            await self.begin(owner)
+    async def _replace(self, owner: Agent, record: CopyRecord) -> None:
+        """Save a record, and have the files on disk follow it. What was installed there stays."""
+        copy = _copy_of(owner)
+        if not copy.on_disk or _files_in(record) == _files_in(self.record_of(owner)):
+            owner.update_state(Facts(copy=record))
+            return
+        try:
+            with copy.unready():
+                owner.update_state(Facts(copy=record))
+                await copy.rewrite(_files_in(record))
+        except (OSError, StoreError):  # It will be made again from the record, or say why it cannot be.
+            await self._remove(owner)
+
+    def _is_occupied(self, owner: Agent) -> bool:
+        return not owner.parent or any(each.live for each in self.workers_in(owner))
+
+    async def _make_if_occupied(self, owner: Agent) -> None:
+        if self._is_occupied(owner):
             await self._make(owner)
 
     async def _refresh(self, owner: Agent) -> None:
@@ -323,6 +357,16 @@ class Copies:
             record = await self._counted(record, state=state, next_base="", checked=None, **changes)
             owner.update_state(Facts(copy=record))
 
+    async def _note_shelved_work(self, owner: Agent) -> None:
+        """An agent can be stopped between `git stash` and `git stash pop`, when its files show nothing of its work."""
+        shelved, record = await THREADS.run(shelved_work, _copy_of(owner).workspace.boundary), self.record_of(owner)
+        if shelved != record["shelved"] and not record["next_base"]:
+            state = "review" if record["state"] == "unchanged" else record["state"]
+            owner.update_state(Facts(copy=await self._counted(record, state=state, shelved=shelved)))
+            if shelved:
+                where = " and ".join(shelved)
+                self._notices.warn_once(f"{owner.name} left work in {where}. Ask it to bring that into its files.")
+
     async def _counted(self, record: CopyRecord, **changes: Any) -> CopyRecord:
         """A changed record, with the counts that follow from its trees."""
         record = _changed(record, changes)
@@ -332,9 +376,8 @@ class Copies:
                 return _changed(record, dict(trees.tally(*shown_trees(record))))
 
         record = await THREADS.run(tally)
-        return (
-            _changed(record, {"state": "unchanged"}) if record["state"] == "review" and not record["files"] else record
-        )
+        is_empty = record["state"] == "review" and not (record["files"] or record["shelved"])
+        return _changed(record, {"state": "unchanged"}) if is_empty else record
 
     async def _remove(self, owner: Agent) -> None:
         if (copy := _copy_of(owner)).on_disk:
@@ -364,6 +407,10 @@ class Copies:
 def shown_trees(record: CopyRecord) -> tuple[str, str]:
     """The trees between which lie the changes that a copy stands for: those that landed, once it is merged."""
     return (record["start"], record["base"]) if record["state"] == "merged" else (record["base"], record["tip"])
+
+
+def _files_in(record: CopyRecord) -> str:
+    return record["next_base"] or record["tip"]
 
 
 def _changed(record: CopyRecord, changes: dict[str, Any]) -> CopyRecord:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from bandstand.runtime.api.state import Facts
+from bandstand.runtime.api.state import Facts, is_unmerged
 from bandstand.runtime.api.updates import State
 from bandstand.runtime.api.view import call_subject
 from bandstand.runtime.team.agent import Agent
@@ -45,11 +45,23 @@ def status_of(agent: Agent, state: State) -> dict[str, Any]:
 
 def _changes_of(agent: Agent) -> dict[str, Any]:
     copy = agent.facts.copy
-    if not (tally := copy or agent.facts.shared_changes) or not tally["files"]:
-        return {}
-    files = {path: f"+{added} -{removed}" for path, (added, removed) in list(tally["changed"].items())[:_MAX_FILES]}
-    more = {"moreFiles": tally["files"] - len(files)} if tally["files"] > len(files) else {}
-    return {"changes": _FATES[copy["state"]] if copy else "made in your files", "files": files} | more
+    told: dict[str, Any] = {}
+    if (tally := copy or agent.facts.shared_changes) and tally["files"]:
+        files = {
+            path: ", ".join(
+                filter(None, [tally["kinds"].get(path), f"+{added} -{removed}" if added or removed else ""])
+            )
+            for path, (added, removed) in list(tally["changed"].items())[:_MAX_FILES]
+        }
+        told = {"changes": _FATES[copy["state"]] if copy else "made in your files", "files": files}
+        if tally["files"] > len(files):
+            told["moreFiles"] = tally["files"] - len(files)
+    if copy and is_unmerged(copy) and copy["shelved"]:
+        told["notInItsFiles"] = f"It left work in {' and '.join(copy['shelved'])}. Only its files can be merged."
+    left = [each for each in agent.subtree() if each is not agent and is_unmerged(each.facts.copy)]
+    if left and not agent.live:
+        told["subagentsItLeftUnmerged"] = [f"{each.name} ({each.id})" for each in left[:_MAX_FILES]]
+    return told
 
 
 def collect(parent: Agent, children: Sequence[Agent], limit: int | None) -> list[dict[str, Any]]:

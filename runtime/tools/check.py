@@ -32,7 +32,7 @@ async def run_check(bench: Workbench, command: str, call_id: str = "") -> CheckR
     seconds, folder = workspace.settings.check_seconds, workspace.root
     confined = None
     if sandbox := workspace.sandbox_in_force():
-        confined = ConfinedCommand(bench, sandbox, only_reads=False)
+        confined = ConfinedCommand(bench, sandbox, only_reads=False, may_leave=False)
         job = await confined.start(*shell_for(bench, command, folder), folder)
     else:
         job = await start_command(bench, command, folder)

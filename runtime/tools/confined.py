@@ -26,8 +26,12 @@ class ConfinedCommand:
     _visit: Visit
     _patrolling: asyncio.Task[None] | None = None
 
-    def __init__(self, bench: Workbench, sandbox: Sandbox, *, only_reads: bool) -> None:
-        self._bench, self._sandbox, self._only_reads = bench, sandbox, only_reads
+    def __init__(self, bench: Workbench, sandbox: Sandbox, *, only_reads: bool, may_leave: bool = True) -> None:
+        """`may_leave` is whether the reader of its result could run it again outside the sandbox."""
+        self._bench = bench
+        self._sandbox = sandbox
+        self._only_reads = only_reads
+        self._may_leave = may_leave
 
     async def start(
         self, words: Sequence[str], environment: Mapping[str, str], folder: Path, *, background: bool = False
@@ -93,7 +97,8 @@ class ConfinedCommand:
         reports = [self._visit.reports.pop(0) for _ in range(len(self._visit.reports))]
         text = result.text
         if told := " ".join([*(each.advice for each in hindrances), *reports]):
-            text += f"\n[It ran in a sandbox. {told} If the task needs more, ask with outside_sandbox.]"
-        elif result.is_error:
+            remedy = " If the task needs more, ask with outside_sandbox." if self._may_leave else ""
+            text += f"\n[It ran in a sandbox. {told}{remedy}]"
+        elif result.is_error and self._may_leave:
             text += f"\n{_GENERAL_REMARK}"
         return ToolResult(text, is_error=result.is_error, display=display)

@@ -21,42 +21,64 @@ INCLUDE_FILE = ".worktreeinclude"
 # Tools remake these as they need them, and the project's would describe other files.
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".DS_Store"})
 _CLONE = ("cp", "-Rpc") if sys.platform == "darwin" else ("cp", "-a", "--reflink=always")
+_COPY = ("cp", "-Rpc") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
+
+
+def placeholder(name: str) -> bytes:
+    """What lies under the mount of a borrowed file. It tells which file that is, should its folder be moved."""
+    return b"The project's " + os.fsencode(name) + b" is mounted here for commands.\n"
 
 
 def lend(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> set[str]:
-    """Make a place in the copy for each thing that will be mounted there, and return their paths."""
-    borrowed: set[str] = set()
-    copied = 0
+    """Copy the small things, and return their paths. For the others, add to `copy.borrowed` and make a place."""
+    borrowed, copied = copy.borrowed, set[str]()
     # The nearer a thing is to the top, the likelier it is to be a project's dependencies.
     for name in sorted(_unstored(project, copy, too_large), key=lambda name: name.count("/")):
         source, place = project.workspace / name, copy.workspace / name
         with suppress(FileNotFoundError, PermissionError):
             if source.is_symlink():
                 place.symlink_to(source.readlink())
-            elif source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES and copied < MAX_COPIED_FILES:
+                copied.add(name)
+            elif source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES and len(copied) < MAX_COPIED_FILES:
                 shutil.copy2(source, place)
-                copied += 1
+                copied.add(name)
             elif (source.is_dir() or source.is_file()) and len(borrowed) < MAX_BORROWED and not looks_secret(name):
-                place.mkdir() if source.is_dir() else place.touch()
+                if source.is_dir():
+                    place.mkdir()
+                else:
+                    place.write_bytes(placeholder(name))
                 borrowed.add(name)
-    return borrowed
+    return copied
 
 
-def clone_or_include(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> None:
+def inherit(source: VersionStore, lent: Boundary, copy: Boundary) -> set[str]:
+    """Copy what another copy's agents have installed or built, and return the paths."""
+    if lent.overlay.is_dir():
+        subprocess.run([*_COPY, str(lent.overlay), str(copy.overlay)], capture_output=True, check=False)
+    names = {name for name in _unstored(source, copy, ()) if name not in lent.borrowed}
+    for name in names:
+        command = [*_COPY, str(source.workspace / name), str(copy.workspace / name)]
+        subprocess.run(command, capture_output=True, check=False)
+    return names
+
+
+def clone_or_include(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> set[str]:
     """Without mounts: clone it all where the file system can share blocks, or else copy what the project lists."""
-    for name in list(_unstored(project, copy, too_large)):
+    names = list(_unstored(project, copy, too_large))
+    for name in names:
         command = [*_CLONE, str(project.workspace / name), str(copy.workspace / name)]
         if subprocess.run(command, capture_output=True, check=False).returncode:
             remove_tree(copy.workspace / name)
             break
     else:
-        return
+        return set(names)
     if (listing := project.workspace / INCLUDE_FILE).is_file():
         for name in project.names("ls-files", "-z", "--others", "--ignored", f"--exclude-from={listing}"):
             source, place = project.workspace / name, copy.workspace / name
             if not name.endswith("/") and not os.path.lexists(place) and not copy.is_own(source):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, place, follow_symlinks=False)
+    return set(names)
 
 
 def _unstored(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> Iterator[str]:

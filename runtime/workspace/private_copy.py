@@ -5,21 +5,24 @@ The folder holds `files/`, which is the workspace, and beside it what the copy n
 """
 
 import asyncio
+import glob
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bandstand.runtime.base.disk import remove_tree
 from bandstand.runtime.base.executor import THREADS
-from bandstand.runtime.base.files import make_private_folder, write_whole
+from bandstand.runtime.base.files import make_private_folder, read_start, write_whole
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.workspace.borrowing import CACHES, clone_or_include, lend
+from bandstand.runtime.workspace.borrowing import CACHES, clone_or_include, inherit, lend, placeholder
 from bandstand.runtime.workspace.checkpoints import Checkpoint
-from bandstand.runtime.workspace.repositories import give_repositories
+from bandstand.runtime.workspace.repositories import added_by_force, give_repositories
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from bandstand.runtime.workspace.trees import Trees
+from bandstand.runtime.workspace.versions import folders_above
 from bandstand.runtime.workspace.workspace import Workspace
 
 READY = "ready"
@@ -37,6 +40,8 @@ class PrivateCopy:
         self.lock = asyncio.Lock()
         # How many of the workspace's recorded changes were made before the present files.
         self._earlier_changes = 0
+        # The ignored things that were copied in. They are no work, even if the agent has git stop ignoring them.
+        self._given: set[str] = set()
 
     def adopt(self) -> None:
         """Take up the folder that an earlier sitting left, if that is whole."""
@@ -46,25 +51,29 @@ class PrivateCopy:
                 raise StoreError("A newer Bandstand made this conversation's private copies: upgrade to open it.")
             if self.workspace.root.is_dir():
                 self.workspace.boundary.borrowed.update(state["borrowed"])
+                self._given, self._earlier_changes = set(state["given"]), state["earlier_changes"]
                 # Pruning may have taken objects that the index names.
                 (self.workspace.store.folder / "index").unlink(missing_ok=True)
                 self.on_disk = True
 
-    async def make(self, tree: str, *, lasting: bool) -> None:
-        """Put a tree's files on disk, with what the project lends. A `lasting` copy is taken up after a restart."""
+    async def make(self, tree: str, *, lasting: bool, like: "PrivateCopy | None") -> None:
+        """Put a tree's files on disk, with what the project lends and what has been installed in the copy `like`.
+
+        A `lasting` copy is taken up after a restart.
+        """
+        self._earlier_changes = len(self.workspace.changes.recorded)
         project = await self._project.recorder.snapshot()
         try:
-            await THREADS.run(self._make, tree, project)
+            await THREADS.run(self._make, tree, project, like)
             if lasting:
                 self._mark_ready()
         except (OSError, StoreError) as error:
             await THREADS.run(remove_tree, self.folder)
             cause = str(getattr(error, "strerror", None) or error).rstrip(".")
             raise StoreError(f"The private copy could not be made ({cause}). Nothing was changed.") from error
-        self._earlier_changes = len(self.workspace.changes.recorded)
         self.on_disk = True
 
-    def _make(self, tree: str, project: Checkpoint) -> None:
+    def _make(self, tree: str, project: Checkpoint, like: "PrivateCopy | None") -> None:
         workspace, boundary = self.workspace, self.workspace.boundary
         remove_tree(self.folder)
         make_private_folder(self.folder)
@@ -72,13 +81,16 @@ class PrivateCopy:
         boundary.borrowed.clear()
         workspace.store.create()
         give_repositories(boundary, workspace.checkpointer.check_out(tree, self._project.store))
-        if why_no_sandbox():
-            clone_or_include(self._project.store, boundary, project.left_out)
-        else:
-            boundary.borrowed.update(lend(self._project.store, boundary, project.left_out))
+        self._given = inherit(like.workspace.store, like.workspace.boundary, boundary) if like else set()
+        self._given |= (clone_or_include if why_no_sandbox() else lend)(self._project.store, boundary, project.left_out)
 
     def _mark_ready(self) -> None:
-        state = {"version": _VERSION, "borrowed": sorted(self.workspace.boundary.borrowed)}
+        state = {
+            "version": _VERSION,
+            "borrowed": sorted(self.workspace.boundary.borrowed),
+            "given": sorted(self._given),
+            "earlier_changes": self._earlier_changes,
+        }
         write_whole(self.folder / READY, json.dumps(state).encode())
 
     @contextmanager
@@ -92,9 +104,11 @@ class PrivateCopy:
         """Make the files those of another tree. What git ignores stays."""
         await self.workspace.recorder.snapshot()
         await THREADS.run(self.workspace.checkpointer.check_out, tree, self._project.store)
+        self._earlier_changes = len(self.workspace.changes.recorded)
 
     async def look(self, base: str, tip: str) -> tuple[str, str]:
         """Store the files as they are. Given the last known base and tip, it returns the present ones."""
+        moved = await THREADS.run(self._follow_moved_files)
         checkpoint = await self.workspace.recorder.snapshot()
         store = self.workspace.store
         self._project.store.loose_bytes += store.loose_bytes
@@ -102,30 +116,62 @@ class PrivateCopy:
         first_versions: dict[str, str] = {}
         for change in self.workspace.changes.recorded[self._earlier_changes :]:
             first_versions = {path: old for path, (old, _) in change.files.items()} | first_versions
-        return await THREADS.run(self._completed, base, tip, checkpoint, first_versions)
+        return await THREADS.run(self._completed, base, tip, checkpoint, first_versions | moved)
 
     def _completed(self, base: str, tip: str, now: Checkpoint, first_versions: dict[str, str]) -> tuple[str, str]:
-        """A checkpoint lacks large and ignored files, which are work too if a file tool wrote them."""
+        """Make a checkpoint into the agents' work, given the first recorded version of each file that they changed.
+
+        It lacks large and ignored files, which may be work. And once ignore rules change, it holds some that are not.
+        """
         store = self.workspace.store
         changed = store.tree_changes(base, now.tree)
-        versions = {path: old for path, (old, _) in changed.items() if self._is_no_work(path)}
+        touched = {*first_versions, *store.tree_changes(base, tip)}
+
+        def is_work(path: str) -> bool:
+            if self._is_borrowed(path) or not {".git", *CACHES}.isdisjoint(path.split("/")):
+                return False
+            is_in_base = path in changed and changed[path][0]
+            return bool(is_in_base) or path in touched or self._given.isdisjoint([path, *folders_above(path)])
+
+        versions = {path: old for path, (old, _) in changed.items() if not is_work(path)}
         seem_deleted = [path for path, (_, new) in changed.items() if not new]
-        known = {*seem_deleted, *now.left_out, *first_versions, *store.tree_changes(base, tip)}
-        known = {path for path in known if not self._is_no_work(path) and ".git" not in Path(path).parts}
+        known = set(filter(is_work, {*seem_deleted, *now.left_out, *touched, *added_by_force(store.workspace)}))
         unlisted = store.keep_all(known - store.versions_in(now.tree, known).keys())
         versions |= {path: version for path, version in unlisted.items() if version}
-        # An ignored file that was edited needs its earlier self in the base, or it would seem new.
-        edited = {path: first_versions[path] for path in unlisted if first_versions.get(path)}
-        if not versions and not edited:
+        # A file that was there without being in the base needs its earlier self in it, or it would seem new.
+        earlier = {path: old for path, old in first_versions.items() if old and is_work(path)}
+        earlier = {path: earlier[path] for path in earlier.keys() - store.versions_in(base, earlier).keys()}
+        if not versions and not earlier:
             return base, now.tree
         with Trees.of(store) as trees:
-            new_base = trees.with_versions(base, edited | store.versions_in(base, edited))
-            return new_base, trees.with_versions(now.tree, versions)
+            return trees.with_versions(base, earlier), trees.with_versions(now.tree, versions)
 
-    def _is_no_work(self, path: str) -> bool:
+    def _is_borrowed(self, path: str) -> bool:
+        return not self.workspace.boundary.borrowed.isdisjoint([path, *folders_above(path)])
+
+    def _follow_moved_files(self) -> dict[str, str]:
+        """A borrowed file whose folder has been moved becomes a real one. Returns the versions at the old paths."""
+        root, project, borrowed = self.workspace.root, self._project.root, self.workspace.boundary.borrowed
+        lost = [name for name in borrowed if not os.path.lexists(root / name) and (project / name).is_file()]
+        moved = {}
+        for name in lost:
+            for path in root.rglob(glob.escape(Path(name).name)):
+                if path.resolve() == path and path.is_file() and read_start(path, 1 << 13) == placeholder(name):
+                    shutil.copy2(project / name, path)
+                    moved |= self._project.store.keep_all([name])
+            borrowed.discard(name)
+        if lost and (self.folder / READY).exists():
+            self._mark_ready()
+        return moved
+
+    def written_in_borrowed(self) -> list[str]:
+        """The borrowed folders in which commands have written more than caches. This blocks."""
         boundary = self.workspace.boundary
-        is_borrowed = boundary.in_copy(boundary.project / path) != boundary.workspace / path
-        return is_borrowed or not CACHES.isdisjoint(path.split("/"))
+
+        def has_files(folder: Path) -> bool:
+            return any(files for inner, _, files in os.walk(folder) if CACHES.isdisjoint(inner.split("/")))
+
+        return [name for name in sorted(boundary.borrowed) if has_files(boundary.overlay / name)]
 
     async def set_aside(self) -> Path:
         """Take the files out of use at once. The caller deletes the folder that is returned, which takes longer."""

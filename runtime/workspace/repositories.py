@@ -33,6 +33,23 @@ def give_repositories(copy: Boundary, files: Sequence[str]) -> None:
         _begin_history(copy.workspace, [name for name in files if not (name.startswith(nested) or looks_secret(name))])
 
 
+def shelved_work(copy: Boundary) -> list[str]:
+    """The stash and the branches in a copy's repository that hold commits of its own which are not checked out."""
+    question = ("for-each-ref", "--no-merged=HEAD", "--format=%(objectname) %(refname)", "refs/heads", "refs/stash")
+    tips = [line.split(" ", 1) for line in os.fsdecode(ask_git(copy.workspace, *question) or b"").splitlines()]
+    if not tips:
+        return []
+    asked = "".join(f"{commit}\n" for commit, _ in tips).encode()
+    users = (ask_git(copy.project, "cat-file", "--batch-check=%(objectname)", given=asked) or b"").decode().splitlines()
+    own = [name for commit, name in tips if commit not in users]
+    return ["git's stash" if name == "refs/stash" else f"the branch {name.removeprefix('refs/heads/')}" for name in own]
+
+
+def added_by_force(root: Path) -> list[str]:
+    """The files that a copy's repository tracks although it ignores them."""
+    return fields(ask_git(root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"))
+
+
 def _down_to(folder: str) -> list[str]:
     return [*folders_above(folder), folder] if folder else []
 

@@ -4,13 +4,13 @@ import functools
 import re
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from bandstand.runtime.api.state import Tally
+from bandstand.runtime.api.state import MergeRecord, Tally
 from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.versions import GitStore, VersionStore, without_permissions
@@ -22,6 +22,8 @@ _OLDEST_GIT = (2, 38)
 # The names that conflict markers give to the two sides.
 _COPY, _TARGET = "your-copy", "the-project"
 _OWN_MARKER = f"^(<{{7,}} {_COPY}|>{{7,}} {_TARGET})"
+# Where a file and a folder, or a file and a link, want one name, git gives one of them the name of its side.
+_MOVED_ASIDE = re.compile(rf"~({_COPY}|{_TARGET})(_\d+)?$")
 _ANY_MARKER = re.compile(rb"(<{7,}|\|{7,}|>{7,}) ")
 _DIVIDER = b"======="
 
@@ -34,6 +36,10 @@ class Merged:
     conflicts: list[str]
     # Git's sentence on each conflict.
     reasons: list[str]
+
+    @property
+    def has_conflicts(self) -> bool:
+        return bool(self.conflicts or self.reasons)
 
 
 class Trees(GitStore):
@@ -70,18 +76,30 @@ class Trees(GitStore):
         return f"{like.partition(':')[0]}:{self.git('hash-object', '-w', '--stdin', given=content).decode().strip()}"
 
     def tally(self, old: str, new: str) -> Tally:
-        fields = iter(self.names("diff-tree", "-r", "-z", "-M", "--numstat", old, new))
-        counts = {}
+        fields = iter(self.names("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", old, new))
+        counts, kinds = {}, {}
         for field in fields:
+            if field.startswith(":"):
+                old_mode, new_mode, _, _, letter = field[1:].split()
+                path = next(fields)
+                if letter.startswith("R"):
+                    kinds[next(fields)] = f"renamed from {path}"
+                elif old_mode != new_mode:
+                    kinds[path] = {"A": "new", "D": "deleted"}.get(letter, "mode changed")
+                continue
             added, removed, path = field.split("\t", 2)
             if not path:  # A renamed file's two paths follow.
                 _, path = next(fields), next(fields)
             counts[path] = [int(added), int(removed)] if added.isdigit() else [0, 0]
+            if not added.isdigit():
+                kinds.setdefault(path, "binary")
+        first = dict(list(counts.items())[:FILES_TALLIED])
         return Tally(
             files=len(counts),
             added=sum(added for added, _ in counts.values()),
             removed=sum(removed for _, removed in counts.values()),
-            changed=dict(list(counts.items())[:FILES_TALLIED]),
+            changed=first,
+            kinds={path: kind for path, kind in kinds.items() if path in first},
         )
 
     def merge(self, base: str, copy: str, target: str) -> Merged:
@@ -99,6 +117,14 @@ class Trees(GitStore):
         paths = rest[: rest.index("")] if "" in rest else rest
         reasons = [each.strip() for each in rest[len(paths) :] if re.match(r"CONFLICT ?\(.+?\): ", each)]
         return Merged(tree, list(dict.fromkeys(paths)), reasons)
+
+    def without(self, tree: str, merges: Sequence[MergeRecord]) -> Merged:
+        """The tree with what these merges did taken out again. It stops at the first conflict."""
+        result = Merged(tree, [], [])
+        for merge in reversed(merges):
+            if not result.has_conflicts:
+                result = self.merge(merge["after"], merge["before"], result.tree)
+        return result
 
     def merge_file(self, current: str, base: str, other: str) -> str | None:
         """The version `current` with the change from `base` to `other` made to it, or None if they conflict."""
@@ -118,7 +144,8 @@ class Trees(GitStore):
         return [
             path
             for path, (before, after) in self.tree_changes(old, new).items()
-            if path in suspects and _markers(self.content(after)) > _markers(self.content(before))
+            if (after and not before and _MOVED_ASIDE.search(path))
+            or (path in suspects and _markers(self.content(after)) > _markers(self.content(before)))
         ]
 
 

@@ -113,6 +113,7 @@ class References:
         referred = Referred({digest.decode() for digest in _VERSION.findall(log.read_bytes())}, set(), set())
         for agent, record in copy_records(log.parent).items():
             trees = {record["start"], record["base"], record["tip"], record["next_base"]} - {""}
+            trees.update(tree for merge in record["merges"] for tree in (merge["before"], merge["after"]))
             # After a kill, a folder may hold work that its record does not yet show.
             if is_unmerged(record) or (self._home.copies / log.parent.name / agent).exists():
                 referred.unmerged_trees.update(trees)

@@ -125,16 +125,16 @@ class ChangeHandlers:
         authors = {change.author for change in self._timeline.changes_since(turn) if not paths.isdisjoint(change.files)}
         reopened = {}
         for owner in self._copies.owners():
-            if owner.parent and owner.id in authors and not owner.live:
+            if owner.parent and owner.id in authors:
                 record = await self._copies.refresh(owner)
-                if record["start"] != record["base"]:
-                    reopened[owner] = await self._copies.awaiting_review(owner, unmerge=True)
+                if undone := [merge for merge in record["merges"] if merge["at"] >= turn.at]:
+                    reopened[owner] = await self._copies.awaiting_review(owner, undone)
         return reopened
 
     async def _merged_again(self, owner: Agent, earlier: CopyRecord) -> None:
         """After a redo, unless the copy has been worked on since."""
         record = await self._copies.refresh(owner)
-        if not owner.live and (record["start"], record["tip"]) == (earlier["start"], earlier["tip"]):
+        if record["tip"] in (earlier["tip"], earlier["next_base"]):
             await self._copies.reopen(owner, earlier)
 
     async def _restore(self, files: list[ChangedFile]) -> None:

@@ -20,11 +20,14 @@ _OWN = (
     "{merger} merges it, so test your work here. What is merged is the files as you leave them: there is no need to "
     "commit, and leave no scratch files."
 )
-_WITH_OVERLAYS = "Ignored folders, such as .venv and node_modules, are there. What you write in them is not merged."
+_WITH_OVERLAYS = (
+    "Ignored folders, such as .venv and node_modules, are there. You can empty them but not remove them, and what you "
+    "write in them is not merged."
+)
 _READ_ONLY = "Ignored folders, such as .venv and node_modules, are there but read-only: build elsewhere, as in /tmp."
 _NOT_MOUNTED = (
     "Your commands run in a folder with another path, so use relative paths. Ignored folders, such as .venv, may be "
-    "missing. An installed package may import the user's files and not yours: check that before you trust a test."
+    "missing. An environment outside the project imports the user's files, not yours: mind that when you test."
 )
 
 
@@ -48,7 +51,8 @@ def what_differs(*, has_overlays: bool) -> str:
     if why := why_no_sandbox():
         return (
             f"Private copies have paths of their own, since {why}. Their commands ask as usual, and ignored folders "
-            "are there only if the disk can clone them or .worktreeinclude lists them."
+            "are there only if the disk can clone them or .worktreeinclude lists them. An environment outside the "
+            "project still imports your own files, so tests and the check may pass without having tried the changes."
         )
     if not has_overlays:
         return "Ignored folders are read-only in private copies. Writing there needs bubblewrap 0.11 and overlays."

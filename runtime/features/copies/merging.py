@@ -1,13 +1,14 @@
 """Bringing a private copy's work into the workspace above it: merge, check, land, or send back."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.commands.review import MergeOutcome, Pick
-from bandstand.runtime.api.state import CheckResult, is_unmerged
+from bandstand.runtime.api.state import CheckResult, MergeRecord, is_unmerged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
@@ -29,6 +30,7 @@ from bandstand.runtime.workspace.workspace import Workspace
 T = TypeVar("T")
 # How often a merge is worked out again because a file that it would write has changed meanwhile.
 _TRIES = 3
+_MERGES_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Plan:
 
     @property
     def conflicts(self) -> bool:
-        return bool(self.merged.conflicts or self.merged.reasons)
+        return self.merged.has_conflicts
 
 
 class Merging:
@@ -77,6 +79,11 @@ class Merging:
             state = "has no changes to merge" if record["state"] == "unchanged" else f"was {record['state']} already"
             raise BandstandError(f"The copy of {owner.name} {state}.")
         base, tip = record["base"], record["tip"]
+        if base == tip and record["shelved"]:
+            raise BandstandError(
+                f"The files of {owner.name} have no changes, but it left work in {' and '.join(record['shelved'])}. "
+                "Ask it to bring that into its files, or discard it."
+            )
 
         def chosen(trees: Trees) -> str:
             kept = tip
@@ -97,16 +104,21 @@ class Merging:
 
     async def plan(self, into: Agent | None, base: str, changed: str) -> Plan:
         """Work out the change from `base` to `changed` on the present files, without making it."""
+        return await self._plan(into, [(base, changed)], lambda trees, current: trees.merge(base, changed, current))
+
+    async def _plan(
+        self, into: Agent | None, steps: Sequence[tuple[str, str]], merge: Callable[[Trees, str], Merged]
+    ) -> Plan:
         if into:
             await self._copies.prepare(into, to_write=True)
         workspace, listed = self.workspace_of(into), await self._copies.files_of(into)
 
         def work_out(trees: Trees) -> Plan:
             # An ignored or very large file is in no checkpoint, and must not be written over for that.
-            on_disk = workspace.store.keep_all(trees.tree_changes(base, changed))
+            on_disk = workspace.store.keep_all(path for step in steps for path in trees.tree_changes(*step))
             unlisted = on_disk.keys() - trees.versions_in(listed, on_disk).keys()
             current = trees.with_versions(listed, {path: on_disk[path] for path in unlisted if on_disk[path]})
-            merged = trees.merge(base, changed, current)
+            merged = merge(trees, current)
             changes = trees.tree_changes(current, merged.tree)
             on_disk |= workspace.store.keep_all(changes.keys() - on_disk.keys())
             files = [
@@ -148,7 +160,10 @@ class Merging:
                 if check and plan.files and plan.files != checked_files:
                     if not may_check:
                         await allow_check(scratch.workspace, check_intent(scratch.workspace, check))
-                    checked, checked_files = await self._check(scratch, plan, check, shown_on), plan.files
+                    checked, checked_files = (
+                        await self._check(request.owner, scratch, plan, check, shown_on),
+                        plan.files,
+                    )
                     if not checked["passed"]:
                         return await self._copies.whole(self._send_back_failure(request, checked))
                     self._require_at_rest(request)
@@ -165,7 +180,9 @@ class Merging:
         if record["state"] == "conflict":
             base, tip, conflicts = record["base"], record["tip"], record["conflicts"]
             if not await self._with_trees(lambda trees: trees.with_markers(base, tip, conflicts)):
-                self._copies.amend(owner, state="review" if record["files"] else "unchanged", conflicts=[])
+                self._copies.amend(
+                    owner, state="review" if record["files"] or record["shelved"] else "unchanged", conflicts=[]
+                )
 
     async def bring_back(self, owner: Agent) -> None:
         """A merged copy's changes are first taken out of the workspace, keeping whatever was done there since."""
@@ -178,9 +195,10 @@ class Merging:
             if copies.is_in_use(owner):
                 raise BandstandError(f"{owner.name} is at work. Pause or stop it first.")
             is_merged = record["state"] == "merged"
-            reopened = await copies.awaiting_review(owner, unmerge=is_merged)
-            into = copies.holder_above(owner)
-            plan = await self.plan(into, record["base"], record["start"]) if is_merged else None
+            undone = [merge for merge in record["merges"] if is_merged and merge["start"] == record["start"]]
+            reopened = await copies.awaiting_review(owner, undone)
+            into, steps = copies.holder_above(owner), [(merge["after"], merge["before"]) for merge in undone]
+            plan = await self._plan(into, steps, lambda trees, now: trees.without(now, undone)) if undone else None
             if plan and plan.conflicts:
                 raise BandstandError(
                     f"Later work has changed the same lines of {_listed(plan.merged.conflicts)}, so this merge cannot "
@@ -201,17 +219,25 @@ class Merging:
         copies, owner = self._copies, request.owner
         if plan.files:
             await self.workspace_of(request.into).recorder.land(owner.id, plan.files)
-        tip = (await copies.refresh(owner))["tip"]
-        copies.amend(owner, checked=checked)
+        record = await copies.refresh(owner)
+        merge = MergeRecord(at=time.time(), start=record["start"], before=plan.current, after=plan.merged.tree)
+        copies.amend(owner, checked=checked, merges=[*record["merges"], merge][-_MERGES_KEPT:])
+        tip = record["tip"]
+        installed = await THREADS.run(owner.copy.written_in_borrowed) if owner.copy and owner.copy.on_disk else []
         words = count(len(plan.files), "file")
         # What a command has written in the copy since the request was never offered, and so is not dropped.
-        if tip == (request.tip if drop_the_rest else request.kept):
+        if record["shelved"] and owner.parent:
+            await copies.advance(owner, request.kept)
+            rest = f" Its copy stays, since it left work in {' and '.join(record['shelved'])}."
+        elif tip == (request.tip if drop_the_rest else request.kept):
             await copies.finish(owner, "merged", base=request.kept)
             rest = "" if tip == request.kept else " The rest was dropped."
         else:
             await copies.advance(owner, request.kept)
             left = copies.record_of(owner)["files"]
             rest = f" {count(left, 'file')} of its copy still {'awaits' if left == 1 else 'await'} a merge."
+        if installed:
+            rest += f" What it installed or built in {_listed(installed)} is not merged."
         if request.into:
             await copies.refresh(request.into)
         paths = _listed([each.path for each in plan.files])
@@ -222,12 +248,12 @@ class Merging:
         return MergeOutcome("merged", f"Merged {words} from {owner.name}.{passed}{rest}", checked)
 
     async def _check(
-        self, scratch: PrivateCopy, plan: Plan, command: str, shown_on: tuple[Agent, str] | None
+        self, owner: Agent, scratch: PrivateCopy, plan: Plan, command: str, shown_on: tuple[Agent, str] | None
     ) -> CheckResult:
         """The check runs in a copy of its own, so the user's files never hold a result that fails."""
         agent, call_id = shown_on or (self._team.lead, "")
         bench = replace(agent.bench, workspace=scratch.workspace, folder=scratch.workspace.root)
-        async with self._copies.on_trial(scratch, plan.merged.tree):
+        async with self._copies.on_trial(scratch, plan.merged.tree, owner):
             result = await run_check(bench, command, call_id)
             if not result["passed"]:
                 await self._copies.whole(scratch.rewrite(plan.current))
@@ -238,10 +264,11 @@ class Merging:
         merged = (await self._bring_up_to_date(request)).merged
         conflicts, reasons = merged.conflicts, "\n".join(f"- {reason}" for reason in merged.reasons[:30])
         message = (
-            "Your changes conflict with others that have been made in the project since. Your copy now holds both.\n"
+            "Your changes conflict with others that have been made in the project since. Your copy now has those too.\n"
             f"{reasons}\n"
             "Where lines collide, a file has yours after <<<<<<<, the old ones after |||||||, and the project's after "
-            "=======. Keep what both sides meant, remove every marker, test, and report. Read a file before editing it."
+            "=======. A binary file or a link is left as yours, and would replace the project's. Keep what both sides "
+            "meant, remove every marker and any name ending in ~your-copy or ~the-project, test, and report."
         )
         summary = f"conflict in {_listed(conflicts)}" if conflicts else "conflict"
         what_next = self._send_back(request, message, summary)
@@ -274,7 +301,8 @@ class Merging:
         owner = request.owner
         if owner.ending and owner.ending.by_user and owner.parent:
             owner.hear(message)
-            return f"The user had stopped {owner.name}, so it hears of this only if they continue it."
+            who, whom = ("You", "you") if request.by == USER else ("The user", "they")
+            return f"{who} had stopped {owner.name}, so it hears of this only if {whom} continue it."
         self._team.directed(owner, request.by, "sent back", summary)
         # Only the user gives a child its own cap afresh.
         send = self._team.send if request.by == USER else self._team.tell

@@ -42,7 +42,7 @@ async def test_the_base_is_the_files_as_they_are_and_git_works_without_touching_
     assert committed == "second\nfirst"
     assert listing(project) == before
     (result,) = json.loads(crew.results("lead")[-1].rpartition("]")[0] + "]")
-    assert (result["changes"], result["files"]) == ("not merged", {"c.txt": "+1 -0"})
+    assert (result["changes"], result["files"]) == ("not merged", {"c.txt": "new, +1 -0"})
 
 
 @needs_sandbox

@@ -138,7 +138,11 @@ async def test_an_invoked_run_is_paused_and_stopped_like_any_child(start, server
     assert not [entry for entry in paused.entries if entry.kind == "tool"]
     chat.resume(paused.id)
     await chat.idle()
-    assert server.requests[-1].last.startswith("['fine', 'The subagent never is stopped. The user stopped it.")
+    assert (
+        server.requests[-1]
+        .messages[-2]["content"]
+        .startswith("['fine', 'The subagent never is stopped. The user stopped it.")
+    )
 
 
 async def test_a_childs_code_passes_the_gate_in_its_own_name(start, server):

@@ -7,6 +7,7 @@ import pytest
 
 from bandstand.runtime import AgentCall
 from bandstand.runtime.api import updates as up
+from bandstand.runtime.hooks import Hook
 from support.driving import until
 from support.server import FORMATS, WAIT, Reply, call, cast, held, spawn
 
@@ -70,7 +71,13 @@ async def test_headers_hold_a_call_back_before_it_is_refused(start, server, back
 async def crowd(start, server, answer):
     """A chat whose lead is idle, with one child in flight and two behind it."""
     server.respond = cast([[spawn("a"), spawn("b"), spawn("c")], "started", "heard"], others=[answer])
-    chat = await start()
+
+    class ChildrenFirst(Hook):
+        async def on_llm_query_enter(self, event):
+            if event.run.depth == 1 and event.iteration == 1:
+                await until(lambda: states(chat).count("rate limited") == 2)
+
+    chat = await start(hooks=[ChildrenFirst()])
     server.limit(at_once=1, retry_after=False)
     await chat.say("go")
     await until(lambda: states(chat).count("rate limited") == 2 and chat.view.lead.state == "rate limited")

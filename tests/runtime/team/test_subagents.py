@@ -24,7 +24,8 @@ def results_in(text):
 
 
 def last_results(server):
-    return results_in(of(server, "lead")[-1].last)
+    said = [message["content"] for message in of(server, "lead")[-1].messages]
+    return results_in(next(text for text in reversed(said) if not text.startswith("[Bandstand] The user ")))
 
 
 def steer(child, action, **more):
@@ -410,14 +411,14 @@ async def test_the_parent_gets_an_answer_and_never_the_transcript_and_the_whole_
     assert server.requests[-1].last == "END"
 
 
-async def test_denying_spawn_takes_the_other_six_and_granting_it_brings_them(start, server, home, write):
+async def test_denying_spawn_takes_the_others_and_granting_it_brings_them(start, server, home, write):
     write(home.settings / "personas/p/persona.md", "---\ntools: ls\n---\nBe brief.")
     write(home.settings / "agents/with.json", {"config": {"persona": "p", "tools": ["spawn_subagent"]}})
     write(home.settings / "agents/without.json", {"config": {"deniedTools": ["spawn_subagent"]}})
     for agent in ("with", "without"):
         await (await start(agent=agent)).ask("go")
     team_tools = [[name for name in each.tools if re.search("subagent|blackboard", name)] for each in server.requests]
-    assert [len(names) for names in team_tools] == [7, 0]
+    assert [len(names) for names in team_tools] == [9, 0]
 
 
 async def test_the_lead_has_a_hundred_iterations(start, server):

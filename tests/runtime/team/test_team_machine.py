@@ -87,7 +87,8 @@ async def test_random_events(start, server, speak, configure, seed, format):
     assert len(team.agents) > 2
 
     def heard(agent):
-        return "".join(message["content"] for message in agent.history.messages if message["role"] != "assistant")
+        told = (message for message in agent.history.messages if not message.get("display", {}).get("news"))
+        return "".join(message["content"] for message in told if message["role"] != "assistant")
 
     for agent in team.agents.values():
         if agent.parent and agent.ending.state == "done":
