@@ -68,6 +68,8 @@ class MergeRecord(TypedDict):
     # That workspace's trees.
     before: str
     after: str
+    # It is saved before the first file is written, so one that is not done was cut short by a kill.
+    done: bool
 
 
 class CopyRecord(Tally):
@@ -87,6 +89,8 @@ class CopyRecord(Tally):
     conflicts: list[str]
     # The stash and the branches of its repository that hold work which its files lack.
     shelved: list[str]
+    # Why its files could not be stored at the last try, so that `tip` may be behind them.
+    problem: str
     checked: CheckResult | None
     # The latest merges of its work that have not been undone.
     merges: list[MergeRecord]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -60,6 +60,7 @@ class Copies:
         if any(owner.facts.copy for owner in self.owners()):
             await self.project.upkeep.hold()
         for owner in self.owners():
+            self._tell_of_troubles(owner)
             if owner.facts.copy and not self.is_foreign(owner):
                 _copy_of(owner).adopt()
             if _copy_of(owner).on_disk:
@@ -69,6 +70,20 @@ class Copies:
         if (lead := self._team.lead).copy:
             await self.begin(lead)
             await self.prepare(lead, to_write=True)
+
+    def _tell_of_troubles(self, owner: Agent) -> None:
+        if not (record := owner.facts.copy) or not is_unmerged(record):
+            return
+        if self.is_foreign(owner):
+            self._notices.warn_once(
+                f"The unmerged work of {owner.name} belongs to {short_path(Path(record['project']))}. To review it, "
+                "resume there. If you have moved that folder, move it back first."
+            )
+        elif record["merges"] and not record["merges"][-1]["done"]:
+            self._notices.warn_once(
+                f"Bandstand ended while it was merging the work of {owner.name}, so your files may hold part of it. "
+                "Merge it again in /diff to finish."
+            )
 
     async def close(self) -> None:
         await self.settled()
@@ -144,6 +159,7 @@ class Copies:
             kinds={},
             conflicts=[],
             shelved=[],
+            problem="",
             checked=None,
             merges=owner.facts.copy["merges"] if owner.facts.copy and not self.is_foreign(owner) else [],
         )
@@ -166,9 +182,7 @@ class Copies:
             elif not is_unmerged(owner.facts.copy):  # What was merged or discarded stays on show until there is more.
                 self.amend(owner, next_base=base)
                 if not record["next_base"] and owner.parent:
-                    owner.hear(
-                        f"Your changes were {record['state']}. Your copy begins again, from the project's present files."
-                    )
+                    owner.hear(f"Your changes were {record['state']}. Your copy is new, with the project's files.")
 
     async def prepare(self, owner: Agent, *, to_write: bool) -> None:
         """Make the copy, unless it is only to be read and the workspace above still has the same files."""
@@ -177,6 +191,13 @@ class Copies:
         record = self.record_of(owner)
         if to_write or (await owner.workspace.recorder.snapshot()).tree != _files_in(record):
             await self.whole(self._make(owner))
+
+    async def outdate_builds(self, owner: Agent) -> None:
+        """A build tool would take what the user has built since for newer than the copy's sources, and not build."""
+        copy = _copy_of(owner)
+        if await THREADS.run(copy.has_newer_builds):
+            ours, theirs = await self.files_of(owner), await self.files_of(None)
+            await THREADS.run(lambda: copy.touch(self.project.store.tree_changes(ours, theirs)))
 
     async def refresh(self, owner: Agent) -> CopyRecord:
         """Store what has changed on disk, and return the record."""
@@ -201,9 +222,14 @@ class Copies:
         async with _copy_of(owner).lock:
             if not self._is_occupied(owner):
                 await self._stop_commands(owner)
-            await self._refresh(owner)
-            record = await self._counted(self.record_of(owner), state=state, base=base, conflicts=[], shelved=[])
-            if self._is_occupied(owner):
+                with suppress(StoreError):  # A copy that has filled the disk must be able to go.
+                    await self._refresh(owner)
+            record = self.record_of(owner)
+            is_readable = not record["problem"]
+            record = _changed(record, {"state": state, "base": base, "conflicts": [], "shelved": [], "problem": ""})
+            if state == "merged":
+                record = await self._counted(record)
+            if self._is_occupied(owner) and is_readable:
                 record = _changed(record, {"next_base": await self.files_of(self.holder_above(owner))})
                 await self._replace(owner, record)
             else:
@@ -217,8 +243,9 @@ class Copies:
         for agent in working:
             self._team.stop(agent, by)
         await self._team.changed.until(lambda: not any(each.live and each.stopped_by for each in working))
-        record = await self.refresh(owner)
-        if is_unmerged(record):
+        with suppress(StoreError):
+            await self.refresh(owner)
+        if is_unmerged(record := self.record_of(owner)):
             await self.whole(self.finish(owner, "discarded", base=record["base"]))
             self._team.directed(owner, by, "discarded", count(record["files"], "file"))
         elif not working:
@@ -256,10 +283,13 @@ class Copies:
         """Some of its changes have been merged."""
         async with _copy_of(owner).lock:
             owner.update_state(Facts(copy=await self._counted(self.record_of(owner), base=base)))
+            _copy_of(owner).count_changes_from_here()
 
     async def rebase(self, owner: Agent, base: str, tip: str, conflicts: list[str] | None) -> None:
         """Have it begin from other files. `conflicts` is None if its changes fitted them."""
         async with _copy_of(owner).lock:
+            if not is_unmerged(owner.facts.copy):
+                raise BandstandError(f"The copy of {owner.name} was discarded meanwhile, so this merge did nothing.")
             state = "review" if conflicts is None else "conflict"
             trees = {"start": base, "base": base, "tip": tip}
             record = await self._counted(self.record_of(owner), state=state, conflicts=conflicts or [], **trees)
@@ -305,7 +335,7 @@ class Copies:
         try:
             await step
         except (OSError, BandstandError) as error:
-            self._notices.warn_once(f"An agent's changes could not be read, and stay on disk. {describe_error(error)}")
+            self._notices.warn_once(f"{describe_error(error).rstrip('.')}. Mend the cause, or discard it in /diff.")
 
     async def _make(self, owner: Agent) -> None:
         copy = _copy_of(owner)
@@ -342,6 +372,7 @@ class Copies:
 
     async def _make_if_occupied(self, owner: Agent) -> None:
         if self._is_occupied(owner):
+            await self.begin(owner)
             await self._make(owner)
 
     async def _refresh(self, owner: Agent) -> None:
@@ -349,12 +380,20 @@ class Copies:
             return
         record = self.record_of(owner)
         known = (record["next_base"],) * 2 if record["next_base"] else (record["base"], record["tip"])
-        base, tip = await copy.look(*known)
-        if (base, tip) != known:
+        try:
+            base, tip = await copy.look(*known)
+        except (OSError, StoreError) as error:
+            problem = f"The copy of {owner.name}, in {short_path(copy.workspace.root)}, could not be read. "
+            problem += describe_error(error)
+            if not is_unmerged(record):  # It may hold anything, so it must be kept and shown as work.
+                self.give(owner, known[1])
+            self.amend(owner, problem=problem, state="conflict" if record["state"] == "conflict" else "review")
+            raise StoreError(problem) from error
+        if (base, tip) != known or record["problem"]:
             is_new = record["next_base"] or record["start"] == record["base"]
             changes = {"start": base if is_new else record["start"], "base": base, "tip": tip}
             state = "conflict" if record["state"] == "conflict" else "review"
-            record = await self._counted(record, state=state, next_base="", checked=None, **changes)
+            record = await self._counted(record, state=state, next_base="", checked=None, problem="", **changes)
             owner.update_state(Facts(copy=record))
 
     async def _note_shelved_work(self, owner: Agent) -> None:

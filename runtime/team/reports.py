@@ -56,6 +56,10 @@ def _changes_of(agent: Agent) -> dict[str, Any]:
         told = {"changes": _FATES[copy["state"]] if copy else "made in your files", "files": files}
         if tally["files"] > len(files):
             told["moreFiles"] = tally["files"] - len(files)
+    if copy and copy["problem"]:
+        told["changes"] = copy["problem"]
+    elif copy and is_unmerged(copy) and copy["checked"] and not copy["checked"]["passed"]:
+        told["changes"] = f"{_UNMERGED}: the check failed"
     if copy and is_unmerged(copy) and copy["shelved"]:
         told["notInItsFiles"] = f"It left work in {' and '.join(copy['shelved'])}. Only its files can be merged."
     left = [each for each in agent.subtree() if each is not agent and is_unmerged(each.facts.copy)]

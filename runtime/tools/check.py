@@ -1,6 +1,7 @@
 """Running the user's check: the command that says whether the project works."""
 
 import time
+from dataclasses import replace
 
 from bandstand.runtime.api.state import CheckResult
 from bandstand.runtime.base.secrets import redact
@@ -41,9 +42,10 @@ async def run_check(bench: Workbench, command: str, call_id: str = "") -> CheckR
     finally:
         bench.processes.stop(job)
         await bench.processes.stopped(bench.agent)
+    if result.shown.summary.startswith("timed out"):  # The usual last line has advice that only a tool call can take.
+        note = f"[It was stopped after {seconds:g} s. The user can raise checkTimeout in the settings.]"
+        result = replace(result, text="\n".join([*result.text.splitlines()[:-1], note]))
     output = (await confined.explained(job, result) if confined and result.is_error else result).text
-    if result.shown.summary.startswith("timed out"):
-        output += f"\n[A check may take {seconds:g} s. The user can raise checkTimeout in the settings.]"
     return CheckResult(
         command=command,
         passed=not result.is_error,

@@ -1,15 +1,18 @@
 """Giving a private copy what no checkpoint holds: the project's ignored, very large and empty things."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.disk import remove_tree
-from bandstand.runtime.workspace.boundary import Boundary, looks_secret
+from bandstand.runtime.base.files import write_whole
+from bandstand.runtime.workspace.boundary import PACKAGE_FOLDERS, Boundary, looks_secret
 from bandstand.runtime.workspace.versions import VersionStore
 
 # Each costs every command a mount.
@@ -20,6 +23,11 @@ MAX_COPIED_FILES = 2000
 INCLUDE_FILE = ".worktreeinclude"
 # Tools remake these as they need them, and the project's would describe other files.
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".DS_Store"})
+_LEVELS_OF_A_BUILD = 3
+# The files of a virtual environment that hold absolute paths.
+_HOLD_PATHS = ("bin/*", *(f"lib/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "_*editable*.py")))
+_PYTHON_SHEBANG = re.compile(rb"\A#!(/\S*/bin/python[\d.]*)\n")
+_SHELL_START = b"#!/bin/sh\n'''exec' \"%b\" \"$0\" \"$@\"\n' '''\n"
 _CLONE = ("cp", "-Rpc") if sys.platform == "darwin" else ("cp", "-a", "--reflink=always")
 _COPY = ("cp", "-Rpc") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
 
@@ -79,6 +87,32 @@ def clone_or_include(project: VersionStore, copy: Boundary, too_large: Collectio
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, place, follow_symlinks=False)
     return set(names)
+
+
+def repoint(copy: Boundary, given: Collection[str], old_roots: Sequence[Path]) -> None:
+    """Without mounts, a copied virtual environment would run, import and install into the one that it came from."""
+    roots = re.compile(rb"(%b)(?![\w.-])" % b"|".join(re.escape(bytes(root)) for root in old_roots))
+    for environment in (copy.workspace / name for name in given):
+        is_own = environment.resolve() == environment and (environment / "pyvenv.cfg").is_file()
+        for path in (path for pattern in _HOLD_PATHS if is_own for path in environment.glob(pattern)):
+            if path.resolve() == path and path.is_file() and not is_binary(content := path.read_bytes()):
+                # A first line cannot hold a path with a space, as the data folder's has on macOS.
+                content = _PYTHON_SHEBANG.sub(lambda found: _SHELL_START % found[1], content)
+                write_whole(path, roots.sub(lambda found: bytes(copy.workspace), content))
+
+
+def last_change_in(project: Path, borrowed: Collection[str]) -> float:
+    """When an entry last came or went near the top of these folders, except in those that hold packages."""
+    latest, folders = 0.0, [str(project / name) for name in borrowed]
+    for _ in range(_LEVELS_OF_A_BUILD):
+        inner = []
+        for folder in folders:
+            if os.path.basename(folder) not in PACKAGE_FOLDERS:
+                with suppress(OSError), os.scandir(folder) as entries:
+                    latest = max(latest, os.stat(folder).st_mtime)
+                    inner += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+        folders = inner
+    return latest
 
 
 def _unstored(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> Iterator[str]:

@@ -98,6 +98,8 @@ class Boundary:
         if not self._is_borrowed(relative):
             return self.workspace / relative
         written = self.overlay / relative
+        if any((self.overlay / each).is_char_device() for each in (relative, *relative.parents)):
+            return self.workspace / relative  # An overlay marks what was deleted so, and nothing is at this path.
         return written if os.path.isfile(written) or (os.path.isdir(written) and not os.path.isdir(path)) else path
 
     @cached_property

@@ -97,14 +97,13 @@ class ChangeLog:
         """What the agents did to these files or, backwards, what restoring them would do."""
         self._store.require({each.path: each.then for each in files})
         parts = []
-        for each in files:
-            old, new = self._store.content(each.then), self._store.content(each.now)
-            if backwards:
-                old, new = new, old
-            if why := why_no_lines(old, new, both_exist=bool(each.then and each.now)):
-                parts.append(f"--- a/{each.path}\n+++ b/{each.path}\n\\ {why}\n")
-            else:
-                parts.append(unified_diff(decode_document(old), decode_document(new), each.path))
+        with self._store.reading() as read:
+            for each in files:
+                old, new = (read(each.now), read(each.then)) if backwards else (read(each.then), read(each.now))
+                if why := why_no_lines(old, new, both_exist=bool(each.then and each.now)):
+                    parts.append(f"--- a/{each.path}\n+++ b/{each.path}\n\\ {why}\n")
+                else:
+                    parts.append(unified_diff(decode_document(old), decode_document(new), each.path))
         return "".join(parts)
 
     async def restore(self, files: Sequence[ChangedFile]) -> None:
@@ -116,7 +115,7 @@ class ChangeLog:
         # A folder comes back as it was just before the latest change to a file in it.
         folders_then = {path: change.folders for change in self.recorded for path in change.files}
 
-        def restore() -> None:
+        def restore(read: Callable[[str], bytes]) -> None:
             current = store.keep_all(paths)
             if stale := [each.path for each in files if current[each.path] != each.now]:
                 raise StoreError(f"{stale[0]} changed after the preview, so nothing was restored. Try again.")
@@ -125,14 +124,20 @@ class ChangeLog:
             # Deletions come first, because a deleted file may stand where a restored folder must go.
             for each in sorted(files, key=lambda each: bool(each.then)):
                 try:
-                    store.restore(each.path, each.then, folders_then.get(each.path, {}) | folders_before)
+                    store.restore(
+                        each.path, each.then, read(each.then), folders_then.get(each.path, {}) | folders_before
+                    )
                 except OSError as error:
                     failures.append(f"{each.path} ({_cause(error)})")
                 else:
                     done[each.path] = [each.now, each.then]
 
+        def restore_all() -> None:
+            with store.reading() as read:
+                restore(read)
+
         try:
-            await THREADS.run(restore)
+            await THREADS.run(restore_all)
         except OSError as error:
             raise StoreError(f"Could not read {error.filename}: {error.strerror}. Nothing was restored.") from error
         finally:
@@ -151,19 +156,20 @@ class ChangeLog:
             raise StaleError(f"{stale[0]} has just changed, so nothing was written. Try again when it is at rest.")
         folders = store.unusual_folders(paths)
         ordered = sorted(files, key=lambda each: bool(each.then))
-        for number, each in enumerate(ordered):
-            try:
-                store.restore(each.path, each.then, folders)
-            except (OSError, StoreError) as error:
-                # Going backwards, each step needs only the room on the disk that the step it reverses has freed.
-                with suppress(OSError, StoreError):
-                    if not os.path.isfile(store.workspace / each.path):
-                        store.restore(each.path, each.now, folders)
-                for done in reversed(ordered[:number]):
-                    store.restore(done.path, done.now, folders)
-                raise StoreError(
-                    f"Could not write {each.path} ({_cause(error)}), so no file changed. Clear the cause and retry."
-                ) from error
+        with store.reading() as read:
+            for number, each in enumerate(ordered):
+                try:
+                    store.restore(each.path, each.then, read(each.then), folders)
+                except (OSError, StoreError) as error:
+                    # Going backwards, each step needs only the room on the disk that the step it reverses has freed.
+                    with suppress(OSError, StoreError):
+                        if not os.path.isfile(store.workspace / each.path):
+                            store.restore(each.path, each.now, read(each.now), folders)
+                    for done in reversed(ordered[:number]):
+                        store.restore(done.path, done.now, read(done.now), folders)
+                    raise StoreError(
+                        f"Could not write {each.path} ({_cause(error)}), so no file changed. Mend that and retry."
+                    ) from error
 
 
 def _cause(error: OSError | StoreError) -> str:

@@ -151,7 +151,7 @@ class Recorder:
         try:
             return await asyncio.shield(self._track(self._take_turn(step)))
         except OSError as error:
-            raise StoreError(f"The files could not be stored: {describe_error(error)}") from error
+            raise StoreError(f"The files could not be stored ({error.strerror}).") from error
 
     async def _take_turn(self, step: Callable[[], Awaitable[T]]) -> T:
         async with self._in_turn:

@@ -9,7 +9,9 @@ import glob
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import stat
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,7 +19,15 @@ from bandstand.runtime.base.disk import remove_tree
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import make_private_folder, read_start, write_whole
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.workspace.borrowing import CACHES, clone_or_include, inherit, lend, placeholder
+from bandstand.runtime.workspace.borrowing import (
+    CACHES,
+    clone_or_include,
+    inherit,
+    last_change_in,
+    lend,
+    placeholder,
+    repoint,
+)
 from bandstand.runtime.workspace.checkpoints import Checkpoint
 from bandstand.runtime.workspace.repositories import added_by_force, give_repositories
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
@@ -42,6 +52,7 @@ class PrivateCopy:
         self._earlier_changes = 0
         # The ignored things that were copied in. They are no work, even if the agent has git stop ignoring them.
         self._given: set[str] = set()
+        self._builds_seen = 0.0
 
     def adopt(self) -> None:
         """Take up the folder that an earlier sitting left, if that is whole."""
@@ -61,7 +72,7 @@ class PrivateCopy:
 
         A `lasting` copy is taken up after a restart.
         """
-        self._earlier_changes = len(self.workspace.changes.recorded)
+        self._earlier_changes, self._builds_seen = len(self.workspace.changes.recorded), time.time()
         project = await self._project.recorder.snapshot()
         try:
             await THREADS.run(self._make, tree, project, like)
@@ -83,6 +94,12 @@ class PrivateCopy:
         give_repositories(boundary, workspace.checkpointer.check_out(tree, self._project.store))
         self._given = inherit(like.workspace.store, like.workspace.boundary, boundary) if like else set()
         self._given |= (clone_or_include if why_no_sandbox() else lend)(self._project.store, boundary, project.left_out)
+        if why_no_sandbox():
+            repoint(boundary, self._given, [self._project.root, *([like.workspace.root] if like else [])])
+        for name, permissions in project.file_permissions.items():
+            path = workspace.root / name
+            if path.resolve() == path and path.is_file() and not (path.stat().st_mode ^ permissions) & stat.S_IXUSR:
+                path.chmod(permissions)
 
     def _mark_ready(self) -> None:
         state = {
@@ -104,7 +121,24 @@ class PrivateCopy:
         """Make the files those of another tree. What git ignores stays."""
         await self.workspace.recorder.snapshot()
         await THREADS.run(self.workspace.checkpointer.check_out, tree, self._project.store)
+        self.count_changes_from_here()
+
+    def count_changes_from_here(self) -> None:
+        """Its base has moved, so what was recorded until now says nothing of how the files differ from that."""
         self._earlier_changes = len(self.workspace.changes.recorded)
+        if (self.folder / READY).exists():
+            self._mark_ready()
+
+    def has_newer_builds(self) -> bool:
+        """Whether the user's build folders have changed since the last call, or since the copy was made."""
+        latest = last_change_in(self._project.root, self.workspace.boundary.borrowed)
+        is_newer, self._builds_seen = latest > self._builds_seen, max(latest, self._builds_seen)
+        return is_newer
+
+    def touch(self, paths: Iterable[str]) -> None:
+        for path in (self.workspace.root / name for name in paths):
+            if path.resolve() == path and path.is_file():
+                os.utime(path)
 
     async def look(self, base: str, tip: str) -> tuple[str, str]:
         """Store the files as they are. Given the last known base and tip, it returns the present ones."""
@@ -131,7 +165,7 @@ class PrivateCopy:
             if self._is_borrowed(path) or not {".git", *CACHES}.isdisjoint(path.split("/")):
                 return False
             is_in_base = path in changed and changed[path][0]
-            return bool(is_in_base) or path in touched or self._given.isdisjoint([path, *folders_above(path)])
+            return bool(is_in_base) or path in touched or not self._was_given(path)
 
         versions = {path: old for path, (old, _) in changed.items() if not is_work(path)}
         seem_deleted = [path for path, (_, new) in changed.items() if not new]
@@ -139,12 +173,15 @@ class PrivateCopy:
         unlisted = store.keep_all(known - store.versions_in(now.tree, known).keys())
         versions |= {path: version for path, version in unlisted.items() if version}
         # A file that was there without being in the base needs its earlier self in it, or it would seem new.
-        earlier = {path: old for path, old in first_versions.items() if old and is_work(path)}
+        earlier = {path: old for path, old in first_versions.items() if old and is_work(path) and self._was_given(path)}
         earlier = {path: earlier[path] for path in earlier.keys() - store.versions_in(base, earlier).keys()}
         if not versions and not earlier:
             return base, now.tree
         with Trees.of(store) as trees:
             return trees.with_versions(base, earlier), trees.with_versions(now.tree, versions)
+
+    def _was_given(self, path: str) -> bool:
+        return not self._given.isdisjoint([path, *folders_above(path)])
 
     def _is_borrowed(self, path: str) -> bool:
         return not self.workspace.boundary.borrowed.isdisjoint([path, *folders_above(path)])
@@ -160,6 +197,7 @@ class PrivateCopy:
                     shutil.copy2(project / name, path)
                     moved |= self._project.store.keep_all([name])
             borrowed.discard(name)
+            self._given.add(name)
         if lost and (self.folder / READY).exists():
             self._mark_ready()
         return moved

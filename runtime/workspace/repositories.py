@@ -54,15 +54,17 @@ def _down_to(folder: str) -> list[str]:
     return [*folders_above(folder), folder] if folder else []
 
 
-def _mirror(checkout: Path, place: Path, link: Path) -> None:
+def _mirror(checkout: Path, place: Path, links: Path) -> None:
     """Write a repository with the same branches, index and settings. It has no hooks, stashes or objects of its own."""
     own = git_folder_of(checkout)
     common, new = common_folder_of(own), place / ".git"
     for folder in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
         (new / folder).mkdir(parents=True)
-    link.parent.mkdir(exist_ok=True)
-    link.symlink_to(common / "objects")
-    (new / "objects/info/alternates").write_bytes(bytes(link) + b"\n")
+    links.mkdir(parents=True)
+    for name in ("objects", "lfs"):  # Git LFS looks for its own objects beside those that git borrows.
+        if (common / name).is_dir():
+            (links / name).symlink_to(common / name)
+    (new / "objects/info/alternates").write_bytes(bytes(links / "objects") + b"\n")
 
     refs = (ask_git(checkout, "for-each-ref", "--format=%(objectname) %(refname)") or b"").splitlines(keepends=True)
     (new / "packed-refs").write_bytes(b"".join(line for line in refs if not line.endswith(b" refs/stash\n")))

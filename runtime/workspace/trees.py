@@ -48,16 +48,19 @@ class Trees(GitStore):
     @classmethod
     @contextmanager
     def of(cls, store: VersionStore) -> Iterator["Trees"]:
-        store.create()
-        with tempfile.TemporaryDirectory(prefix="scratch-", dir=store.folder) as name:
-            folder = Path(name)
-            for inner in ("refs/heads", "info"):
-                (folder / inner).mkdir(parents=True)
-            (folder / "objects").symlink_to(store.folder / "objects")
-            (folder / "HEAD").write_text("ref: refs/heads/none\n")
-            # A project's attributes may choose how a file merges, but may not hide its lines from a review.
-            (folder / "info/attributes").write_text("* -text -filter !diff !conflict-marker-size\n")
-            yield cls(folder, store.workspace)
+        try:
+            store.create()
+            with tempfile.TemporaryDirectory(prefix="scratch-", dir=store.folder) as name:
+                folder = Path(name)
+                for inner in ("refs/heads", "info"):
+                    (folder / inner).mkdir(parents=True)
+                (folder / "objects").symlink_to(store.folder / "objects")
+                (folder / "HEAD").write_text("ref: refs/heads/none\n")
+                # A project's attributes may choose how a file merges, but not hide its lines from a review.
+                (folder / "info/attributes").write_text("* -text -filter !diff !conflict-marker-size\n")
+                yield cls(folder, store.workspace)
+        except OSError as error:
+            raise StoreError(f"The files could not be compared ({error.strerror}). Nothing was changed.") from error
 
     def with_versions(self, tree: str, versions: Mapping[str, str]) -> str:
         """The tree with these files set, or for an empty version removed."""

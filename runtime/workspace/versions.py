@@ -9,7 +9,8 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
@@ -21,6 +22,8 @@ from bandstand.runtime.exceptions import StoreError
 
 _PLAIN, _EXECUTABLE, _LINK = "100644", "100755", "120000"
 _PATHS_A_COMMAND = 500
+# Git does not always say that a full disk is why it failed.
+_NEARLY_FULL_BYTES = 200_000
 
 
 def without_permissions(version: str) -> str:
@@ -64,7 +67,9 @@ class GitStore:
         process = self.start_git(*arguments)
         output, complaint = process.communicate(os.fsencode(given))
         if process.returncode and not (may_say_no and process.returncode == 1):
-            raise StoreError(f"The checkpoint store failed: {one_line(complaint.decode(errors='replace'))}")
+            is_full = self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL_BYTES
+            cause = "the disk is full" if is_full else one_line(complaint.decode(errors="replace"))
+            raise StoreError(f"The checkpoint store failed: {cause}")
         return output
 
     def start_git(self, *arguments: str) -> subprocess.Popen[bytes]:
@@ -80,7 +85,26 @@ class GitStore:
         return os.fsdecode(self.git(*arguments, given=given, may_say_no=may_say_no)).split("\0")[:-1]
 
     def content(self, version: str) -> bytes:
-        return self.git("cat-file", "blob", version.split(":")[1]) if version else b""
+        with self.reading() as read:
+            return read(version)
+
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[str], bytes]]:
+        """Gives a function like `content`, which reads any number of versions through one git process."""
+        with self.start_git("cat-file", "--batch") as process:
+
+            def read(version: str) -> bytes:
+                if not version:
+                    return b""
+                assert process.stdin and process.stdout
+                process.stdin.write(f"{version.split(':')[1]}\n".encode())
+                process.stdin.flush()
+                size = process.stdout.readline().rpartition(b" ")[2].strip()
+                if not size.isdigit():
+                    raise StoreError("The checkpoint store lacks a version of a file. It was deleted, or pruned.")
+                return process.stdout.read(int(size) + 1)[:-1]
+
+            yield read
 
     def tree_changes(self, before: str, after: str) -> dict[str, list[str]]:
         """For each file that differs between two trees, its version in each."""
@@ -200,9 +224,9 @@ class VersionStore(GitStore):
                 "Checkpoints were deleted, or pruned at their size limit."
             )
 
-    def restore(self, name: str, version: str, folder_permissions: Mapping[str, int]) -> None:
-        """Put a version in place. `folder_permissions` are for any folder above it that must be made."""
-        path, data = self.workspace / name, self.content(version)
+    def restore(self, name: str, version: str, data: bytes, folder_permissions: Mapping[str, int]) -> None:
+        """Put a version in place, given its content. `folder_permissions` are for any folder that must be made."""
+        path = self.workspace / name
         if path.parent.resolve() != path.parent:
             raise StoreError(f"Cannot restore {name}: a folder above it has become a link.")
         # Writing into a file that has a second name would change that one too.

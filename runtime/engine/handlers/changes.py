@@ -93,6 +93,8 @@ class ChangeHandlers:
                 agent.update_state(old)
             lead.bench.publish(DraftReturned(LEAD, turn.text))
         summary = f'Undid "{one_line(turn.text, 60)}": {_restored(files, command.conversation)}. /redo reverses this.'
+        if lead.copy and files:
+            summary += " That was in the private copy. Your own files keep whatever you have merged."
         self._announce(summary, files, conversation=command.conversation)
 
     @handles

@@ -30,6 +30,7 @@ from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import make_private_folder
 from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.config.toolbox import DELEGATION, ToolGroup
 from bandstand.runtime.exceptions import BandstandError, ToolError
 from bandstand.runtime.features.copies.advice import advice_for, what_differs
@@ -237,7 +238,11 @@ class PrivateCopies(Feature):
 
     @handles
     async def discard(self, command: Discard) -> None:
-        await self._copies.discard(self._team.find(command.agent), USER)
+        owner = self._team.find(command.agent)
+        if merging := self._users_merges.get(owner):
+            await cancel_and_wait([merging])
+            await self._copies.settled()
+        await self._copies.discard(owner, USER)
 
     @handles
     async def bring_back(self, command: BringBack) -> None:

@@ -1,6 +1,7 @@
 """Bringing a private copy's work into the workspace above it: merge, check, land, or send back."""
 
 import asyncio
+import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,8 +24,9 @@ from bandstand.runtime.tools.check import check_intent, run_check
 from bandstand.runtime.workspace.changes import StaleError
 from bandstand.runtime.workspace.hunks import describe, picked_versions
 from bandstand.runtime.workspace.private_copy import PrivateCopy
+from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from bandstand.runtime.workspace.trees import Merged, Trees
-from bandstand.runtime.workspace.versions import with_permissions_of
+from bandstand.runtime.workspace.versions import with_permissions, with_permissions_of
 from bandstand.runtime.workspace.workspace import Workspace
 
 T = TypeVar("T")
@@ -151,8 +153,8 @@ class Merging:
             checked: CheckResult | None = None
             checked_files = None
             for tries_left in reversed(range(_TRIES)):
-                self._require_at_rest(request)
                 plan = await self.plan(request.into, request.base, request.kept)
+                self._require_at_rest(request)
                 if plan.conflicts:
                     return await self._copies.whole(self._send_back_conflict(request))
                 if approved and not {each.path for each in plan.files} <= {each.path for each in approved.files}:
@@ -217,11 +219,18 @@ class Merging:
         self, request: Request, plan: Plan, checked: CheckResult | None, *, drop_the_rest: bool
     ) -> MergeOutcome:
         copies, owner = self._copies, request.owner
-        if plan.files:
-            await self.workspace_of(request.into).recorder.land(owner.id, plan.files)
         record = await copies.refresh(owner)
-        merge = MergeRecord(at=time.time(), start=record["start"], before=plan.current, after=plan.merged.tree)
-        copies.amend(owner, checked=checked, merges=[*record["merges"], merge][-_MERGES_KEPT:])
+        earlier, start = record["merges"][-_MERGES_KEPT:], record["start"]
+        merge = MergeRecord(at=time.time(), start=start, before=plan.current, after=plan.merged.tree, done=False)
+        copies.amend(owner, merges=[*earlier, merge])
+        try:
+            if plan.files:
+                files = [_as_private_as_in(owner.writes_in, each) for each in plan.files]
+                await self.workspace_of(request.into).recorder.land(owner.id, files)
+        except BandstandError:
+            copies.amend(owner, merges=earlier)
+            raise
+        copies.amend(owner, checked=checked, merges=[*earlier, merge | {"done": True}])
         tip = record["tip"]
         installed = await THREADS.run(owner.copy.written_in_borrowed) if owner.copy and owner.copy.on_disk else []
         words = count(len(plan.files), "file")
@@ -255,10 +264,10 @@ class Merging:
         bench = replace(agent.bench, workspace=scratch.workspace, folder=scratch.workspace.root)
         async with self._copies.on_trial(scratch, plan.merged.tree, owner):
             result = await run_check(bench, command, call_id)
-            if not result["passed"]:
-                await self._copies.whole(scratch.rewrite(plan.current))
+        if not result["passed"]:  # In a fresh copy, since what the first run has built could fail this one.
+            async with self._copies.on_trial(scratch, plan.current, owner):
                 result["failed_before"] = not (await run_check(bench, command, call_id))["passed"]
-            return result
+        return result
 
     async def _send_back_conflict(self, request: Request) -> MergeOutcome:
         merged = (await self._bring_up_to_date(request)).merged
@@ -275,13 +284,22 @@ class Merging:
         return MergeOutcome("conflict", f"Nothing was merged: there is a {summary}. {what_next}")
 
     async def _send_back_failure(self, request: Request, checked: CheckResult) -> MergeOutcome:
-        if self._is_as_requested(request) and not self._copies.is_in_use(request.owner):
-            await self._bring_up_to_date(request)
+        self._require_at_rest(request)
+        if checked["failed_before"] and "[exit code 127]" in checked["output"]:  # No agent can mend this.
+            self._copies.amend(request.owner, checked=checked)
+            text = "Nothing was merged: the check's program was not found, with or without the changes."
+            if why_no_sandbox():
+                text += " It runs in a copy, which may lack ignored folders: list them in .worktreeinclude."
+            return MergeOutcome("check failed", text, checked)
+        left_out = list(await self._with_trees(lambda trees: trees.tree_changes(request.kept, request.tip)))
+        await self._bring_up_to_date(request)
         self._copies.amend(request.owner, checked=checked)
         before = "It fails without them too." if checked["failed_before"] else "It passes without them."
+        part = f"The merge left out all or some of your changes to {_listed(left_out)}. " if left_out else ""
         message = (
             f"Your changes were not merged, because the check `{checked['command']}` fails with them. {before} "
-            f"Your copy now has the project's latest files too. Mend the cause, and report.\n\n{checked['output']}"
+            f"{part}Your copy now has the project's latest files too. Mend the cause, and report.\n\n"
+            f"{checked['output']}"
         )
         what_next = self._send_back(request, message, "the check failed")
         text = f"Nothing was merged: the check fails with the changes of {request.owner.name}. {before} {what_next}"
@@ -299,6 +317,7 @@ class Merging:
     def _send_back(self, request: Request, message: str, summary: str) -> str:
         """Returns a sentence on what happens next."""
         owner = request.owner
+        message += "\n\ngit status and git diff now list other people's changes beside yours. Leave those as they are."
         if owner.ending and owner.ending.by_user and owner.parent:
             owner.hear(message)
             who, whom = ("You", "you") if request.by == USER else ("The user", "they")
@@ -328,10 +347,15 @@ class Merging:
             with Trees.of(self._copies.project.store) as trees:
                 return work(trees)
 
-        try:
-            return await THREADS.run(run)
-        except OSError as error:
-            raise BandstandError(f"The merge could not be worked out: {error.strerror}. Nothing changed.") from error
+        return await THREADS.run(run)
+
+
+def _as_private_as_in(copy: Workspace, file: ChangedFile) -> ChangedFile:
+    """A new file that was made for its owner's eyes alone stays so."""
+    path = copy.root / file.path
+    if file.now or path.is_symlink() or not path.is_file() or (mode := path.stat().st_mode) & 0o077:
+        return file
+    return replace(file, then=with_permissions(file.then, stat.S_IMODE(mode)))
 
 
 def _like(on_disk: str, version: str) -> str:

@@ -1,11 +1,13 @@
 """What there is to review: each private copy, and the changes in the shared workspace by author."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from bandstand.runtime.api.commands.review import FileDiff, Review, Subject
 from bandstand.runtime.api.state import CopyRecord, is_unmerged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.copies import Copies, shown_trees
 from bandstand.runtime.team.team import Team
@@ -28,7 +30,8 @@ class Reviews:
         for owner in copies.owners():
             # One that is known to have changes is listed anyway, and looking at each would slow the screen's opening.
             if owner.copy and owner.copy.on_disk and not is_unmerged(owner.facts.copy):
-                await copies.refresh(owner)
+                with suppress(StoreError):  # Its record says so, and the others must still be listed.
+                    await copies.refresh(owner)
         records = [(owner, owner.facts.copy) for owner in copies.owners() if not copies.is_foreign(owner)]
         changed = [
             self._of_copy(owner, record) for owner, record in records if record and record["state"] != "unchanged"
@@ -36,8 +39,9 @@ class Reviews:
         waiting = [subject for subject in changed if subject.state in ("review", "conflict")]
 
         await lead.writes_in.recorder.settled()
-        changes = lead.writes_in.changes
-        files = await THREADS.run(changes.differences, list(changes.recorded))
+        changes, files = lead.writes_in.changes, []
+        with suppress(OSError, StoreError):  # On a full disk, discarding a copy is the way to free some.
+            files = await THREADS.run(changes.differences, list(changes.recorded))
         shared = [Subject("", _EVERYONE, "", len(files))] if files else []
         authors = dict.fromkeys(author for file in files for author in file.authors)
         for agent in (self._team.agents[author] for author in authors if author in self._team.agents):
@@ -47,7 +51,11 @@ class Reviews:
 
     async def of_copy(self, owner: Agent) -> Review:
         self._copies.record_of(owner)
-        record = await self._copies.refresh(owner)
+        try:
+            record = await self._copies.refresh(owner)
+        except StoreError as error:  # The screen must still open, for the user to discard it.
+            unread = FileDiff(".", ".", "", "", 0, 0, [], str(error))
+            return Review(self._of_copy(owner, self._copies.record_of(owner)), [unread])
 
         def read() -> list[FileDiff]:
             with Trees.of(self._copies.project.store) as trees:

@@ -2,10 +2,12 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bandstand.runtime.api.state import Facts
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.effects import SupplyToolResult
@@ -67,10 +69,15 @@ class Working(Hook):
     _has_written: bool = False
 
     async def on_tool_call_enter(self, event: ev.ToolCallEnter) -> None:
-        if (owner := self.agent.copy_owner) and self.agent.workspace is not self.agent.writes_in:
-            tool = self.equipment.working_tools().get(event.name)
-            if not tool or tool.risk not in (Risk.LOW, Risk.EXTERNAL):
-                await self.copies.prepare(owner, to_write=not tool or tool.risk is not Risk.READ)
+        if not (owner := self.agent.copy_owner):
+            return
+        # A name that is no tool's may yet be understood as one, so it is treated as the riskiest.
+        risk = tool.risk if (tool := self.equipment.working_tools().get(event.name)) else Risk.COMMAND
+        if risk not in (Risk.LOW, Risk.EXTERNAL):
+            await self.copies.prepare(owner, to_write=risk is not Risk.READ)
+        if risk is Risk.COMMAND:
+            with suppress(BandstandError):  # The command may be the very one that mends the cause.
+                await self.copies.outdate_builds(owner)
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
         if self.agent.copy_owner and (why := self._why_it_escapes(event.intent)):

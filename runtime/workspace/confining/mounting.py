@@ -76,5 +76,5 @@ class CopyMounts:
 
     def _objects(self) -> list[str]:
         links = self._folder / OBJECT_LINKS
-        mounts = [("--ro-bind-try", str(link.readlink()), str(link)) for link in sorted(links.glob("*"))]
+        mounts = [("--ro-bind-try", str(link.readlink()), str(link)) for link in sorted(links.glob("*/*"))]
         return ["--tmpfs", str(links), *itertools.chain(*mounts)] if mounts else []

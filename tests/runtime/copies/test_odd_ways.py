@@ -1,15 +1,22 @@
 """What models and users really do with copies, where work could be lost or the user's files harmed."""
 
+import asyncio
+import errno
 import os
 import subprocess
+import sys
 
 import pytest
 
 from bandstand.runtime.api.commands.changes import Redo, Undo
-from bandstand.runtime.api.commands.review import BringBack, Discard, Merge
+from bandstand.runtime.api.commands.review import BringBack, Discard, ListSubjects, Merge
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.workspace.changes import ChangeLog
+from bandstand.runtime.workspace.confining import bubblewrap
 from bandstand.runtime.workspace.confining.bubblewrap import has_overlays
+from bandstand.runtime.workspace.private_copy import PrivateCopy
 from support.copies import isolated, merge, put
+from support.driving import until
 from support.sandboxing import needs_sandbox
 from support.script import WAIT, call, sh
 
@@ -126,3 +133,98 @@ async def test_a_name_that_git_made_up_never_lands(crew, repo, project, child, u
     await crew.chat.idle()
     with pytest.raises(BandstandError, match="markers remain in x~"):
         await crew.do(Merge("one"))
+
+
+async def test_a_resolved_conflict_of_renames_can_be_merged(crew, repo, project):
+    await crew.child("one", sh("mv a.txt childs.txt; rm b.txt"))
+    assert "1 file of its copy still awaits" in await crew.lead(merge("one", paths=["b.txt"]))
+    repo("mv", "a.txt", "users.txt")
+    crew.queue("one", sh("rm users.txt"))
+    assert await crew.lead(merge("one"), WAIT, merge("one")) == "Merged 2 files from one."
+    assert sorted(path.name for path in project.glob("*.txt")) == ["childs.txt"]
+
+
+@needs_sandbox
+async def test_a_build_of_the_users_does_not_pass_for_the_childs(crew, repo, project, write, tmp_path):
+    if not has_overlays(tmp_path):
+        pytest.skip("ignored folders are read-only here")
+    write(project / "Makefile", "deps/built: b.txt\n\t@cp b.txt deps/built\n")
+    write(project / "deps/other", "")
+
+    def user_builds(request):
+        subprocess.run(["make"], cwd=project, check=True)
+        return sh("make -s --no-print-directory; cat deps/built")
+
+    assert (await crew.child("one", put("b.txt", "child\n"), user_builds))[-1] == "child"
+
+
+async def test_without_bubblewrap_a_copied_environment_leads_into_the_copy(crew, repo, project, write, monkeypatch):
+    monkeypatch.setattr(bubblewrap, "_probe", lambda program: "bubblewrap is not installed")
+    write(project / "src/shop.py", "PRICE = 1\n")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / "deps"], check=True)
+    write(next(project.glob("deps/lib/*/site-packages")) / "shop.pth", f"{project}/src\n")
+    tests = f"#!{project}/deps/bin/python\nimport shop\nassert shop.PRICE == 1\n"
+    write(project / "deps/bin/tests", tests).chmod(0o755)
+    await crew.open(check="PYTHONDONTWRITEBYTECODE=1 deps/bin/tests")
+    await crew.child("one", put("src/shop.py", "PRICE = 2\n"))
+    if not (crew.folder("one") / "deps").exists():  # This disk cannot clone.
+        assert "list them in .worktreeinclude" in (await crew.do(Merge("one"))).text
+        assert not crew.agent("one").live
+        write(project / ".worktreeinclude", "deps/\n")
+    outcome = await crew.do(Merge("one"))
+    assert (outcome.result, outcome.checked["failed_before"]) == ("check failed", False)
+
+
+async def test_a_copy_that_cannot_be_read_is_named_and_can_be_discarded(crew, repo, monkeypatch):
+    async def fail(self, base, tip):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(PrivateCopy, "look", fail)
+    await crew.child("one", put("c.txt", "c"))
+    assert "The copy of one, in " in crew.results("lead")[-1]
+    assert [each.name for each in await crew.do(ListSubjects())] == ["one"]
+    assert "No space left" in (await crew.files("one"))["."].remark
+    await crew.do(Discard("one"))
+    assert not crew.folder("one").exists()
+
+
+async def test_a_discard_ends_a_merge_that_waits_its_turn(crew, repo, project, tmp_path):
+    await crew.open(check=f"touch {tmp_path}/checking; until test -e {tmp_path}/go; do sleep 0.02; done")
+    for name in ("one", "two"):
+        await crew.child(name, put("b.txt", name))
+    first = asyncio.ensure_future(crew.do(Merge("one")))
+    await until((tmp_path / "checking").exists)
+    second = asyncio.ensure_future(crew.do(Merge("two")))
+    await crew.files("two")
+    await crew.do(Discard("two"))
+    (tmp_path / "go").touch()
+    await asyncio.gather(first, second, return_exceptions=True)
+    assert (crew.text("b.txt"), crew.record("two")["state"], crew.agent("two").live) == ("one", "discarded", False)
+
+
+async def test_private_files_stay_private(crew, repo, project):
+    (project / "b.txt").chmod(0o600)
+    assert await crew.child("one", sh("ls -l b.txt | cut -c-10; umask 077; touch c.txt")) == ["-rw-------"]
+    await crew.lead(merge("one"))
+    assert (project / "c.txt").stat().st_mode & 0o777 == 0o600
+
+
+async def test_half_a_merge_is_named_on_resuming_and_can_be_finished_and_undone(crew, repo, monkeypatch):
+    await crew.open(id="t")
+    await crew.child("one", put("c.txt", "c"), put("d.txt", "d"))
+    land = ChangeLog.land
+
+    def killed_halfway(self, files):
+        land(self, files[:1])
+        raise RuntimeError("nothing catches this, as nothing would a kill")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ChangeLog, "land", killed_halfway)
+        with pytest.raises(RuntimeError):
+            await crew.do(Merge("one"))
+    await crew.quit()
+    assert "your files may hold part of it" in (await crew.open(id="t")).notices()
+    await crew.do(Merge("one"))
+    assert repo("status", "--short") == "?? c.txt\n?? d.txt\n"
+    await crew.do(BringBack("one"))
+    assert repo("status", "--short") == ""
