@@ -1,6 +1,6 @@
 """Which tool a model means by a name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from bandstand.runtime.exceptions import ToolError
@@ -22,10 +22,10 @@ def meant_tool(name: str, tools: Mapping[str, Tool]) -> Tool | None:
     return found[0] if len(found) == 1 else None
 
 
-def no_such_tool(name: str, tools: Mapping[str, Tool]) -> ToolError:
-    """A refusal that shows how to call the nearest tool, if one is near."""
+def no_such_tool(name: str, tools: Mapping[str, Tool], offered: Iterable[Tool]) -> ToolError:
+    """A refusal that shows how to call the nearest tool or, if none is near, lists those that are offered."""
     near = [SIMILAR_TOOLS.get(spelling(name), ""), *get_close_matches(name, list(tools), n=1, cutoff=0.7)]
-    hint = ""
+    hint = f"Your tools: {', '.join(tool.name for tool in offered) or 'none'}."
     if tool := next((tools[each] for each in near if each in tools), None):
-        hint = f' Did you mean "{tool.name}"? {usage(tool.name, tool.parameters, ("old", "new"))}.'
-    return ToolError(f'You have no tool "{name}".{hint} Your tools: {", ".join(tools) or "none"}.')
+        hint = f'Did you mean "{tool.name}"? {usage(tool.name, tool.parameters, ("old", "new"))}.'
+    return ToolError(f'You have no tool "{name}". {hint}')

@@ -173,7 +173,7 @@ class ToolCalls(Protocol):
             if problem:
                 raise ToolError(problem)
             if not (tool := self.tools.get(name)):
-                raise no_such_tool(name, self.tools)
+                raise no_such_tool(name, self.tools, self._offered())
             return await tool.prepare(context, arguments)
         except Exception as error:
             return Action.failing(Intent(Risk.READ), error)

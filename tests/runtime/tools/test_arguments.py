@@ -181,6 +181,7 @@ async def test_another_name_is_no_way_round_the_gate_or_a_denied_tool(use, home,
 
 
 async def test_a_tool_that_is_only_similar_is_refused_with_the_right_call(use):
-    task, slip = await use(call("Task", prompt="Look"), call("read_files", path="f"))
+    task, slip, far = await use(call("Task", prompt="Look"), call("read_files", path="f"), call("zzz"))
+    assert "Your tools: read_file" in far and "apply_patch" not in far and "Your tools" not in task
     assert "spawn_subagent takes: task, [name]" in task and 'as in {"task": "…"}' in task
     assert "read_file takes: path" in slip
