@@ -8,6 +8,7 @@ READ_ONLY = (
     *("ls", "cat", "head", "tail", "wc", "grep", "rg", "find", "diff", "stat", "du", "sort", "uniq", "cut", "tr", "nl"),
     *("cd", "pwd", "echo", "true", "false", "which", "basename", "dirname", "sleep"),
     *("git status", "git diff", "git log", "git show", "git blame", "git ls-files", "git rev-parse"),
+    "git branch --show-current",
 )
 # Plan mode runs these too, since it has no other way to let them through.
 ALSO_READ_ONLY = (
@@ -99,6 +100,9 @@ def risky_argument(program: str, arguments: Sequence[str]) -> str:
     short, long = _RISKY_FLAGS.get(program, ("", ""))
     if program == "git" and arguments and arguments[0].startswith("-"):
         return arguments[0]
+    if program == "git" and list(arguments[:2]) == ["branch", "--show-current"]:
+        # A later `--no-show-current` would turn it into a command that makes or deletes a branch.
+        return next(iter(arguments[2:]), "")
     for argument in arguments:
         if (words := _RISKY_WORDS.get(program)) and words.fullmatch(argument):
             return argument
@@ -141,6 +145,12 @@ def searches_folders(program: str, arguments: Sequence[str]) -> bool:
 def skips_hidden_files(program: str, arguments: Sequence[str]) -> bool:
     widening = re.compile(r"-[^-]*[u.gt].*|--(hidden|unrestricted|i?glob|type|ignore-file).*")
     return program == "rg" and not any(widening.fullmatch(each) for each in arguments)
+
+
+def known_as(words: Sequence[str]) -> list[str]:
+    """The words that name a command to a person: `git push`, since other uses of git may be covered."""
+    has_subcommand = words[0] in _HAS_SUBCOMMANDS and len(words) > 1 and re.fullmatch(r"[a-z][\w:.-]*", words[1])
+    return list(words[: 2 if has_subcommand else 1])
 
 
 def broad_prefix(words: Sequence[str]) -> list[str] | None:

@@ -112,8 +112,9 @@ class _Judge:
             rest = rest[1:]
         words = [first.text, *(None if word.pattern else word.text for word in rest)]
         if not _matches(words, self.prefixes):
-            prefix = programs.broad_prefix([word or "" for word in words])
-            self.uncovered[shlex.join(prefix or [first.text])] = shlex.join(prefix) if prefix else None
+            texts = [word or "" for word in words]
+            prefix = programs.broad_prefix(texts)
+            self.uncovered[shlex.join(prefix or programs.known_as(texts))] = shlex.join(prefix) if prefix else None
         if first.text not in programs.INERT:
             self.check_arguments(program, rest, reader=_matches(words, _READERS))
         else:

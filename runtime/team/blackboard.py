@@ -30,7 +30,7 @@ class Blackboard(ToolSource):
 
     @tool(Risk.LOW)
     async def post_to_blackboard(self, context: ToolContext, text: str) -> ToolResult:
-        """Share a short finding with every agent in the team: a located file, a ruled-out lead, a sourced fact."""
+        """Share a short finding with every agent, such as a located file or a dead end."""
         if not text.strip() or len(text) > MAX_POST_CHARACTERS:
             raise ToolError(f"A post must have 1 to {MAX_POST_CHARACTERS:,} characters.")
         author = self.team.agents[context.bench.agent]
@@ -42,10 +42,10 @@ class Blackboard(ToolSource):
 
     @tool(Risk.LOW)
     async def read_blackboard(self, context: ToolContext, since: int = 0) -> ToolResult:
-        """Read the team's posts. Check it before work that another agent may have done.
+        """Read the team's posts, before work that another may have done.
 
         Args:
-            since: Only posts with a higher number.
+            since: The last post you read.
         """
         posts = [post for post in self.posts if post.number > since]
         untrusted = any(post.untrusted for post in posts)

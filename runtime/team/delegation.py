@@ -55,7 +55,7 @@ class Delegation(ToolSource):
         maxCostUSD: Dollars | None = None,
         isolation: Literal["worktree"] | None = None,
     ) -> ToolResult:
-        """Start a subagent, and return its agentId at once. It works in parallel, and sees only the task.
+        """Start a subagent, and get its agentId at once. It sees only the task.
 
         Args:
             task: A complete brief: the goal, what you know, and what to report.
@@ -95,7 +95,7 @@ class Delegation(ToolSource):
         maxCostUSD: Dollars | None = None,
         isolation: Literal["worktree"] | None = None,
     ) -> ToolResult:
-        """Start one subagent for each input; {{input}} in the task marks its place. Options as in spawn_subagent."""
+        """As spawn_subagent, once for each input, which replaces {{input}} in the task."""
         spec = await self.brief(
             context,
             task,
@@ -124,7 +124,7 @@ class Delegation(ToolSource):
         agentIds: list[str] | None = None,
         timeout: Annotated[float, Field(ge=0)] | None = None,
     ) -> ToolResult:
-        """Wait for subagents, and get each answer once, with its cost. A message from the user ends the wait.
+        """Wait for subagents, and get each answer once.
 
         Args:
             agentIds: All of yours by default.
@@ -162,7 +162,7 @@ class Delegation(ToolSource):
 
     @tool(Risk.LOW)
     async def list_subagents(self, context: ToolContext) -> ToolResult:
-        """List your subagents, with their state, activity and cost."""
+        """List your subagents, with their state and cost."""
         parent = self._caller(context)
         rows = [self._status(parent, child) for child in parent.children]
         text = reports.as_lines(rows) if rows else "You have no subagents."

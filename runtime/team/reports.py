@@ -7,12 +7,15 @@ from typing import Any
 from bandstand.runtime.api.state import Facts, is_unmerged
 from bandstand.runtime.api.updates import State
 from bandstand.runtime.api.view import call_subject
+from bandstand.runtime.llm.messages import ToolCall
 from bandstand.runtime.team.agent import Agent
 
 SHORTEST_PREVIEW = 120
 # The characters allowed for a result's fields besides its answer.
 _RESULT_OVERHEAD = 220
 _MAX_NAMED = 5
+# The characters shown from each end of a tool's result in an agent's partial work.
+_RESULT_END = 80
 _MAX_FILES = 10
 _UNMERGED = "not merged"
 _FATES = {"review": _UNMERGED, "conflict": "in conflict", "merged": "merged", "discarded": "discarded"}
@@ -25,11 +28,19 @@ def work_so_far(agent: Agent) -> str:
         last = agent.history.messages[-1:]
         return "".join(message["content"] for message in last if message["role"] == "assistant")
     said = [message["content"] for message in replies if message["content"].strip()][-3:]
-    calls = [call["function"] for message in replies for call in message.get("tool_calls", [])][-10:]
-    made = "; ".join(f"{call['name']} {call_subject(call['name'], call['arguments'])}".strip() for call in calls)
-    if made:
-        said.append(f"Its last tool calls: {made}")
+    results = {each["tool_call_id"]: each["content"] for each in agent.history.messages if each["role"] == "tool"}
+    calls = [call for message in replies for call in message.get("tool_calls", [])][-10:]
+    if made := [_call_and_result(call, results.get(call["id"], "")) for call in calls]:
+        said.append("\n".join(["Its last tool calls:", *made]))
     return "\n\n".join(said)
+
+
+def _call_and_result(call: ToolCall, result: str) -> str:
+    """One line, with both ends of the result, since a command's outcome is at the end of its output."""
+    name, result = call["function"]["name"], " ".join(result.split())
+    if len(result) > 2 * _RESULT_END:
+        result = f"{result[:_RESULT_END]} … {result[-_RESULT_END:]}"
+    return f"{name} {call_subject(name, call['function']['arguments'])}".strip() + (f" → {result}" if result else "")
 
 
 def cost_of(agent: Agent) -> float | None:
@@ -108,6 +119,8 @@ def _result(parent: Agent, child: Agent, share: int | None) -> dict[str, Any]:
         result["reason"] = ending.reason
     elif child.spec and ending.iterations >= child.spec.max_iterations:
         result["reason"] = "It answered with its last allowed call, so its task may be unfinished."
+    if ending.state is State.CUT_OFF and child.spec and ending.iterations >= child.spec.max_iterations:
+        result["note"] = "It gave no report. A message through steer_subagent starts it again, with its context."
     if ending.undelivered:
         result["undeliveredMessages"] = ending.undelivered
     if declined := child.facts.declined:

@@ -53,12 +53,12 @@ class Code(Feature):
 
     @tool(Risk.LOW, parallel=False)
     async def run_code(self, context: ToolContext, code: str) -> ToolResult:
-        """Run Python in a sandbox, to compute, or to loop over tool calls without reading their results yourself.
-        You see only what it prints, and its last expression. Variables last between calls.
-        Your other tools are async functions there, and every call needs await: `text = await read_file("a.py")`,
-        `await asyncio.gather(*calls)`. read_file gives plain text; ls, find and grep give lists; a failed call raises.
+        """Run Python in a sandbox, to compute or to loop over tool calls.
+        You see only what it prints, and its last expression. Variables last.
+        Your tools are async functions: `text = await read_file("a.py")`, `await asyncio.gather(*calls)`.
+        read_file gives plain text; ls, find and grep give lists; a failed call raises.
         `await invoke(ReturnType(list[str]), task="...", data=data)` has a subagent work on data and return a value.
-        It has no files, network or processes of its own, no `del` or `yield`, and few modules (json, re, math, csv).
+        It has no files, network or processes, no `del` or `yield`, and few modules (json, re, math, csv).
         """
         sandbox, functions = self._sandbox(self._team.agents[context.bench.agent])
         functions.begin(context)

@@ -8,8 +8,8 @@ from bandstand.runtime.workspace.sandbox import why_no_sandbox
 WRITING_TOOLS = frozenset({"write_file", "edit_file", "apply_patch", "execute_command"})
 
 _TO_PARENTS = (
-    'Whenever subagents write at the same time, give each isolation="worktree". Each then edits and tests a private '
-    "copy, and nothing reaches your files until you read it (diff_subagent) and land it (merge_subagent)."
+    'Whenever subagents write at the same time, give each isolation="worktree": a private copy, which reaches your '
+    "files only by merge_subagent. Read it first, with diff_subagent."
 )
 _SHARED = (
     "Other agents share your files, and may be changing them now. Keep to what your task needs, leave their changes "
