@@ -9,6 +9,8 @@ import click
 from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options
 from bandstand.app.cli.slips import meant
+from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.parentage import mark_what_this_process_starts
 from bandstand.runtime.base.text import printable
 from bandstand.runtime.exceptions import BandstandError
 
@@ -59,9 +61,6 @@ class _Commands(click.Group):
 def bandstand(**_: object) -> None:
     """Direct a team of AI agents from the terminal. With no command, this opens the chat in the current folder."""
     if click.get_current_context().invoked_subcommand in ("run", "workflow"):
-        from bandstand.runtime.base.home import Home
-        from bandstand.runtime.host.agents_out import mark_what_this_process_starts
-
         mark_what_this_process_starts(Home.find())
 
 

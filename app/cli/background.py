@@ -14,9 +14,9 @@ from bandstand.runtime.api.client import News, Open, Target
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.commands.live import Detach
 from bandstand.runtime.api.snapshot import Snapshot
+from bandstand.runtime.base.parentage import mark_what_this_process_starts
 from bandstand.runtime.base.text import describe_error
 from bandstand.runtime.exceptions import BandstandError, NoModelError
-from bandstand.runtime.host.agents_out import mark_what_this_process_starts
 from bandstand.runtime.host.live import at_work_in, list_listening
 from bandstand.runtime.host.local import LocalClient
 

@@ -36,7 +36,7 @@ def open_screen(first: Callable[[Home], "Opening"]) -> NoReturn:
     client, opening = _client_for(opening, home)
 
     from bandstand.app.application import Application
-    from bandstand.runtime.host.agents_out import mark_what_this_process_starts
+    from bandstand.runtime.base.parentage import mark_what_this_process_starts
     from bandstand.runtime.host.local import LocalClient
 
     mark_what_this_process_starts(home)

@@ -3,18 +3,11 @@
 The sandbox hides the sockets. This stands in the way of what runs outside it: an approved command, or an MCP server.
 """
 
-import os
 from contextlib import suppress
 
 from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.parentage import STARTED_BY
 from bandstand.runtime.host import sockets
-
-# All that Bandstand starts inherits `PID:DATA_FOLDER` under this name, and keeps it even after leaving its parent.
-STARTED_BY = "BANDSTAND_PARENT"
-
-
-def mark_what_this_process_starts(home: Home) -> None:
-    os.environ[STARTED_BY] = f"{os.getpid()}:{home.data}"
 
 
 def was_started_by_bandstand(pid: int | None, home: Home) -> bool:
