@@ -86,7 +86,8 @@ class _Query:
                 response = self.billed = self._supplied(agreed(supplied))
             else:
                 limits = [limit.max_tokens for limit in effects.of(fx.LimitOutput)]
-                response = await self._call(messages, min(limits, default=None))
+                text_only = bool(effects.of(fx.ForbidToolCalls))
+                response = await self._call(messages, min(limits, default=None), text_only=text_only)
             effects = await fire(ev.LLMQueryComplete(run, model, iteration, response))
             if changes := effects.of(fx.ModifyLLMResponse):
                 response = agreed([change.applied_to(response) for change in changes])
@@ -123,7 +124,7 @@ class _Query:
             provider=self.llm.issuer,
         )
 
-    async def _call(self, messages: Sequence[ChatMessage], limit: int | None) -> LLMResponse:
+    async def _call(self, messages: Sequence[ChatMessage], limit: int | None, *, text_only: bool) -> LLMResponse:
         """Call the model, retrying as needed. `limit` is the lowest output limit that a hook asked for."""
         run, llm = self.run, self.llm
         counted = prompt_tokens(messages, run.tool_schemas)
@@ -140,6 +141,8 @@ class _Query:
             options[limit_name] = chosen
         if run.tool_schemas:
             options["tools"] = list(run.tool_schemas)
+            if text_only:
+                options["tool_choice"] = "none"
         wire = for_wire(messages, llm.issuer, vision=llm.info.vision is not False)
         rationed = bool(limit and limit < own_limit)
         # Anthropic's rate limits leave out cached tokens, and all that the server has counted is taken to be cached.
