@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from bandstand.runtime.hooks.effects import DropInputs as DropInputs
     from bandstand.runtime.hooks.effects import DropMessages as DropMessages
     from bandstand.runtime.hooks.effects import DropVariables as DropVariables
-    from bandstand.runtime.hooks.effects import ForbidToolCalls as ForbidToolCalls
     from bandstand.runtime.hooks.effects import Effect as Effect
+    from bandstand.runtime.hooks.effects import ForbidToolCalls as ForbidToolCalls
     from bandstand.runtime.hooks.effects import LimitOutput as LimitOutput
     from bandstand.runtime.hooks.effects import ModifyExecResult as ModifyExecResult
     from bandstand.runtime.hooks.effects import ModifyInvokeResult as ModifyInvokeResult
