@@ -5,7 +5,9 @@ empty the provider's cache. Whatever changes afterwards arrives in a message.
 """
 
 import asyncio
+import os
 import platform
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +102,7 @@ class Situation(Feature):
         facts["Approvals"] = _approvals(status.policy or "low-risk", sandboxed=sandboxed)
         if "execute_command" in tools:
             facts["Sandbox"] = _SANDBOX if sandboxed else "none"
+            facts["Python"] = _python(agent.bench.boundary.in_project(files.root))
         check = status.get("check")
         facts["Check"] = f"`{check}` must pass before a subagent's work is merged" if check else ""
         return facts | self._answers.get(files.root, {})
@@ -155,6 +158,16 @@ def _folder(agent: Agent) -> str:
 def _system() -> str:
     name = "macOS" if platform.system() == "Darwin" else platform.system()
     return f"{name} on {platform.machine()}"
+
+
+def _python(project: Path) -> str:
+    """Unless it is told, a model runs `python` or `pytest`, and gets the machine's, without the project's packages."""
+    for name in (".venv", "venv"):
+        if os.path.lexists(project / name / "pyvenv.cfg"):
+            first = os.path.dirname(shutil.which("python") or "")
+            is_active = os.path.realpath(first) == os.path.realpath(project / name / "bin")
+            return "" if is_active else f"run {name}/bin/python; {name} is not activated"
+    return ""
 
 
 def _approvals(policy: str, *, sandboxed: bool) -> str:

@@ -49,6 +49,20 @@ async def test_the_prompt_names_the_branch_the_status_the_commits_and_the_policy
     assert "Step 3" not in request.system and request.last == "go"
 
 
+async def test_a_virtual_environment_is_named_unless_it_is_active(start, server, project, write, monkeypatch):
+    chat = await start()
+    await chat.ask("go")
+    assert not server.requests[-1].says("Python:")
+    write(project / ".venv/pyvenv.cfg", "home = /usr/bin\n")
+    write(project / ".venv/bin/python", "")
+    (project / ".venv/bin/python").chmod(0o755)
+    await chat.ask("go on")
+    assert server.requests[-1].says("Python: run .venv/bin/python;")
+    monkeypatch.setenv("PATH", str(project / ".venv/bin"), prepend=":")
+    await (await start()).ask("go")
+    assert not server.requests[-1].says("Python:")
+
+
 def test_a_plain_folder_a_new_repository_a_detached_head_and_a_long_status(project, tmp_path, git, commit):
     describe = repository.describe_repository
     (tmp_path / "plain").mkdir()
@@ -215,12 +229,20 @@ async def test_a_replay_does_not_diverge_because_the_repository_has_moved_on(sta
 
 
 @pytest.mark.parametrize("format", ["chat", "messages", "responses"])
-async def test_the_first_request_stays_under_14_kb(start, server, speak, commit, project, format):
+@pytest.mark.parametrize(("roles", "spare"), [(0, 600), (20, 0), (200, 0)])
+async def test_the_first_request_stays_under_14_kb(start, server, speak, commit, project, write, format, roles, spare):
     speak(format)
+    write(project / ".venv/pyvenv.cfg", "home = /usr/bin\n")
+    for number in range(roles):
+        about = "Use this agent when a change touches the payment code, to check its rounding and its currencies"
+        write(
+            project / f".claude/agents/expert-{number}.md", f"---\nname: expert-{number}\ndescription: {about}\n---\nHi"
+        )
     for number in range(5):
         commit(f"Apply the discount before the tax, and round once at the end ({number})")
     for number in range(20):
         (project / f"a_changed_module_{number}.py").touch()
     server.script("ok")
     await (await start(approval_policy="workspace")).ask("hi")
-    assert int(server.requests[0].header("content-length")) < 14_000
+    assert ("expert-0" in str(server.requests[0].body["tools"])) == bool(roles)
+    assert int(server.requests[0].header("content-length")) < 14_000 - spare
