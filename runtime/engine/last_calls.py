@@ -19,7 +19,7 @@ _LAST_CALL = (
 
 
 class AnnouncedLimit(IterationLimit):
-    """Warns an agent that its calls are running out, and asks it to spend the last one on a report."""
+    """Warns an agent that its calls are running out, and has it spend the last one on a report."""
 
     async def on_llm_query_enter(self, event: ev.LLMQueryEnter) -> Effects:
         left = self.max_iterations - event.iteration
@@ -35,3 +35,6 @@ class AnnouncedLimit(IterationLimit):
         if any(each.get("id") == message["id"] for each in event.messages):
             return None
         return [fx.AddMessages([message], persistent=True)]
+
+    async def on_llm_query_send(self, event: ev.LLMQuerySend) -> Effects:
+        return [fx.ForbidToolCalls()] if self.max_iterations - event.iteration == 1 else None

@@ -162,7 +162,7 @@ ACCEPTED = {
     "InvokeSend": [fx.SupplyInvokeResult(1)],
     "InvokeComplete": [fx.ModifyInvokeResult(1), fx.ModifyExecResult(Return(1))],
     "LLMQueryEnter": [fx.AddMessages([]), fx.DropMessages([])],
-    "LLMQuerySend": [fx.SupplyLLMResponse("return 1"), fx.LimitOutput(99)],
+    "LLMQuerySend": [fx.SupplyLLMResponse("return 1"), fx.LimitOutput(99), fx.ForbidToolCalls()],
     "LLMQueryComplete": [fx.ModifyLLMResponse("return 1")],
     "REPLExecEnter": [fx.AddVariables({}), fx.DropVariables([])],
     "REPLExecSend": [fx.SupplyExecResult(Return(1))],
