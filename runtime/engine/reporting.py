@@ -84,7 +84,8 @@ class Reporter(Hook):
         self._journal.publish(up.ContextUsed(agent.id, tokens, window))
         near = bool(window and tokens >= WARN_AT * window)
         if near and window and not agent.facts.context_warned:
-            text = f"The context is {tokens / window:.0%} full. Older turns are summarised at {COMPACT_AT:.0%}."
+            remedy = f"Old output is cleared or summarised at {COMPACT_AT:.0%}."
+            text = f"The context is {tokens / window:.0%} full. {remedy}"
             self._journal.publish(up.Notice(agent.id, text, "warning"))
         agent.update_state(Facts(context_warned=near))
 

@@ -38,6 +38,10 @@ def test_the_table(judge, project):
     assert wrong == []
 
 
+def test_the_reason_names_the_subcommand_that_no_rule_covers(judge):
+    assert judge("git log -3 && git push origin").why.endswith("no rule covers git push")
+
+
 @pytest.mark.parametrize("hidden", ["\r", "\x1b[2K", "\u202e", "\u00a0", "\u200b", "\x0b"])
 def test_invisible_characters_ask(judge, hidden):
     assert "invisible" in judge(f"ls{hidden}touch m").why

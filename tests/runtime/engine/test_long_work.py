@@ -112,7 +112,7 @@ async def test_old_output_is_cleared_in_one_batch_and_can_be_fetched(start, serv
     assert after.task == "Read them all." and "a line of file" in after.results[-1]
     assert after.prompt_tokens < 0.55 * 24_000
     assert "a line of file 0" in server.requests[-1].results[-1]
-    assert "old tool results" in chat.notices()
+    assert "old tool results" in chat.notices() and "Old output is cleared or summarised at 80%" in chat.notices()
 
 
 async def test_a_clearing_survives_a_restart_and_an_undo_brings_the_output_back(server, reading):
@@ -150,6 +150,29 @@ async def test_a_child_is_warned_of_its_limit_and_its_last_call_is_a_report(star
     assert "3 replies left" in told[3]
     [result] = json.loads(server.requests[-1].results[-1])
     assert result["answer"] == "Unfinished: b remains." and "last allowed call" in result["reason"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_a_child_that_would_call_tools_for_ever_is_held_to_a_report(start, server, speak, format):
+    def child(request):
+        is_held = request.body.get("tool_choice") in ("none", {"type": "none"})
+        return "My report." if is_held else call("ls", path="./" * (request.step + 1))
+
+    speak(format)
+    again = call("steer_subagent", agentId="a1", action="message", message="Go on.")
+    server.respond = cast([spawn("slow", maxIterations=3), WAIT, again, WAIT, "done"], slow=child)
+    await (await start()).ask("go")
+    assert ["tool_choice" in each.body for each in server.requests if each.is_child] == [False, False, True] * 2
+    assert json.loads(server.requests[-1].results[-1])[0]["answer"] == "My report."
+
+
+async def test_a_child_that_calls_a_tool_all_the_same_leaves_its_results(start, server, project):
+    (project / "f").write_text("the first line\n" + "filler\n" * 200 + "the last line\n")
+    server.respond = cast([spawn("slow", maxIterations=1), WAIT, "done"], slow=[call("read_file", path="f")])
+    await (await start()).ask("go")
+    [result] = json.loads(server.requests[-1].results[-1])
+    assert result["status"] == "cut off" and "steer_subagent starts it again" in result["note"]
+    assert re.search(r"read_file f → 1 the first line .{,160} the last line$", result["partialWork"])
 
 
 async def test_the_leads_own_memory_keeps_the_prefix_and_survives_a_summary(start, server, home, write):
