@@ -18,6 +18,10 @@ from bandstand.widgets.transcript import Transcript
 SIDE_BY_SIDE_FROM = 150
 
 
+def _blank(width: int, palette: Palette) -> Line:
+    return BLANK
+
+
 class _Divider(Canvas):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         return [BLANK, *[Line([Segment("│", self.palette.line)])] * (height - 1)]
@@ -38,7 +42,7 @@ class SidePane(SideBySide):
         title, present, changes = self._rows
         yield _Divider(classes="divider")
         reading = SideBySide(self.transcript, self.transcript.thumb, classes="reading")
-        yield Stacked(Row(lambda width, palette: BLANK), title, reading, present, changes)
+        yield Stacked(Row(_blank), title, reading, Row(_blank), present, changes)
 
     def show(self, child: AgentView, naming: Naming, *, has_keys: bool) -> None:
         self._naming, self._has_keys = naming, has_keys

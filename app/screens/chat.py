@@ -130,6 +130,7 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self._cancel_press = -1
         self._cancel_time = 0.0
         self._ticker: Timer | None = None
+        self._ticks = 0
         self._draft_due = False
         self._placeholder = ""
         self._background = Line()
@@ -230,7 +231,9 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
         self._rule.display = roomy or not self.subagents.display
         self._space.display = roomy and self.subagents.display
         with self.reporting_faults():
-            self.activity.show(self.agent, 2 if self.card.request and not roomy else height // 5)
+            # The todos make way for a card: wholly on a short screen, and down to the present one for a long diff.
+            crowded = self.card.request and (not roomy or self.card.request.body_kind == "diff")
+            self.activity.show(self.agent, height // 5 if not crowded else 3 if roomy else 2)
             self.goal_bar.show(view, 0 if height < 16 else 1 if self.card.request and not roomy else 2)
         self.transcript.show(self.agent, self._naming)
         for row in (self.header, self.meters, self.marker):
@@ -249,12 +252,14 @@ class ChatScreen(Screen[None], Guarded, inherit_bindings=False):
     def _tick(self) -> None:
         self.activity.redraw()
         self.team.redraw_pane()
-        if self.team.is_due(self.owner.now()):
+        # The rest takes turns, so that no tick keeps a key waiting for long.
+        self._ticks += 1
+        if self._ticks % 2:
+            self.team.roster.redraw()
             self.meters.redraw()
             self.goal_bar.redraw()
-            self.team.redraw()
-            if self.agent.children:
-                self.transcript.redraw()
+        elif self.agent.children:
+            self.transcript.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual's own drawing of the background costs a fifth of each frame, and only a tiny terminal shows any of it.

@@ -7,7 +7,6 @@ from bandstand.runtime.api.view import AgentView, ConversationView
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.widgets.agent_list import AgentList, current
 from bandstand.widgets.drawing.agents import ENDED, IN_LINE, by_urgency, urgency
-from bandstand.widgets.drawing.delegation import LOOKS_A_SECOND
 from bandstand.widgets.drawing.words import Naming
 from bandstand.widgets.overview import Overview
 from bandstand.widgets.side_pane import SIDE_BY_SIDE_FROM, SidePane
@@ -25,7 +24,6 @@ class TeamViews:
         self.beside = ""
         self._wants_pane = True
         self._picked: AgentView | None = None
-        self._beat = 0
 
     @property
     def roster(self) -> AgentList:
@@ -62,19 +60,10 @@ class TeamViews:
             self._list.selected = next((each for each in by_urgency(team) if urgency(each) < IN_LINE), shown)
         return self._list.selected
 
-    def is_due(self, now: float) -> bool:
-        """Whether it is time to draw the team's clocks and streaming text again."""
-        before, self._beat = self._beat, int(now * LOOKS_A_SECOND)
-        return before != self._beat
-
-    def redraw(self) -> None:
-        self.roster.redraw()
-        if self.pane and self.beside:
-            self.pane.redraw_rows()
-
     def redraw_pane(self) -> None:
         if self.pane and self.beside:
             self.pane.transcript.redraw()
+            self.pane.redraw_rows()
 
     def toggle_pane(self, width: int) -> None:
         if width < SIDE_BY_SIDE_FROM:

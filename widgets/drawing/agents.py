@@ -113,10 +113,19 @@ def silence(agent: AgentView, now: float) -> str:
 
 def activity(agent: AgentView, naming: Naming, now: float, palette: Palette) -> list[Segment]:
     """What it is doing or, once it has ended, the start of its answer."""
-    words = doing(agent, naming)
-    words = _unmarked(words) if agent.state is State.DONE else words
+    words = naming.short(_gist(agent.answer)) if agent.state is State.DONE else doing(agent, naming)
     quiet = silence(agent, now)
     return [*([span(f"{quiet} · ", palette.warning)] if quiet else []), span(words, palette.muted)]
+
+
+def _gist(answer: str) -> str:
+    """An answer's first line of prose, or the start of a structured one without its punctuation."""
+    start = answer[:1000].strip()
+    if start.startswith("{"):
+        return one_line(re.sub(r'[{}\[\]"]', "", start))
+    lines = [line.strip() for line in start.partition("```")[0].split("\n") if line.strip()]
+    prose = next((line for line in lines if line[0] not in "#|"), lines[0] if lines else start)
+    return _unmarked(one_line(prose.lstrip("#> ").removeprefix("- ")))
 
 
 def _tally_of(agent: AgentView) -> Tally | None:
@@ -165,7 +174,12 @@ def latest_actions(agent: AgentView, rows: int, naming: Naming, now: float, widt
     naming = naming.within(agent)
     ending = _present(agent, naming, now, width, palette)
     lines: list[Line] = []
+    has_spoken = False
     for entry in islice(reversed(agent.entries), 4 * rows + 4):
+        if entry.kind == "reply":  # Its latest words say what it is after. Earlier ones would crowd out its actions.
+            if has_spoken:
+                continue
+            has_spoken = True
         room = rows - len(lines) - len(ending)
         if room <= 0:
             break

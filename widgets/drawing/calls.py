@@ -75,14 +75,20 @@ def call_row(entry: Entry, naming: Naming, width: int, palette: Palette, *, quie
     verb, subject = verb_and_subject(entry, naming)
     head = [Segment(f"{mark} ", getattr(palette, colour)), span(verb, palette.muted if quiet else palette.bold)]
     result = _result(result_of(entry), palette.error if failed else palette.muted, palette)
-    remarks = [word for word in ("sandboxed", "untrusted") if entry.display[word]]
-    if entry.decision and entry.status != "denied":
-        remarks.append(one_line(entry.decision))
-    aside = [] if quiet else [span(f" · {remark}", palette.muted) for remark in remarks]
+    if entry.display.untrusted:
+        result.append(span(" · untrusted", palette.muted))
+    remarks = [
+        "" if entry.status == "denied" else one_line(entry.decision),
+        "sandboxed" if entry.display.sandboxed else "",
+    ]
+    aside = [span(f" · {remark}", palette.muted) for remark in remarks if remark and not quiet]
     room = width - width_of(head) - 1
     result = clip(result, room - min(cell_len(subject), LEAST_SUBJECT))
     room -= width_of(result)
     about = _fitted(subject, max(room - width_of(aside), min(room, width // 2)), is_command=entry.name in COMMANDS)
+    if entry.display.sandboxed and cell_len(about) + width_of(aside) > room:
+        aside = aside[:-1]  # The status line names the policy, so this remark is the first to go.
+        about = _fitted(subject, max(room - width_of(aside), min(room, width // 2)), is_command=True)
     ink = palette.muted if quiet else None
     return Line(clip([*head, *([span(f" {about}", ink)] if about else []), *result, *aside], width))
 
@@ -115,9 +121,11 @@ def looks_row(entries: Sequence[Entry], naming: Naming, opened: bool, width: int
     kinds: dict[tuple[str, str, str], dict[str, None]] = {}
     for entry in calls:
         kinds.setdefault(LOOKS[entry.name], {})[verb_and_subject(entry, naming)[1]] = None
+    # One of a kind is named in the sentence, if that leaves the sentence whole.
+    is_brief = sum(cell_len(f"{kind[0]} {next(iter(subjects))}, ") for kind, subjects in kinds.items()) < width - 2
     phrases, names = [], []
     for (now, then, noun), subjects in kinds.items():
-        counted = len(subjects) > 1
+        counted = len(subjects) > 1 or not is_brief
         phrases.append(f"{now if busy else then} {count(len(subjects), noun) if counted else next(iter(subjects))}")
         names += [each.rpartition("/")[2] if noun == "file" else each for each in subjects if counted]
     verb, _, rest = ", ".join(phrases).partition(" ")

@@ -132,8 +132,8 @@ def _story(child: AgentView, unfolded: bool, stage: Stage, width: int, palette: 
     if unfolded and child.spec:
         lines += hanging(wrap(spans(child.spec.task.strip(), palette.muted), width - 2), Segment("» ", palette.special))
     deeds = child.directed if unfolded else child.directed[-FOLDED_DEEDS:]
-    # What became of its changes comes after its answer, as it did in time.
-    later = [deed for deed in deeds if child.state.ended and deed.at > child.ended_at]
+    # Only what led up to its answer comes before that. The rest stays in view beneath whatever it does next.
+    later = [deed for deed in deeds if not child.state.ended or deed.at > child.ended_at]
     lines += [agents.directed_line(deed, width, palette) for deed in deeds if deed not in later]
     if not child.state.ended:
         rows = 0 if child.state is State.QUEUED else 12 if unfolded else stage.rows

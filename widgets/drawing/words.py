@@ -192,7 +192,7 @@ def result_of(entry: Entry) -> str:
         lines = printed_lines(entry)
         if lines and (len(lines) == 1 or _VERDICT.search(lines[-1])):
             return one_line(lines[-1].strip("=-─ \t") or lines[-1])
-    return one_line(summary or {"denied": "denied", "interrupted": "interrupted"}.get(entry.status, ""))
+    return one_line(summary or (entry.status if entry.status in ("denied", "skipped", "interrupted") else ""))
 
 
 def doing(agent: AgentView, naming: Naming) -> str:
