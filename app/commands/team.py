@@ -32,7 +32,6 @@ def order(app: ChatApp, verb: str, child: AgentView) -> None:
     if verb == "select":
         chat.focus_on(chat.team.roster)
     elif verb == "open":
-        chat.team.close_overview()
         chat.view_agent(child)
         chat.action_focus_composer()
     elif verb == "changes":

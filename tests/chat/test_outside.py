@@ -21,7 +21,7 @@ async def test_an_agent_reads_a_scripts_note_and_the_user_reads_both(chat, serve
     async with chat(agent="noter") as user:
         subprocess.run([sys.executable, "-c", SCRIPT], check=True)
         await user.send("any news?")
-        await user.sees("read_notes", "1 note", "I have read it.")
+        await user.sees("Read notes", "1 note", "I have read it.")
         assert "3 tests fail in [/api]" in server.requests[-1].results[0]
         await user.send("/notes")
         await user.dialog("Notes in jazz-dev: 2 notes")
