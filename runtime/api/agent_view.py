@@ -231,6 +231,7 @@ class AgentView:
         if message["role"] == "tool":
             if entry := self.open_calls.pop(message.get("tool_call_id", ""), None):
                 entry.text, entry.display = content, display
+                entry.name = display.tool or entry.name
                 entry.status = display.status or "ok"
                 entry.version += 1
                 self._catch_up_with_command(entry)
