@@ -185,3 +185,10 @@ async def test_a_tool_that_is_only_similar_is_refused_with_the_right_call(use):
     assert "Your tools: read_file" in far and "apply_patch" not in far and "Your tools" not in task
     assert "spawn_subagent takes: task, [name]" in task and 'as in {"task": "…"}' in task
     assert "read_file takes: path" in slip
+
+
+async def test_the_screen_shows_the_tool_that_ran(start, server):
+    server.script(call("Bash", command="echo hi"), "done")
+    chat = await start()
+    await chat.ask("go")
+    assert [each.name for each in chat.view.lead.entries if each.kind == "tool"] == ["execute_command"]
