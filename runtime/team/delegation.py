@@ -147,7 +147,9 @@ class Delegation(ToolSource):
             await team.wait(parent, over, timeout)
         if any(each.ending and each.ending.state is not State.DONE for each in waited):
             await self.copies.settled()  # What a stopped child changed is counted after its end.
-        ended = [each for each in waited if not each.live]
+        # A stop takes a moment to reach this call. A stopped child would never read an answer, so it takes none.
+        is_stopping = bool(parent.parent and parent.stopped_by)
+        ended = [each for each in waited if not each.live and not is_stopping]
         collected = reports.collect(parent, ended, limit=None if context.from_code else context.limit)
         given = dict(zip(ended, collected, strict=True))
         results = [given.get(each) or self._status(parent, each) for each in waited]
