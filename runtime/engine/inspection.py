@@ -7,6 +7,7 @@ from dataclasses import replace
 from bandstand.runtime.api.commands.choices import ContextReport
 from bandstand.runtime.api.updates import LEAD, ContextUsed, Notice
 from bandstand.runtime.base.display import display_of
+from bandstand.runtime.base.home import short_path
 from bandstand.runtime.engine.reporting import COMPACT_AT
 from bandstand.runtime.engine.runs import Runs
 from bandstand.runtime.engine.survey import fate, headline, label, survey
@@ -38,7 +39,9 @@ class Inspection:
         for source in survey(library, agent.bench.boundary.in_project(agent.bench.folder)):
             if source.kind == "skill" and not source.skipped and source.name not in visible:
                 source = replace(source, skipped="it is not in the agent's skills")
-            files.append((label(source), fate(source, library.workspace)))
+            # A source without a name, such as an `AGENTS.md`, goes by its path.
+            name = label(source) if source.name else short_path(source.path)
+            files.append((name, fate(source, library.workspace)))
         scaled = {name: round(size * agent.history.token_ratio) for name, size in parts.items() if size}
         return ContextReport(self._equipment.llm(agent).info.window, scaled, files, COMPACT_AT)
 

@@ -1,31 +1,25 @@
 """Which agents have private copies, when those are on disk, and keeping each one's record true."""
 
-import asyncio
-from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from bandstand.runtime.api.state import CopyRecord, CopyState, Facts, MergeRecord, is_unmerged
 from bandstand.runtime.api.updates import FilesChanged, State, Update
-from bandstand.runtime.base.disk import LOCK_NAME, in_use, remove_tree
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count, describe_error
 from bandstand.runtime.exceptions import BandstandError, StoreError
-from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.team.agent import Agent
+from bandstand.runtime.team.copy_folders import CopyFolders, Steps
 from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.workspace.checkpoints import TooLargeError
+from bandstand.runtime.workspace.copy_record import amended, awaiting_review, counted, files_in, new_record
 from bandstand.runtime.workspace.private_copy import PrivateCopy
 from bandstand.runtime.workspace.repositories import shelved_work
-from bandstand.runtime.workspace.trees import Trees, why_no_merging
-from bandstand.runtime.workspace.workspace import Workspace
-
-T = TypeVar("T")
-# Making a copy keeps the disk and every core busy, so more at once would only hold up everything else.
-_MADE_AT_ONCE = 2
+from bandstand.runtime.workspace.trees import why_no_merging
 
 
 class Copies:
@@ -38,9 +32,8 @@ class Copies:
     def __init__(self, team: Team, notices: Notices) -> None:
         self._team, self._notices = team, notices
         self.project = team.project
-        self._steps: set[asyncio.Task[Any]] = set()
-        self._making = asyncio.Semaphore(_MADE_AT_ONCE)
-        self._held: ExitStack | None = None
+        self.steps = Steps(notices)
+        self.folders = CopyFolders(self.project, self.steps)
 
     def observe(self, update: Update) -> None:
         """Pass a recorded change on to the copy in which it was made."""
@@ -51,12 +44,7 @@ class Copies:
 
     async def start(self) -> None:
         """Take up what an earlier sitting left. A kill may have come between a change and its record."""
-        if (folder := self.project.copies_folder).is_dir():
-            await self._hold_folder()
-            for leftover in folder.iterdir():
-                if leftover.is_dir() and leftover.name not in self._team.agents:
-                    aside = leftover.rename(leftover.with_name(f"{new_id()}.old"))
-                    self.in_background(THREADS.run(remove_tree, aside))
+        await self.folders.clear_leftovers(self._team.agents)
         if any(owner.facts.copy for owner in self.owners()):
             await self.project.upkeep.hold()
         for owner in self.owners():
@@ -64,9 +52,9 @@ class Copies:
             if owner.facts.copy and not self.is_foreign(owner):
                 _copy_of(owner).adopt()
             if _copy_of(owner).on_disk:
-                self._seat(owner)
+                self.folders.seat(owner)
                 _copy_of(owner).workspace.recorder.recover()
-                self.in_background(self.rest(owner))
+                self.steps.in_background(self.rest(owner))
         if (lead := self._team.lead).copy:
             await self.begin(lead)
             await self.prepare(lead, to_write=True)
@@ -86,23 +74,13 @@ class Copies:
             )
 
     async def close(self) -> None:
-        await self.settled()
+        await self.steps.settled()
         for owner in self.owners():
             if _copy_of(owner).on_disk:
-                await self._warning_of_failure(self.rest(owner, closing=True))
+                await self.steps.in_background(self.rest(owner, closing=True))
                 await _copy_of(owner).workspace.close()
-        await self.settled()
-        if self._held:
-            if [path.name for path in self.project.copies_folder.glob("*")] == [LOCK_NAME]:
-                remove_tree(self.project.copies_folder)
-            self._held.close()
-
-    async def _hold_folder(self) -> None:
-        """From now on `bandstand clean` leaves this conversation's copies alone."""
-        if not self._held:
-            held = ExitStack()
-            await THREADS.run(held.enter_context, in_use(self.project.copies_folder))
-            self._held = held
+        await self.steps.settled()
+        self.folders.close()
 
     def owners(self) -> list[Agent]:
         return [agent for agent in self._team.agents.values() if agent.copy]
@@ -136,7 +114,7 @@ class Copies:
         owner = agent.copy_owner if agent else None
         if owner and owner.facts.copy:
             record = await self.refresh(owner)
-            return _files_in(record)
+            return files_in(record)
         try:
             return (await self.project.recorder.snapshot()).tree
         except TooLargeError as error:
@@ -145,25 +123,8 @@ class Copies:
             ) from error
 
     def give(self, owner: Agent, base: str) -> None:
-        record = CopyRecord(
-            state="unchanged",
-            project=str(self.project.root),
-            start=base,
-            base=base,
-            tip=base,
-            next_base="",
-            files=0,
-            added=0,
-            removed=0,
-            changed={},
-            kinds={},
-            conflicts=[],
-            shelved=[],
-            problem="",
-            checked=None,
-            merges=owner.facts.copy["merges"] if owner.facts.copy and not self.is_foreign(owner) else [],
-        )
-        owner.update_state(Facts(copy=record))
+        merges = owner.facts.copy["merges"] if owner.facts.copy and not self.is_foreign(owner) else []
+        owner.update_state(Facts(copy=new_record(self.project.root, base, merges)))
 
     def holder_above(self, owner: Agent) -> Agent | None:
         """The owner of the nearest copy above whose work is still going on, or None for the project."""
@@ -189,8 +150,8 @@ class Copies:
         if _copy_of(owner).on_disk:
             return
         record = self.record_of(owner)
-        if to_write or (await owner.workspace.recorder.snapshot()).tree != _files_in(record):
-            await self.whole(self._make(owner))
+        if to_write or (await owner.workspace.recorder.snapshot()).tree != files_in(record):
+            await self.steps.whole(self._make(owner))
 
     async def outdate_builds(self, owner: Agent) -> None:
         """A build tool would take what the user has built since for newer than the copy's sources, and not build."""
@@ -215,7 +176,7 @@ class Copies:
             others = [each for each in self.workers_in(owner) if each.live and each is not leaving]
             is_needed = not closing and (not owner.parent or others or self._has_commands(owner))
             if copy.on_disk and not is_needed and not is_unmerged(owner.facts.copy):
-                await self._remove(owner)
+                await self.folders.remove(_copy_of(owner), owner)
 
     async def finish(self, owner: Agent, state: CopyState, *, base: str) -> None:
         """It has been merged or discarded, so it leaves the disk, unless an agent is still there to go on in it."""
@@ -226,14 +187,14 @@ class Copies:
                     await self._refresh(owner)
             record = self.record_of(owner)
             is_readable = not record["problem"]
-            record = _changed(record, {"state": state, "base": base, "conflicts": [], "shelved": [], "problem": ""})
+            record = amended(record, state=state, base=base, conflicts=[], shelved=[], problem="")
             if state == "merged":
-                record = await self._counted(record)
+                record = await counted(self.project.store, record)
             if self._is_occupied(owner) and is_readable:
-                record = _changed(record, {"next_base": await self.files_of(self.holder_above(owner))})
+                record = amended(record, next_base=await self.files_of(self.holder_above(owner)))
                 await self._replace(owner, record)
             else:
-                await self._remove(owner)
+                await self.folders.remove(_copy_of(owner), owner)
                 owner.update_state(Facts(copy=record))
         await self._make_if_occupied(owner)
 
@@ -246,7 +207,7 @@ class Copies:
         with suppress(StoreError):
             await self.refresh(owner)
         if is_unmerged(record := self.record_of(owner)):
-            await self.whole(self.finish(owner, "discarded", base=record["base"]))
+            await self.steps.whole(self.finish(owner, "discarded", base=record["base"]))
             self._team.directed(owner, by, "discarded", count(record["files"], "file"))
         elif not working:
             raise BandstandError(f"The copy of {owner.name} has no changes to discard.")
@@ -256,33 +217,17 @@ class Copies:
         async with _copy_of(owner).lock:
             await self._replace(owner, record)
             if not is_unmerged(record) and not self._is_occupied(owner):
-                await self._remove(owner)
+                await self.folders.remove(_copy_of(owner), owner)
         await self._make_if_occupied(owner)
 
     async def awaiting_review(self, owner: Agent, undone: Sequence[MergeRecord]) -> CopyRecord:
         """Its record as it would be if it were brought back, once these, its latest merges, have been undone."""
-        record = self.record_of(owner)
-        base, tip = record["start"] if undone else record["base"], record["tip"]
-        # Work that was merged before the copy began afresh lies in its base, and must come out of that.
-        in_base = [merge for merge in undone if merge["start"] != record["start"]]
-        if record["next_base"] and self.is_in_use(owner):
-            base, tip, in_base = record["next_base"], record["next_base"], list(undone)
-
-        def without_them() -> str:
-            with Trees.of(self.project.store) as trees:
-                result = trees.without(base, in_base)
-                return in_base[0]["before"] if result.has_conflicts else result.tree
-
-        base = await THREADS.run(without_them)
-        merges = [merge for merge in record["merges"] if merge not in undone]
-        state = "conflict" if record["state"] == "conflict" else "review"
-        start = base if undone else record["start"]
-        return await self._counted(record, state=state, start=start, base=base, tip=tip, next_base="", merges=merges)
+        return await awaiting_review(self.project.store, self.record_of(owner), undone, is_in_use=self.is_in_use(owner))
 
     async def advance(self, owner: Agent, base: str) -> None:
         """Some of its changes have been merged."""
         async with _copy_of(owner).lock:
-            owner.update_state(Facts(copy=await self._counted(self.record_of(owner), base=base)))
+            owner.update_state(Facts(copy=await counted(self.project.store, self.record_of(owner), base=base)))
             _copy_of(owner).count_changes_from_here()
 
     async def rebase(self, owner: Agent, base: str, tip: str, conflicts: list[str] | None) -> None:
@@ -292,80 +237,32 @@ class Copies:
                 raise BandstandError(f"The copy of {owner.name} was discarded meanwhile, so this merge did nothing.")
             state = "review" if conflicts is None else "conflict"
             trees = {"start": base, "base": base, "tip": tip}
-            record = await self._counted(self.record_of(owner), state=state, conflicts=conflicts or [], **trees)
+            record = await counted(
+                self.project.store, self.record_of(owner), state=state, conflicts=conflicts or [], **trees
+            )
             await self._replace(owner, record)
 
-    @asynccontextmanager
-    async def on_trial(self, scratch: PrivateCopy, tree: str, owner: Agent) -> AsyncIterator[None]:
-        """Have a copy that belongs to no agent hold a tree's files for this block, with what `owner` installed."""
-        making = self._track(self._make_files(scratch, tree, owner, lasting=False))
-
-        async def clear_away() -> None:
-            await asyncio.wait([making])
-            if scratch.on_disk:
-                self.in_background(THREADS.run(remove_tree, await scratch.set_aside()))
-
-        try:
-            await asyncio.shield(making)
-            yield
-        finally:
-            await self.whole(clear_away())
-
     def amend(self, owner: Agent, **changes: Any) -> None:
-        owner.update_state(Facts(copy=_changed(self.record_of(owner), changes)))
-
-    async def whole(self, step: Coroutine[Any, Any, T]) -> T:
-        """Await a step that a stop must not cut in half."""
-        return await asyncio.shield(self._track(step))
-
-    def in_background(self, step: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
-        return self._track(self._warning_of_failure(step))
-
-    async def settled(self) -> None:
-        while self._steps:
-            await asyncio.wait(self._steps)
-
-    def _track(self, step: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(step)
-        self._steps.add(task)
-        task.add_done_callback(self._steps.discard)
-        return task
-
-    async def _warning_of_failure(self, step: Coroutine[Any, Any, object]) -> None:
-        try:
-            await step
-        except (OSError, BandstandError) as error:
-            self._notices.warn_once(f"{describe_error(error).rstrip('.')}. Mend the cause, or discard it in /diff.")
+        owner.update_state(Facts(copy=amended(self.record_of(owner), **changes)))
 
     async def _make(self, owner: Agent) -> None:
         copy = _copy_of(owner)
         async with copy.lock:
             if not copy.on_disk:
-                record = self.record_of(owner)
-                await self._make_files(copy, _files_in(record), owner, lasting=True)
-                self._seat(owner)
-
-    async def _make_files(self, copy: PrivateCopy, tree: str, owner: Agent, *, lasting: bool) -> None:
-        async with self._making:
-            try:
-                await self._hold_folder()
-            except OSError as error:
-                raise StoreError(f"The private copy could not be made ({error.strerror}).") from error
-            like = next((each.copy for each in owner.lineage() if each.copy and each.copy.on_disk), None)
-            await copy.make(tree, lasting=lasting, like=like)
+                await self.folders.make(copy, files_in(self.record_of(owner)), owner)
 
     async def _replace(self, owner: Agent, record: CopyRecord) -> None:
         """Save a record, and have the files on disk follow it. What was installed there stays."""
         copy = _copy_of(owner)
-        if not copy.on_disk or _files_in(record) == _files_in(self.record_of(owner)):
+        if not copy.on_disk or files_in(record) == files_in(self.record_of(owner)):
             owner.update_state(Facts(copy=record))
             return
         try:
             with copy.unready():
                 owner.update_state(Facts(copy=record))
-                await copy.rewrite(_files_in(record))
+                await copy.rewrite(files_in(record))
         except (OSError, StoreError):  # It will be made again from the record, or say why it cannot be.
-            await self._remove(owner)
+            await self.folders.remove(_copy_of(owner), owner)
 
     def _is_occupied(self, owner: Agent) -> bool:
         return not owner.parent or any(each.live for each in self.workers_in(owner))
@@ -393,7 +290,9 @@ class Copies:
             is_new = record["next_base"] or record["start"] == record["base"]
             changes = {"start": base if is_new else record["start"], "base": base, "tip": tip}
             state = "conflict" if record["state"] == "conflict" else "review"
-            record = await self._counted(record, state=state, next_base="", checked=None, problem="", **changes)
+            record = await counted(
+                self.project.store, record, state=state, next_base="", checked=None, problem="", **changes
+            )
             owner.update_state(Facts(copy=record))
 
     async def _note_shelved_work(self, owner: Agent) -> None:
@@ -401,37 +300,10 @@ class Copies:
         shelved, record = await THREADS.run(shelved_work, _copy_of(owner).workspace.boundary), self.record_of(owner)
         if shelved != record["shelved"] and not record["next_base"]:
             state = "review" if record["state"] == "unchanged" else record["state"]
-            owner.update_state(Facts(copy=await self._counted(record, state=state, shelved=shelved)))
+            owner.update_state(Facts(copy=await counted(self.project.store, record, state=state, shelved=shelved)))
             if shelved:
                 where = " and ".join(shelved)
                 self._notices.warn_once(f"{owner.name} left work in {where}. Ask it to bring that into its files.")
-
-    async def _counted(self, record: CopyRecord, **changes: Any) -> CopyRecord:
-        """A changed record, with the counts that follow from its trees."""
-        record = _changed(record, changes)
-
-        def tally() -> CopyRecord:
-            with Trees.of(self.project.store) as trees:
-                return _changed(record, dict(trees.tally(*shown_trees(record))))
-
-        record = await THREADS.run(tally)
-        is_empty = record["state"] == "review" and not (record["files"] or record["shelved"])
-        return _changed(record, {"state": "unchanged"}) if is_empty else record
-
-    async def _remove(self, owner: Agent) -> None:
-        if (copy := _copy_of(owner)).on_disk:
-            copy.on_disk = False
-            self._seat(owner)
-            self.in_background(THREADS.run(remove_tree, await copy.set_aside()))
-
-    def _seat(self, owner: Agent) -> None:
-        """Put each agent from the owner down in the nearest workspace that is on disk, in the same folder."""
-        for agent in owner.subtree():
-            copies = (each.copy for each in agent.lineage() if each.copy and each.copy.on_disk)
-            place: Workspace = next((copy.workspace for copy in copies), self.project)
-            if (bench := agent.bench).workspace is not place:
-                folder = place.boundary.in_copy(bench.boundary.in_project(bench.folder))
-                bench.workspace, bench.folder = place, folder if folder.is_dir() else place.root
 
     def _has_commands(self, owner: Agent) -> bool:
         ids = {each.id for each in self.workers_in(owner)}
@@ -441,19 +313,6 @@ class Copies:
         for agent in self.workers_in(owner):
             agent.bench.processes.stop_all(agent.id)
             await agent.bench.processes.stopped(agent.id)
-
-
-def shown_trees(record: CopyRecord) -> tuple[str, str]:
-    """The trees between which lie the changes that a copy stands for: those that landed, once it is merged."""
-    return (record["start"], record["base"]) if record["state"] == "merged" else (record["base"], record["tip"])
-
-
-def _files_in(record: CopyRecord) -> str:
-    return record["next_base"] or record["tip"]
-
-
-def _changed(record: CopyRecord, changes: dict[str, Any]) -> CopyRecord:
-    return cast(CopyRecord, {**record, **changes})
 
 
 def _copy_of(owner: Agent) -> PrivateCopy:

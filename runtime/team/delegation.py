@@ -146,7 +146,7 @@ class Delegation(ToolSource):
         if not over():
             await team.wait(parent, over, timeout)
         if any(each.ending and each.ending.state is not State.DONE for each in waited):
-            await self.copies.settled()  # What a stopped child changed is counted after its end.
+            await self.copies.steps.settled()  # What a stopped child changed is counted after its end.
         # A stop takes a moment to reach this call. A stopped child would never read an answer, so it takes none.
         is_stopping = bool(parent.parent and parent.stopped_by)
         ended = [each for each in waited if not each.live and not is_stopping]

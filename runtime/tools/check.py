@@ -43,7 +43,7 @@ async def run_check(bench: Workbench, command: str, call_id: str = "") -> CheckR
         bench.processes.stop(job)
         await bench.processes.stopped(bench.agent)
     if result.shown.summary.startswith("timed out"):  # The usual last line has advice that only a tool call can take.
-        note = f"[It was stopped after {seconds:g} s. The user can raise checkTimeout in the settings.]"
+        note = f"[timed out after {seconds:g} s and was stopped; the user can raise checkTimeout in the settings]"
         result = replace(result, text="\n".join([*result.text.splitlines()[:-1], note]))
     output = (await confined.explained(job, result) if confined and result.is_error else result).text
     return CheckResult(

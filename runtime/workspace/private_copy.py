@@ -190,7 +190,7 @@ class PrivateCopy:
         """A borrowed file whose folder has been moved becomes a real one. Returns the versions at the old paths."""
         root, project, borrowed = self.workspace.root, self._project.root, self.workspace.boundary.borrowed
         lost = [name for name in borrowed if not os.path.lexists(root / name) and (project / name).is_file()]
-        moved = {}
+        moved: dict[str, str] = {}
         for name in lost:
             for path in root.rglob(glob.escape(Path(name).name)):
                 if path.resolve() == path and path.is_file() and read_start(path, 1 << 13) == placeholder(name):

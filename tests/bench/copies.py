@@ -80,5 +80,5 @@ async def _rounds(server, project, add_worktree):
             start = time.perf_counter()
             assert (await crew.do(Merge(name))).result == "merged"
             rounds.append((worktree, marks[1] - marks[0], extra, time.perf_counter() - start))
-            await crew.chat.engine.copies.settled()
+            await crew.chat.engine.copies.steps.settled()
     return rounds

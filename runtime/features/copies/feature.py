@@ -99,11 +99,11 @@ class PrivateCopies(Feature):
             answer = await turn()
         except BaseException:
             self._counting.call_off(agent)
-            self._copies.in_background(self._after_work(agent))
+            self._copies.steps.in_background(self._after_work(agent))
             raise
         if owner or self._counting.has_changes(agent):  # Its parent is about to be told what it changed.
             try:
-                await asyncio.shield(self._copies.in_background(self._after_work(agent, answered=True)))
+                await asyncio.shield(self._copies.steps.in_background(self._after_work(agent, answered=True)))
             except asyncio.CancelledError:
                 if not agent.parent:  # A stop that comes after a child's answer must not lose that answer.
                     raise
@@ -211,7 +211,7 @@ class PrivateCopies(Feature):
             del self._users_merges[owner]
         if not task.cancelled():
             return task.result()
-        await self._copies.settled()
+        await self._copies.steps.settled()
         landed = self._copies.record_of(owner)["state"] == "merged"
         raise BandstandError("The merge had landed already." if landed else "The merge was cancelled. Nothing landed.")
 
@@ -241,7 +241,7 @@ class PrivateCopies(Feature):
         owner = self._team.find(command.agent)
         if merging := self._users_merges.get(owner):
             await cancel_and_wait([merging])
-            await self._copies.settled()
+            await self._copies.steps.settled()
         await self._copies.discard(owner, USER)
 
     @handles

@@ -156,7 +156,7 @@ class Merging:
                 plan = await self.plan(request.into, request.base, request.kept)
                 self._require_at_rest(request)
                 if plan.conflicts:
-                    return await self._copies.whole(self._send_back_conflict(request))
+                    return await self._copies.steps.whole(self._send_back_conflict(request))
                 if approved and not {each.path for each in plan.files} <= {each.path for each in approved.files}:
                     raise BandstandError("Files have moved since this merge was approved. Merge again.")
                 if check and plan.files and plan.files != checked_files:
@@ -167,10 +167,12 @@ class Merging:
                         plan.files,
                     )
                     if not checked["passed"]:
-                        return await self._copies.whole(self._send_back_failure(request, checked))
+                        return await self._copies.steps.whole(self._send_back_failure(request, checked))
                     self._require_at_rest(request)
                 try:
-                    return await self._copies.whole(self._land(request, plan, checked, drop_the_rest=drop_the_rest))
+                    return await self._copies.steps.whole(
+                        self._land(request, plan, checked, drop_the_rest=drop_the_rest)
+                    )
                 except StaleError:
                     if not tries_left:
                         raise
@@ -213,7 +215,7 @@ class Merging:
                 await copies.reopen(owner, reopened)
                 self._team.directed(owner, USER, "brought back", "its merge was undone" if is_merged else "")
 
-            await copies.whole(reverse())
+            await copies.steps.whole(reverse())
 
     async def _land(
         self, request: Request, plan: Plan, checked: CheckResult | None, *, drop_the_rest: bool
@@ -262,10 +264,10 @@ class Merging:
         """The check runs in a copy of its own, so the user's files never hold a result that fails."""
         agent, call_id = shown_on or (self._team.lead, "")
         bench = replace(agent.bench, workspace=scratch.workspace, folder=scratch.workspace.root)
-        async with self._copies.on_trial(scratch, plan.merged.tree, owner):
+        async with self._copies.folders.on_trial(scratch, plan.merged.tree, owner):
             result = await run_check(bench, command, call_id)
         if not result["passed"]:  # In a fresh copy, since what the first run has built could fail this one.
-            async with self._copies.on_trial(scratch, plan.current, owner):
+            async with self._copies.folders.on_trial(scratch, plan.current, owner):
                 result["failed_before"] = not (await run_check(bench, command, call_id))["passed"]
         return result
 

@@ -9,9 +9,10 @@ from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.team.agent import Agent
-from bandstand.runtime.team.copies import Copies, shown_trees
+from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.team import Team
 from bandstand.runtime.workspace.authorship import SharedChanges
+from bandstand.runtime.workspace.copy_record import shown_trees
 from bandstand.runtime.workspace.hunks import describe
 from bandstand.runtime.workspace.trees import Trees
 from bandstand.runtime.workspace.workspace import Workspace

@@ -32,7 +32,7 @@ class Counting:
     def soon(self, agent: Agent) -> None:
         if agent not in self._due:
             self._due[agent] = asyncio.get_running_loop().call_later(
-                _SECONDS_BEFORE_COUNTING, lambda: self._copies.in_background(self.now(agent))
+                _SECONDS_BEFORE_COUNTING, lambda: self._copies.steps.in_background(self.now(agent))
             )
 
     def call_off(self, agent: Agent) -> None:

@@ -51,7 +51,7 @@ async def test_implement_review_fix_and_merge_with_one_child(crew, repo, home):
     assert crew.text("c.txt") == "final\n"
     assert "It changed: prod.env" in await crew.lead(merge("one", paths=["c.txt"]))
     assert json.loads(await crew.lead(steer("one", "discard")))["changes"] == "discarded"
-    await crew.chat.engine.copies.settled()
+    await crew.chat.engine.copies.steps.settled()
     assert not list(home.copies.glob("*/*/files"))
     assert [each.action for each in crew.chat.of(Directed)] == ["messaged", "merged", "discarded"]
 

@@ -136,7 +136,7 @@ async def test_a_child_that_only_reads_gets_no_files_until_the_project_changes(c
 
     first, second = await crew.child("one", call("read_file", path="b.txt"), user_edits)
     assert "b" in first and "later" not in second
-    await crew.chat.engine.copies.settled()
+    await crew.chat.engine.copies.steps.settled()
     assert crew.record("one")["state"] == "unchanged"
     assert not list(home.copies.glob("*/*/files"))
 

@@ -171,7 +171,7 @@ async def test_both_are_told_when_the_sandbox_is_the_cause_although_a_pipe_hides
 @needs_sandbox
 async def test_the_sandbox_is_not_blamed_for_a_missing_file_or_for_words_in_one(confined, project, write):
     write(project / "notes", "Connection refused")
-    assert not any("[" in each for each in await confined("cat notes", "cat missing ~/missing 2>&1 | tail"))
+    assert not any("in a sandbox" in each for each in await confined("cat notes", "cat missing ~/missing 2>&1 | tail"))
 
 
 @needs_sandbox
