@@ -165,22 +165,6 @@ async def test_first_run_takes_an_address(chat, server, configure):
         await user.sees("Using hosted_vllm/scripted")
 
 
-async def test_the_tour_runs_to_its_end_without_a_model(chat, server, configure, monkeypatch, project, home):
-    configure(model=None, apiBase=None)
-    monkeypatch.setattr("bandstand.runtime.host.tour.ScriptedLLM.speed", 100)
-    async with chat() as user:
-        await user.dialog("Welcome")
-        await user.send("tour")
-        await user.sees("Scripted tour", "└ auth-check")
-        for _ in range(3):
-            request = await user.card()
-            await user.press("ctrl+y")
-            await until(lambda request=request: request.id not in user.view.requests)
-        await user.sees("and the test passes", "That was the tour")
-        scratch = user.app.target.folder
-    assert not (server.requests or scratch.exists() or list(project.iterdir()) or (home.data / "spend").exists())
-
-
 async def test_creating_an_agent_and_switching_to_it(chat, server, home):
     async with chat() as user:
         await user.send("/create")

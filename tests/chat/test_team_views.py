@@ -244,3 +244,17 @@ def test_the_overview_places_everyone_once_and_in_order(seed):
     shelves = arrange(team, width, chance.randrange(0, 50))
     assert [agent for shelf in shelves for agent in shelf.agents] == team
     assert all(width // shelf.across > cell_len(agent.name) for shelf in shelves for agent in shelf.agents)
+
+
+async def test_the_screen_says_what_was_cut_short_and_which_other_conversation_waits(chat, server):
+    server.respond = cast([spawn("one"), WAIT, "the end"], one=["ok"])
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("the end")
+        await user.idle()
+        copy = {"state": "review", "files": 1, "added": 2, "removed": 0, "changed": {}, "checked": None}
+        user.view.apply(up.RunEnded("a1", State.STOPPED, cut_short=True))
+        user.view.apply(up.StatusChanged(up.LEAD, {"others_waiting": ["Port it"]}))
+        user.view.apply(up.FactsChanged(up.LEAD, {"copy": copy}))
+        user.redraw()
+        await user.sees("■ cut short", '◆ "Port it" needs you', "private copy +2 −0")

@@ -310,7 +310,7 @@ async def photograph_the_tour(folder):
     with scratch_home() as root, patch("tempfile.tempdir", str(root)):
         prepared = tour.prepare_tour()
         app = Application(LocalClient(prepared.target, Home.find()), prepared.target, prompt=prepared.prompt)
-        async with app.run_test(size=(172, 48)) as pilot:
+        async with app.run_test(size=(188, 50)) as pilot:
             user = await User(pilot).opened()
             await user.sees("The lead paused it", "It stands still")
             await until(lambda: (copy := user.child("api-fix").facts.copy) and copy["files"] == 2)
