@@ -2,6 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# uv installs in seconds what takes pip a minute.
+ifneq ($(shell command -v uv),)
+MAKE_VENV := uv venv -q --seed --python $(PYTHON)
+INSTALL := uv pip install -q --python $(BIN)/python
+else
+MAKE_VENV := $(PYTHON) -m venv
+INSTALL := $(BIN)/python -m pip install -q --disable-pip-version-check
+endif
+
 .PHONY: run demo test soak lint bench screenshots docs pins clean
 
 run: $(VENV)/.run
@@ -36,15 +45,15 @@ docs: $(VENV)/.dev
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Bandstand needs Python 3.11 or later: make PYTHON=python3.12")'
-	@$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+	@$(MAKE_VENV) $(VENV) || { rm -rf $(VENV); exit 1; }
 
 $(VENV)/.run: pyproject.toml requirements/pins.txt | $(BIN)/python
-	@echo "Setting up $(VENV). This takes a minute, once."
-	@$(BIN)/python -m pip install -q --disable-pip-version-check -c requirements/pins.txt -e .
+	@echo "Setting up $(VENV), once. Without uv this takes a minute."
+	@$(INSTALL) -c requirements/pins.txt -e .
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements/pins.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -c requirements/pins.txt -e '.[dev,tracing]'
+	$(INSTALL) -c requirements/pins.txt -e '.[dev,tracing]'
 	@touch $@ $(VENV)/.run
 
 # Needs uv.

@@ -1,7 +1,9 @@
 """Finds the packages, which pyproject.toml cannot do for folders that install under another name."""
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, setup
 
 FOLDERS = ("app", "runtime", "themes", "widgets")
 
-setup(packages=[f"bandstand.{name}" for name in find_packages(include=[f"{folder}*" for folder in FOLDERS])])
+# Folders that hold only data, such as the built-in personas, count as packages too.
+found = find_namespace_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+setup(packages=[f"bandstand.{name}" for name in found])
