@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -63,13 +64,14 @@ def _as_row(live: LiveConversation) -> tuple[str, ...]:
 def attach(conversation_id: str | None) -> None:
     """Open the screen on a live conversation: the only one, one that you pick, or the one with this id.
 
-    One that has ended meanwhile is opened as it was saved.
+    One that has ended meanwhile is opened as it was saved. With none live, so is the latest that ended unseen.
     """
     from bandstand.app.cli.terminal import need_terminal, open_screen
+    from bandstand.runtime.store.listing import latest_unseen
 
     home = Home.find()
     found = list_live(home)
-    if conversation_id is None and not found:
+    if conversation_id is None and not found and not (sys.stdout.isatty() and (conversation_id := latest_unseen(home))):
         raise BandstandError(NONE_IS_LIVE + _the_latest(home))
     if conversation_id is not None:
         found = [each for each in found if each.id == conversation_id]

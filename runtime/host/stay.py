@@ -16,6 +16,7 @@ from bandstand.runtime.engine.engine import Engine
 from bandstand.runtime.host.absence import Absence
 from bandstand.runtime.host.offers import Offers
 from bandstand.runtime.host.seat import Seat
+from bandstand.runtime.store.listing import mark_unseen
 from bandstand.runtime.team.team import SHUTDOWN
 
 HUNG_UP = "since the terminal closed"
@@ -48,6 +49,7 @@ class Stay:
 
     def show_to(self, seat: Seat) -> None:
         self._end_absence()
+        mark_unseen(self.engine.journal.log.folder, False)
         self._seat = seat
         seat.tell(self.snapshot())
         for text in self._drafts:
@@ -61,6 +63,7 @@ class Stay:
     def go_on_alone(self, end: Callable[[], None]) -> None:
         """`end` is called when the work is over, or has waited too long."""
         self.hide()
+        mark_unseen(self.engine.journal.log.folder, True)
         self.offers.screen_left()
         self.engine.presence.set_screen(False)
         self._absence = Absence(self.engine, self.state_of_agents, end)

@@ -23,6 +23,7 @@ from bandstand.runtime.store.log import ConversationLog, parse_update
 # How much of the last prompt and the last reply a summary keeps.
 _PROMPT_CHARACTERS = 300
 _REPLY_CHARACTERS = 600
+_UNSEEN = "unseen"
 
 
 def list_conversations(home: Home) -> list[Summary]:
@@ -49,6 +50,21 @@ def _with_calls_in_flight(summary: Summary, folder: Path, in_flight: Path) -> Su
     if summary.cost is None or not estimate:
         return summary
     return replace(summary, cost=summary.cost + estimate, cost_is_estimate=True)
+
+
+def mark_unseen(folder: Path, unseen: bool) -> None:
+    """Note that a conversation goes on with no screen, or that a screen has shown it since."""
+    with suppress(OSError):
+        if unseen:
+            (folder / _UNSEEN).touch(0o600)
+        else:
+            (folder / _UNSEEN).unlink()
+
+
+def latest_unseen(home: Home) -> str | None:
+    """The latest conversation that went on with no screen, and that the user has not come back to."""
+    found = filter(None, (summary_of(str(path.parent)) for path in home.conversations.glob(f"*/{_UNSEEN}")))
+    return max(((each.updated, each.id) for each in found), default=(0, None))[1]
 
 
 def latest_in(home: Home, folder: Path) -> str | None:
