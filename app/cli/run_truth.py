@@ -44,8 +44,11 @@ def what_strict_minds(updates: Sequence[up.Update]) -> str:
     if declined := declined_calls(updates):
         names = ", ".join(dict.fromkeys(call["name"] for call in declined))
         problems.append(f"{count(len(declined), 'declined call')} ({names})")
-    if failed := subagent_counts(updates)[up.State.FAILED]:
+    counts = subagent_counts(updates)
+    if failed := counts[up.State.FAILED]:
         problems.append(count(failed, "failed subagent"))
+    if cut_off := counts[up.State.CUT_OFF]:
+        problems.append(f"{count(cut_off, 'subagent')} cut off by a limit")
     return f"--strict fails this run for {' and '.join(problems)}." if problems else ""
 
 
