@@ -52,6 +52,13 @@ def test_json_names_what_was_declined_anywhere_and_how_subagents_ended(server):
     assert "1 failed subagent" in result["error"]
 
 
+def test_strict_minds_a_subagent_that_was_cut_off(server):
+    server.respond = cast([spawn("a"), WAIT, "Fine."], a=[Reply("I was about to", finish="length")])
+    status, result, _ = run("--json", "--strict", "go")
+    assert (status, result["subagents"]["cut off"]) == (1, 1)
+    assert "1 subagent cut off" in result["error"]
+
+
 def test_the_plan_is_the_answer_and_a_later_run_can_carry_it_out(server, project):
     server.script(FIX, "# The plan", FIX, "Done.")
     status, out, err = run("--plan", "--approval-policy", "high-risk", "mend it")
@@ -61,7 +68,9 @@ def test_the_plan_is_the_answer_and_a_later_run_can_carry_it_out(server, project
     assert (project / "fixed").exists()
 
 
-@pytest.mark.parametrize("flags", [("--until", " "), ("--max-cycles", "3"), ("--plan", "--until", "true")])
+@pytest.mark.parametrize(
+    "flags", [("--until", " "), ("--max-cycles", "3"), ("--partial-merges",), ("--plan", "--until", "true")]
+)
 def test_flags_that_make_no_sense_are_wrong_usage(server, flags):
     status, result, _ = run("--json", *flags, "go")
     assert (status, "--until" in result["error"], server.requests) == (2, True, [])

@@ -124,7 +124,10 @@ class _Run(click.Command):
 @click.option(
     "--max-cycles", type=click.IntRange(min=1), metavar="N", help=f"Turns for --until; {DEFAULT_CYCLES} by default."
 )
-@click.option("--strict", is_flag=True, help="Exit 1 if any call was declined or any subagent failed.")
+@click.option(
+    "--partial-merges", is_flag=True, help="With --until, merge work although the check fails, if it failed before too."
+)
+@click.option("--strict", is_flag=True, help="Exit 1 if any call was declined, or any subagent failed or was cut off.")
 @click.option("--detach", is_flag=True, help="Work in the background, and print the conversation's id.")
 def run(prompt: tuple[str, ...], **flags: Any) -> None:
     """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
@@ -168,13 +171,15 @@ def _do(
     trace: str | None,
     until: str | None,
     max_cycles: int | None,
+    partial_merges: bool,
     strict: bool,
     detach: bool,
     **flags: Any,
 ) -> None:
-    check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")))
+    check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")), partial_merges=partial_merges)
     text = _whole_prompt(job.prompt, report, default=goal_text_for(until) if until else "")
-    first = [*job.first, SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False)] if until else job.first
+    goal = SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False, partial_merges=partial_merges)
+    first = [*job.first, goal] if until else job.first
     options, conversation_id = chosen(home, **flags)
     if detach:
         if events or trace or strict:
@@ -191,11 +196,13 @@ def _do(
         outcome.fail(FAILED, problem)
 
 
-def check_goal_flags(until: str | None, max_cycles: int | None, *, plan: bool) -> None:
+def check_goal_flags(until: str | None, max_cycles: int | None, *, plan: bool, partial_merges: bool = False) -> None:
     if until is not None and not until.strip():
         raise click.UsageError('--until needs a command, as in: --until "make test"')
     if max_cycles and not until:
         raise click.UsageError("--max-cycles limits a goal, so it needs --until.")
+    if partial_merges and not until:
+        raise click.UsageError("--partial-merges holds for a goal, so it needs --until.")
     if plan and until:
         raise click.UsageError("--plan changes nothing, so --until could never be met. Give one of them.")
 

@@ -174,7 +174,9 @@ def schedule(name: str, cron: str | None, **flags: Any) -> None:
     if not cron:
         raise BandstandError(f'{found.name} has no schedule. Add one to its file, or give --cron "30 6 * * 1-5".')
     launch = launch_with_flags(catalogue, found, flags, cron)
-    running.check_goal_flags(launch.until, flags["max_cycles"], plan=bool(flags["plan"]))
+    running.check_goal_flags(
+        launch.until, flags["max_cycles"], plan=bool(flags["plan"]), partial_merges=flags["partial_merges"]
+    )
     choices = Choices(library, launch.options)
     if (cap := choices.max_cost) is None or not 0 < cap < math.inf:
         raise BandstandError(f"A schedule needs a cap above $0. Add maxCostUSD to {found.name}, or give --max-cost.")

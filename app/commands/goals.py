@@ -25,6 +25,7 @@ _ORDERS: dict[str, Command[None]] = {"pause": PauseGoal(), "resume": ResumeGoal(
 # Someone who types one of these alone has guessed at an order, and does not want to pay for it as a goal.
 _NEAR_ORDERS = ("stop", "cancel", "off", "none", "reset", "continue", "status", "show", "help")
 _MAX_CYCLES = re.compile(r"(?:^|\s)--max-cycles(?:[=\s]\s*|$)(\S*)")
+_PARTIAL_MERGES = re.compile(r"(?:^|\s)--partial-merges(?=\s|$)")
 _UNTIL = re.compile(r"(?:^|\s)--until(?:[=\s]|$)")
 _USAGE = "/goal TEXT [--until COMMAND] [--max-cycles N] sets a goal; pause, resume and clear direct it."
 
@@ -47,11 +48,12 @@ async def goal(app: ChatApp, argument: str) -> None:
 
 
 async def _set(app: ChatApp, argument: str) -> None:
-    text, check, max_cycles = read_goal(argument)
+    rest, partial_merges = _PARTIAL_MERGES.subn("", argument)
+    text, check, max_cycles = read_goal(rest)
     present = app.view.lead.facts.goal
     unfinished = present if present and not is_finished(present) else None
     if unfinished and not text:
-        await app.request(ChangeGoal(check, max_cycles))
+        await app.request(ChangeGoal(check, max_cycles, True if partial_merges else None))
         app.notify("The goal is changed.")
         return
     if unfinished and not await app.dialog(Confirm("Replace the goal?", one_line(unfinished["text"]), "replace")):
@@ -61,7 +63,7 @@ async def _set(app: ChatApp, argument: str) -> None:
         text = goal_text_for(check)
     app.chat.view_agent(app.view.lead)
     app.chat.transcript.go_to(None)
-    await app.request(SetGoal(text, check, max_cycles or DEFAULT_CYCLES))
+    await app.request(SetGoal(text, check, max_cycles or DEFAULT_CYCLES, partial_merges=bool(partial_merges)))
 
 
 def read_goal(argument: str) -> tuple[str, str | None, int | None]:
@@ -101,6 +103,7 @@ def _facts(app: ChatApp, present: GoalRecord) -> list[tuple[str, str]]:
     return [
         ("State", present["state"]),
         ("Check", present["check"] or "none, so it ends on the agent's word"),
+        *([("Merges", "may land while the project's check fails as before")] if present.get("partial_merges") else []),
         ("Last result", present["last_result"] or "none"),
         ("Cycles ended", f"{present['cycles']} of {present['max_cycles']}"),
         ("Spent", money(None if app.view.total.unpriced else cost_of(present, app.view.cost))),

@@ -1,6 +1,6 @@
 """A goal as it is stored among the lead's facts, and as a front end sees it."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -33,6 +33,8 @@ class GoalRecord(TypedDict):
     # What it had cost when work last began or ended, and what the whole conversation had cost by then.
     cost: float
     conversation_cost: float
+    # Whether work may be merged while the project's check fails with and without it. Absent until the user decides.
+    partial_merges: NotRequired[bool]
 
 
 def is_working(goal: GoalRecord | None) -> bool:

@@ -21,14 +21,17 @@ class SetGoal(Command[None]):
     max_cycles: int = DEFAULT_CYCLES
     # Whether to send the text to the lead. Otherwise work begins with the next message.
     start: bool = True
+    # Whether work may be merged while the project's check fails with and without it. Otherwise the user is asked.
+    partial_merges: bool = False
 
 
 @dataclass(frozen=True)
 class ChangeGoal(Command[None]):
-    """Give the goal another check or another limit. None leaves one as it is."""
+    """Give the goal another check or another limit, or allow it partial merges. None leaves one as it is."""
 
     check: str | None = None
     max_cycles: int | None = None
+    partial_merges: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from bandstand.runtime.api.command import handles
 from bandstand.runtime.api.commands.turns import Answer, Send
 from bandstand.runtime.api.goal import GoalRecord, is_finished
 from bandstand.runtime.api.state import Facts, Status
-from bandstand.runtime.api.updates import LEAD, Asked
+from bandstand.runtime.api.updates import LEAD, Asked, Notice
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.text import count, head_and_tail, one_line
@@ -85,6 +85,10 @@ class Goals(Feature):
             cost=0.0,
             conversation_cost=0.0,
         )
+        if command.partial_merges:
+            goal["partial_merges"] = True
+        elif self._status().check and self._requests.can_answer:
+            self._lead.bench.publish(Notice(LEAD, words.CHECK_GUARDS_MERGES))
         self._lead.update_state(Facts(goal=goal))
         self._pursuit.begin()
         self._lead.hear(f"The user's latest message sets a goal. {self._terms()}")
@@ -92,17 +96,23 @@ class Goals(Feature):
             await self._send(text)
 
     @handles
-    def change_goal(self, command: ChangeGoal) -> None:
+    async def change_goal(self, command: ChangeGoal) -> None:
         goal = self._open_goal()
         check = goal["check"] if command.check is None else _valid_check(command.check)
         if (limit := command.max_cycles) is not None:
             if _valid_limit(limit) <= goal["cycles"]:
                 raise BandstandError(f"{count(goal['cycles'], 'cycle')} have ended already, so give a higher limit.")
             self._pursuit.change(max_cycles=limit, allowance=limit)
+        if command.partial_merges is not None:
+            self._pursuit.change(partial_merges=command.partial_merges)
+            if command.partial_merges:
+                self._lead.hear("The user now lets work be merged while the project's check fails without it too.")
         if check != goal["check"]:
             self._pursuit.change(check=check, last_result="")
             self._lead.hear(f"The user has changed the goal's check. {self._terms()}")
             self._team.changed.notify()
+        if command.partial_merges:  # This answers the card that asks for them.
+            await self._requests.release_allowed()
 
     @handles
     def pause_goal(self, command: PauseGoal) -> None:

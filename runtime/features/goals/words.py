@@ -9,6 +9,10 @@ from bandstand.runtime.features.goals.progress import belongs_to_check, changed_
 from bandstand.runtime.team.agent import Agent
 
 FILES_NAMED = 8
+CHECK_GUARDS_MERGES = (
+    "The project's check also guards merges. If it fails already, a subagent's partial fix will wait for your say. "
+    "/goal --partial-merges gives that now."
+)
 
 
 def terms(goal: GoalRecord, *, can_propose: bool) -> str:
@@ -42,6 +46,9 @@ def ending(goal: GoalRecord, lead: Agent, reason: str, *, attended: bool) -> str
         lines.append("The changes are in the conversation's private copy until you merge them.")
     if names := unmerged_names(lead):
         lines.append(f"Not merged, so not checked: the work of {_some(names)}.")
+    lines += _merges_that_failed(goal, lead, attended=attended)
+    if attended and goal["state"] == "at the cap":
+        lines.append("/budget raises the cap.")
     if attended and not is_finished(goal):
         lines.append("/goal resume goes on, and /goal clear drops it.")
     return "\n".join(lines)
@@ -49,6 +56,25 @@ def ending(goal: GoalRecord, lead: Agent, reason: str, *, attended: bool) -> str
 
 def unmerged_names(lead: Agent) -> list[str]:
     return [agent.name for agent in lead.subtree() if agent.parent and is_unmerged(agent.facts.copy)]
+
+
+def _merges_that_failed(goal: GoalRecord, lead: Agent, *, attended: bool) -> list[str]:
+    """What became of the work with which the project's check failed, as it did without."""
+    landed, held = [], []
+    for agent in lead.subtree():
+        if agent.parent and (copy := agent.facts.copy) and copy["checked"] and copy["checked"]["failed_before"]:
+            if is_unmerged(copy):
+                held.append(agent.name)
+            elif any(merge["at"] >= goal["since"] for merge in copy["merges"]):
+                landed.append(agent.name)
+    lines = [f"Merged while the project's check still failed: the work of {_some(landed)}."] if landed else []
+    if held and not is_finished(goal) and not goal.get("partial_merges"):
+        remedy = "/goal --partial-merges" if attended else "--partial-merges"
+        lines.append(
+            f"The project's check held back the work of {_some(held)}, though it fails without it too. "
+            f"{remedy} lets such work land."
+        )
+    return lines
 
 
 def _changes(goal: GoalRecord, lead: Agent) -> list[str]:
