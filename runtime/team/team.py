@@ -58,6 +58,8 @@ class Team:
         self.on_ended: Callable[[Agent], None] = lambda agent: None
         # Told just before the lead takes up a turn that ended early, at the user's wish.
         self.on_retry: list[Callable[[], None]] = []
+        # Told just before everyone is stopped because the user will not raise the cap.
+        self.on_stopped_at_cap: list[Callable[[], None]] = []
         # Everyone is held, as at the spending cap.
         self.frozen = False
         # Why everyone is held until the user is back; empty if they are not.

@@ -34,10 +34,11 @@ from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.config.toolbox import DELEGATION, ToolGroup
 from bandstand.runtime.exceptions import BandstandError, ToolError
 from bandstand.runtime.features.copies.advice import advice_for, what_differs
-from bandstand.runtime.features.copies.merging import Merging
+from bandstand.runtime.features.copies.merging import FailsEitherWayError, Merging
 from bandstand.runtime.features.copies.reviews import Reviews
 from bandstand.runtime.features.copies.working import Counting, Working
 from bandstand.runtime.features.feature import Feature, Turn
+from bandstand.runtime.features.goals.partial_merges import PartialMerges
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.team.agent import Agent
@@ -82,6 +83,7 @@ class PrivateCopies(Feature):
         self._reviews = Reviews(team, copies)
         self._merging = Merging(team, copies)
         self._counting = Counting(copies)
+        self._partial = PartialMerges(team.lead, requests)
         self._users_merges: dict[Agent, asyncio.Task[MergeOutcome]] = {}
         self._has_overlays = False
 
@@ -163,6 +165,7 @@ class PrivateCopies(Feature):
                 raise _NeedsApprovalError(f"The check must run before a merge, so nothing was merged. {refusal}")
 
         async def perform() -> ToolResult:
+            partial = self._partial
             try:
                 outcome = await merging.carry_out(
                     request,
@@ -171,7 +174,11 @@ class PrivateCopies(Feature):
                     drop_the_rest=False,
                     approved=replace(plan, files=[]) if plan.conflicts else plan,
                     shown_on=(parent, context.call_id),
+                    if_failed_before="land" if partial.allowed else "raise" if partial.can_ask else "send back",
                 )
+            except FailsEitherWayError as error:  # The question comes outside the queue of merges.
+                await partial.ask(child.name, error.checked)
+                return await perform()
             except _NeedsApprovalError as error:
                 return ToolResult.refusal(str(error))
             return _as_result(outcome, child, diff)

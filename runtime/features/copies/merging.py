@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.commands.review import MergeOutcome, Pick
@@ -62,6 +62,13 @@ class Plan:
     @property
     def conflicts(self) -> bool:
         return self.merged.has_conflicts
+
+
+class FailsEitherWayError(Exception):
+    """The check fails with the changes and without. Nothing has landed or gone back, so the user can be asked."""
+
+    def __init__(self, checked: CheckResult) -> None:
+        self.checked = checked
 
 
 class Merging:
@@ -140,6 +147,7 @@ class Merging:
         drop_the_rest: bool,
         approved: Plan | None = None,
         shown_on: tuple[Agent, str] | None = None,
+        if_failed_before: Literal["send back", "land", "raise"] = "send back",
     ) -> MergeOutcome:
         """`allow_check` raises unless the check may run. `shown_on` is the agent and the call that show its output."""
         scratch = PrivateCopy(self._copies.project, "check")
@@ -166,7 +174,10 @@ class Merging:
                         await self._check(request.owner, scratch, plan, check, shown_on),
                         plan.files,
                     )
-                    if not checked["passed"]:
+                    is_old_failure = checked["failed_before"] and not _lacks_program(checked)
+                    if is_old_failure and if_failed_before == "raise":
+                        raise FailsEitherWayError(checked)
+                    if not checked["passed"] and not (is_old_failure and if_failed_before == "land"):
                         return await self._copies.steps.whole(self._send_back_failure(request, checked))
                     self._require_at_rest(request)
                 try:
@@ -256,6 +267,8 @@ class Merging:
         if not plan.files:
             return MergeOutcome("merged", f"The workspace had the changes of {owner.name} already.{rest}")
         passed = " The check passed." if checked else ""
+        if checked and not checked["passed"]:
+            passed = " The check still fails, as it did before, which the user allows for this goal."
         return MergeOutcome("merged", f"Merged {words} from {owner.name}.{passed}{rest}", checked)
 
     async def _check(
@@ -287,7 +300,7 @@ class Merging:
 
     async def _send_back_failure(self, request: Request, checked: CheckResult) -> MergeOutcome:
         self._require_at_rest(request)
-        if checked["failed_before"] and "[exit code 127]" in checked["output"]:  # No agent can mend this.
+        if _lacks_program(checked):  # No agent can mend this.
             self._copies.amend(request.owner, checked=checked)
             text = "Nothing was merged: the check's program was not found, with or without the changes."
             if why_no_sandbox():
@@ -350,6 +363,10 @@ class Merging:
                 return work(trees)
 
         return await THREADS.run(run)
+
+
+def _lacks_program(checked: CheckResult) -> bool:
+    return checked["failed_before"] and "[exit code 127]" in checked["output"]
 
 
 def _as_private_as_in(copy: Workspace, file: ChangedFile) -> ChangedFile:
