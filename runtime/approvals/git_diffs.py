@@ -21,6 +21,8 @@ def secret_in_diff(arguments: Sequence[str], folder: Path) -> str:
         comparisons: list[list[str] | None] = [[], ["--cached"]]
     elif subcommand == "diff" and not _only_sums_up(rest):
         comparisons = [_comparison(rest)]
+    elif subcommand == "grep":
+        comparisons = [None]
     else:
         return ""
     for words in comparisons:

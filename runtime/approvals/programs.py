@@ -8,7 +8,7 @@ READ_ONLY = (
     *("ls", "cat", "head", "tail", "wc", "grep", "rg", "find", "diff", "stat", "du", "sort", "uniq", "cut", "tr", "nl"),
     *("cd", "pwd", "echo", "true", "false", "which", "basename", "dirname", "sleep"),
     *("git status", "git diff", "git log", "git show", "git blame", "git ls-files", "git rev-parse"),
-    "git branch --show-current",
+    *("git grep", "git branch --show-current"),
 )
 # Plan mode runs these too, since it has no other way to let them through.
 ALSO_READ_ONLY = (
@@ -37,6 +37,8 @@ _RISKY_FLAGS = {
     "make": ("E", "eval"),
     "cargo": ("Z", "config"),
     "npm": ("", "script-shell node-options"),
+    # These add to the flags of git as a whole.
+    "git grep": ("O", "untracked no-exclude-standard recurse-submodules"),
     "git": (
         "",
         "output ext-diff textconv exec upload-pack receive-pack open-files-in-pager config-env no-index submodule",
@@ -49,6 +51,13 @@ _RISKY_WORDS = {
     "go": re.compile(r"--?(exec|toolexec|vettool)(=.*)?"),
     "test": re.compile(r"-v"),
 }
+
+_LISTING_SWITCHES = {
+    "branch": re.compile(r"-[arv]+|--(all|remotes|verbose|no-color|(sort|format)=.*)"),
+    "tag": re.compile(r"-n\d*|--(no-color|(sort|format)=.*)"),
+}
+# After one of these, a name is a pattern or a commit to list by.
+_LISTING_FILTER = re.compile(r"-l|--list|--((no-)?(contains|merged)|points-at)(=.*)?")
 
 # They destroy, reach the network, or run whatever they are given: "always" covers only the exact command.
 _NEVER_BROAD = re.compile(
@@ -95,11 +104,28 @@ def unwrap(words: Sequence[str | None]) -> tuple[int, list[str]]:
     return start, assigned
 
 
+def lists_refs(words: Sequence[str | None]) -> bool:
+    """Whether it is a `git branch` or `git tag` that only lists. With a bare name, either would make one."""
+    if len(words) < 2 or words[0] != "git" or not (switch := _LISTING_SWITCHES.get(words[1] or "")):
+        return False
+    takes_names = False
+    for word in words[2:]:
+        if word is None:
+            return False
+        if _LISTING_FILTER.fullmatch(word):
+            takes_names = True
+        elif not (switch.fullmatch(word) if word.startswith("-") else takes_names):
+            return False
+    return True
+
+
 def risky_argument(program: str, arguments: Sequence[str]) -> str:
     """The first argument that makes a program do more than its name suggests."""
     short, long = _RISKY_FLAGS.get(program, ("", ""))
     if program == "git" and arguments and arguments[0].startswith("-"):
         return arguments[0]
+    if program == "git" and list(arguments[:1]) == ["grep"] and (risky := risky_argument("git grep", arguments[1:])):
+        return risky
     if program == "git" and list(arguments[:2]) == ["branch", "--show-current"]:
         # A later `--no-show-current` would turn it into a command that makes or deletes a branch.
         return next(iter(arguments[2:]), "")

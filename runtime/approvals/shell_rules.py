@@ -108,18 +108,32 @@ class _Judge:
         if not first.text or first.pattern:
             raise _ObjectionError("the program's name is computed")
         program = first.text.rpartition("/")[2]
-        if program == "git" and rest and rest[0].text == "--no-pager":
-            rest = rest[1:]
+        folders = self.folders
+        if program == "git":
+            rest = self.follow_git_options(rest)
         words = [first.text, *(None if word.pattern else word.text for word in rest)]
-        if not _matches(words, self.prefixes):
+        reader = _matches(words, _READERS) or programs.lists_refs(words)
+        if not reader and not _matches(words, self.prefixes):
             texts = [word or "" for word in words]
             prefix = programs.broad_prefix(texts)
             self.uncovered[shlex.join(prefix or programs.known_as(texts))] = shlex.join(prefix) if prefix else None
         if first.text not in programs.INERT:
-            self.check_arguments(program, rest, reader=_matches(words, _READERS))
+            self.check_arguments(program, rest, reader=reader)
         else:
             # It opens no file, but the shell lists folders for it.
             self.expanded([word for word in rest if word.pattern or word.may_become_pattern], program)
+        if program == "git":  # Its -C does not move the shell.
+            self.folders = folders
+
+    def follow_git_options(self, words: list[Word]) -> list[Word]:
+        """The words from the subcommand on. `-C FOLDER` is judged as a `cd` before the command would be."""
+        while words and words[0].text in ("--no-pager", "-C"):
+            if words[0].text == "-C":
+                self.folders = list(self.folders)
+                self.check_arguments("cd", words[1:2], reader=True)
+                words = words[1:]
+            words = words[1:]
+        return words
 
     def check_arguments(self, program: str, words: list[Word], *, reader: bool) -> None:
         arguments = self.expanded(words, program)
