@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from bandstand.runtime.api.commands.approvals import Scope
@@ -27,8 +27,19 @@ class Gate(Hook):
     guards_work = True
     sees_side_calls = False
 
-    def __init__(self, agent: str, workspace: Callable[[], Workspace], policy: Policy, requests: Requests) -> None:
-        """The workspace is asked for at each call, since the agent moves when its private copy is made."""
+    def __init__(
+        self,
+        agent: str,
+        workspace: Callable[[], Workspace],
+        policy: Policy,
+        requests: Requests,
+        cautions: Sequence[Callable[[str, Intent], str]] = (),
+    ) -> None:
+        """The workspace is asked for at each call, since the agent moves when its private copy is made.
+
+        Each of `cautions` may give a reason to ask about a call that the policy would let by.
+        """
+        self._cautions = cautions
         self._agent = agent
         self._workspace = workspace
         self._policy = policy
@@ -41,13 +52,15 @@ class Gate(Hook):
     async def refusal(self, tool: str, intent: Intent, arguments: Mapping[str, Any], call_id: str) -> str:
         """Wait for the verdict. It is empty if the call may run, and otherwise what the model is told."""
         workspace = self._workspace()
+        caution = next(filter(None, (each(tool, intent) for each in self._cautions)), "")
 
         async def judge() -> Ask | None:
             while True:  # Judging reads the disk, and the policy or the rules may change meanwhile.
                 before = self._policy.name, dict(self._policy.rules.by_scope)
                 ask = await THREADS.run(self._policy.within(workspace).judge, tool, intent)
                 if before == (self._policy.name, self._policy.rules.by_scope):
-                    return ask
+                    # No rule lifts a caution, so the card offers none.
+                    return Ask("; ".join(filter(None, [ask and ask.why, caution]))) if caution else ask
 
         async def now_allowed() -> bool:
             return await judge() is None

@@ -130,6 +130,7 @@ class Runs:
         limit = (
             AnnouncedLimit(agent.spec.max_iterations) if agent.spec else IterationLimit(self._choices.max_iterations)
         )
+        cautions = [partial(feature.caution, agent) for feature in self._features]
         return [
             Steering(team, agent),
             RepetitionGuard(agent.id, self._requests),
@@ -139,7 +140,7 @@ class Runs:
             *(hook for feature in self._features for hook in feature.hooks(agent)),
             self._budget,
             *self._own_pools(agent),
-            Gate(agent.id, lambda: agent.workspace, self._policy, self._requests),
+            Gate(agent.id, lambda: agent.workspace, self._policy, self._requests, cautions),
             LastLook(team, agent),
             Checkpointing(lambda: agent.workspace.recorder, agent.id, partial(agent.bench.processes.stopped, agent.id)),
             Finishing(team, agent, limit, outlived=self._presence.children_outlive_turn and not agent.parent),

@@ -19,6 +19,7 @@ from bandstand.runtime.config.library import Library
 from bandstand.runtime.config.toolbox import ToolGroup
 from bandstand.runtime.core.loop import Run
 from bandstand.runtime.hooks.base import Hook
+from bandstand.runtime.hooks.results import Intent
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.equipment import Equipment, ToolSource
@@ -100,6 +101,10 @@ class Feature(ToolSource):
     def hooks(self, agent: Agent) -> Iterable[Hook]:
         """Its hooks for one run. They come after the user's, and before the budget and the gate."""
         return ()
+
+    def caution(self, agent: Agent, tool: str, intent: Intent) -> str:
+        """Why the gate must ask the user about this call, whatever the policy. Empty if it need not."""
+        return ""
 
     def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
         """Its parts of the system prompt, by the title under which /context shows each."""
