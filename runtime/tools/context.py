@@ -40,6 +40,8 @@ class Workbench:
     processes: Processes = field(default_factory=Processes)
     publish: Callable[[Update], None] = lambda update: None
     seen: SeenVersions = field(default_factory=SeenVersions)
+    # Tells the files that a rule keeps from this agent, so that a search of their folder passes over them.
+    withholds: Callable[[Path], bool] | None = None
 
     @property
     def boundary(self) -> Boundary:
