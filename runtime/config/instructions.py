@@ -95,11 +95,15 @@ class _Reader:
         return ""
 
 
+def mentioned_names(text: str) -> list[str]:
+    """What follows each @ outside code."""
+    words = _IMPORT.findall(_CODE.sub(" ", text)) if "@" in text else []
+    return list(dict.fromkeys(word.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*") for word in words))
+
+
 def _imports(file: Instructions) -> list[Path]:
-    """The files that `@path` names outside code. Any other word after an @ is a handle or a package."""
-    words = dict.fromkeys(_IMPORT.findall(_CODE.sub(" ", file.text))) if "@" in file.text else {}
-    names = (word.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*") for word in words)
-    paths = (os.path.normpath(file.path.parent / os.path.expanduser(name)) for name in names)
+    """The files that it names. Any other word after an @ is a handle or a package."""
+    paths = (os.path.normpath(file.path.parent / os.path.expanduser(name)) for name in mentioned_names(file.text))
     return [Path(path) for path in paths if os.path.isfile(path)]
 
 

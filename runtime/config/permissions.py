@@ -1,4 +1,4 @@
-"""What the user has allowed in Claude Code's settings, as rules that they may import. None applies until they do."""
+"""The rules in Claude Code's settings. Those that narrow apply, and those that allow wait to be imported."""
 
 import os
 from dataclasses import dataclass
@@ -6,20 +6,25 @@ from pathlib import Path
 
 from bandstand.runtime.approvals.rules import Rule
 from bandstand.runtime.base.files import read_json_object
+from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count, one_line
+from bandstand.runtime.config.limits import Limit, Restriction, limits_of
 from bandstand.runtime.config.sources import CLAUDE, Place, Source, ignored_grants
 from bandstand.runtime.config.tool_names import our_names, split_scope
 from bandstand.runtime.exceptions import ConfigError
 
 MAX_ENTRIES = 1000
+IN_FORCE = "in force"
 
 
 @dataclass(frozen=True)
 class Permissions:
-    """One settings file: the rules that it offers, and what is said of the rest."""
+    """One settings file: the rules that it offers, those that it imposes, and what is said of it."""
 
     rules: list[Rule]
     source: Source
+    # None if the file could not be read.
+    restriction: Restriction | None = None
 
 
 def find_permissions(workspace: Path) -> list[Permissions]:
@@ -50,10 +55,18 @@ def _offer(path: Path, data: dict[str, object], exceptions: "list[_Reach]", work
         notes.append(f"no rule here is like {one_line(', '.join(unlike))}")
     if excepted:
         notes.append(f"not offered, since a deny or ask entry limits them: {one_line(', '.join(excepted))}")
-    if _entries(data, "deny") or _entries(data, "ask"):
-        notes.append("deny and ask ignored: your approval policy decides")
+    denied, asked = ({each: limits_of(each, workspace) for each in _entries(data, key)} for key in ("deny", "ask"))
+    if applied := sum(map(bool, [*denied.values(), *asked.values()])):
+        notes.append(f"{count(applied, 'deny or ask rule')} {IN_FORCE}")
+    if unchecked := [entry for entry, limits in (denied | asked).items() if not limits]:
+        notes.append(f"cannot be checked here, so not applied: {one_line(', '.join(unchecked))}")
     notes += ignored_grants(data)
-    return Permissions(rules, Source("settings file", path.name, path, CLAUDE, notes=tuple(notes)))
+    denials = [limit for limits in denied.values() for limit in limits]
+    # An edit shows what a file holds, so a file that may not be read may not be edited either.
+    denials += [Limit("edit", each.pattern, True, each.base) for each in denials if each.subject == "read"]
+    asks = tuple(limit for limits in asked.values() for limit in limits)
+    restriction = Restriction(short_path(path, workspace), tuple(denials), asks, is_list_of_exceptions=True)
+    return Permissions(rules, Source("settings file", path.name, path, CLAUDE, notes=tuple(notes)), restriction)
 
 
 def _entries(data: dict[str, object], key: str) -> list[str]:

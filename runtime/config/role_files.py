@@ -9,18 +9,17 @@ from bandstand.runtime.base.files import read_document
 from bandstand.runtime.base.frontmatter import read_with_frontmatter
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import one_line
+from bandstand.runtime.config.limits import SUBJECTS, Limit
 from bandstand.runtime.config.personas import Persona
-from bandstand.runtime.config.roles import Limit, Role, Subject
+from bandstand.runtime.config.roles import Role
 from bandstand.runtime.config.sources import CLAUDE, CODEX, Place, ignored_grants
-from bandstand.runtime.config.tool_names import EDITING, listed_names, our_names, split_scope
+from bandstand.runtime.config.tool_names import EDITING, denied_names, listed_names, our_names, split_scope
 from bandstand.runtime.exceptions import ConfigError
 
 _DENYING_KEYS = ("disallowedtools", "disallowed-tools", "disallowed_tools")
 _CLAUDE_KEYS = ("tools", *_DENYING_KEYS, "model", "maxturns", "effort", "isolation")
 _OPENCODE_KEYS = ("tools", "permission", "permissions", "model", "steps", "maxsteps", "disable", "disabled")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-# The tools whose calls a pattern can be held against.
-_SUBJECTS: dict[str, Subject] = {"bash": "command", "shell": "command", "read": "read", "edit": "edit", "write": "edit"}
 
 
 @dataclass
@@ -30,6 +29,7 @@ class _Narrowing:
     tools: list[str] | None = None
     denied: list[str] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
+    asks: list[Limit] = field(default_factory=list)
     only_reads: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -48,18 +48,18 @@ def _claude_role(path: Path, place: Place) -> Role:
     if (listed := listed_names(fields.get("tools"), "tools", path)) is not None:
         entries = [split_scope(each) for each in listed]
         narrowing.tools = [ours for name, _ in entries for ours in our_names(name)]
-        unscoped = {_SUBJECTS.get(name.lower()) for name, scope in entries if not scope}
+        unscoped = {SUBJECTS.get(name.lower()) for name, scope in entries if not scope}
         for name, scope in entries:
-            if scope and not (subject := _SUBJECTS.get(name.lower())):
+            if scope and not (subject := SUBJECTS.get(name.lower())):
                 narrowing.notes.append(f"{name}({scope}) gives all of {name}")
             elif scope and subject and subject not in unscoped:
                 narrowing.limits = [Limit(subject, "*", True), *narrowing.limits, Limit(subject, scope, False)]
     for key in _DENYING_KEYS:
         for name, scope in map(split_scope, listed_names(fields.get(key), "disallowedTools", path) or ()):
-            if scope and (subject := _SUBJECTS.get(name.lower())):
+            if scope and (subject := SUBJECTS.get(name.lower())):
                 narrowing.limits.append(Limit(subject, scope, True))
             else:
-                narrowing.denied += _denied_names(name)
+                narrowing.denied += denied_names(name)
     return _role(path, place, fields, prompt, narrowing, effort=fields.get("effort"), steps=fields.get("maxturns"))
 
 
@@ -87,8 +87,10 @@ def _opencode_role(path: Path, place: Place) -> Role:
     permissions = list(_permissions(fields, path))
     for name, pattern, effect in permissions:
         _apply_permission(narrowing, name, pattern, effect == "deny")
-    if any(effect in ("allow", "ask") for _, _, effect in permissions):
-        narrowing.notes.append("allow and ask in its permission ignored: your approval policy decides")
+        if effect == "ask" or (effect == "allow" and narrowing.asks):  # A later allow takes back an earlier ask.
+            narrowing.asks += _asks(name, pattern, effect == "ask")
+    if any(effect == "allow" for _, _, effect in permissions):
+        narrowing.notes.append("allow in its permission grants nothing: your approval policy decides")
     model, _, effort = str(fields.get("model") or "").partition("#")
     fields |= {"name": "/".join(path.relative_to(place.folder).with_suffix("").parts), "model": model}
     steps = fields.get("steps") or fields.get("maxsteps")
@@ -125,8 +127,8 @@ def _effect(written: object, key: str, path: Path) -> str:
 
 def _apply_permission(narrowing: _Narrowing, name: str, pattern: str, denies: bool) -> None:
     """A later entry wins, so one that allows can only take back what an earlier one denied."""
-    names = EDITING if name == "edit" else _denied_names(name) if denies else our_names(name)
-    subject = _SUBJECTS.get(name)
+    names = EDITING if name == "edit" else denied_names(name) if denies else our_names(name)
+    subject = SUBJECTS.get(name)
     if name == "*":
         narrowing.tools = [] if denies else None
         return
@@ -143,10 +145,11 @@ def _apply_permission(narrowing: _Narrowing, name: str, pattern: str, denies: bo
         narrowing.denied += names
 
 
-def _denied_names(name: str) -> tuple[str, ...]:
-    """`ls` comes with Read and with Glob, so denying one of them does not take it away."""
-    names = our_names(name)
-    return tuple(each for each in names if each != "ls") or names
+def _asks(name: str, pattern: str, holds: bool) -> list[Limit]:
+    if subject := SUBJECTS.get(name):
+        return [Limit(subject, pattern, holds)]
+    # Another tool's pattern cannot be checked, so an ask covers the whole tool and an allow lifts nothing.
+    return [Limit("tool", each, holds) for each in our_names(name)] if holds or pattern == "*" else []
 
 
 def _role(
@@ -176,6 +179,7 @@ def _role(
         tools=None if narrowing.tools is None else tuple(narrowing.tools),
         denied=tuple(narrowing.denied),
         limits=tuple(narrowing.limits),
+        asks=tuple(narrowing.asks),
         only_reads=narrowing.only_reads,
         model="" if model.lower() == "inherit" else model,
         effort=str(effort).replace("none", "disable") if effort in _EFFORTS else "",

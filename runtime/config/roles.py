@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from typing import Literal
 
 from bandstand.runtime.base.text import one_line, suggestion
 from bandstand.runtime.config.agent_file import AgentFile, ModelChoice
+from bandstand.runtime.config.limits import Limit, Restriction
 from bandstand.runtime.config.personas import Persona
 from bandstand.runtime.config.tool_names import EDITING
 from bandstand.runtime.config.toolbox import Toolbox
@@ -15,22 +14,6 @@ from bandstand.runtime.config.toolbox import Toolbox
 MAX_LISTING_CHARACTERS = 1000
 _LONGEST_DESCRIPTION, _SHORTEST_DESCRIPTION = 240, 30
 _HOW_TO_SEARCH = '\nGive "?" and a word, as in "?test", to read about those that match. That starts nothing.'
-
-Subject = Literal["command", "read", "edit"]
-
-
-@dataclass(frozen=True)
-class Limit:
-    """A pattern of commands or paths that a role is kept from, or kept to. Of those that match, the last decides."""
-
-    subject: Subject
-    pattern: str
-    denies: bool
-
-    def matches(self, text: str) -> bool:
-        # `git diff *` covers a bare `git diff`, and `**/x` an `x` at the top.
-        forms = (self.pattern, self.pattern.removesuffix(" *"), self.pattern.removeprefix("**/").removeprefix("./"))
-        return any(fnmatchcase(text, form) for form in forms)
 
 
 @dataclass(frozen=True)
@@ -44,6 +27,8 @@ class Role:
     tools: tuple[str, ...] | None = None
     denied: tuple[str, ...] = ()
     limits: tuple[Limit, ...] = ()
+    # The calls that the user is asked about, whatever the policy.
+    asks: tuple[Limit, ...] = ()
     # It runs only the commands that surely change nothing.
     only_reads: bool = False
     # As the file names it, which may be a family such as `sonnet`.
@@ -80,6 +65,10 @@ class Role:
     @property
     def llm(self) -> ModelChoice:
         return self.agent.config.llm if self.agent else ModelChoice()
+
+    @property
+    def restriction(self) -> Restriction:
+        return Restriction(f"the role {self.name}", self.limits, self.asks, self.only_reads)
 
     def narrow(self, names: Iterable[str], toolbox: Toolbox) -> list[str]:
         """Those of a parent's tools that it keeps."""

@@ -9,13 +9,16 @@ from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.config.sources import OPENCODE, Place, ignored_grants
+from bandstand.runtime.config.tool_names import listed_names
 from bandstand.runtime.exceptions import ConfigError
 
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
 MAX_LISTED_FILES = 100
-_SWITCHES = ("disable-model-invocation", "user-invocable")
-_WITHOUT_EFFECT = ("model", "agent", "context", "subtask", "effort", "disallowed-tools")
+_DENYING_KEYS = ("disallowed-tools", "disallowedtools", "disallowed_tools")
+_SWITCHES = ("disable-model-invocation", "user-invocable", "model", "agent", "context", "subtask", *_DENYING_KEYS)
+# The built-in agents of Claude Code and opencode that change nothing.
+_READING_AGENTS = ("plan", "explore")
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,35 @@ class Skill:
     argument_hint: str = ""
     # The N of the `$N` that stands for the first argument.
     first_argument: int = 0
+    # The entries of `disallowed-tools`, as written.
+    denied: tuple[str, ...] = ()
+    # These two apply when the user invokes it: the model for that turn, and the role of a subagent to give it to.
+    model: str = ""
+    role: str = ""
+    # It goes to a subagent even if there is no such role.
+    forks: bool = False
+    # It comes from the user's own folders, so it may name another provider, or a file outside the project.
+    is_own: bool = False
     notes: tuple[str, ...] = ()
+
+    @property
+    def only_reads(self) -> bool:
+        return self.role.lower() in _READING_AGENTS
 
     @property
     def kind(self) -> str:
         return "command" if self.is_command else "skill"
+
+    @property
+    def opening(self) -> str:
+        return f'<{self.kind} name="{self.name}">\n'
 
     def wrapping(self) -> tuple[str, str]:
         """What a model reads before and after the instructions."""
         found = [] if self.is_command else sorted(list_files(self.folder, MAX_LISTED_FILES))
         files = [name for name in found if name.lower() != "skill.md"]
         listed = f"\n\nFiles, in {self.folder} (load_skill reads one): {', '.join(files)}" if files else ""
-        return f'<{self.kind} name="{self.name}">\n', f"{listed}\n</{self.kind}>"
+        return self.opening, f"{listed}\n</{self.kind}>"
 
 
 def load_skill_file(path: Path, place: Place) -> Skill:
@@ -65,8 +85,9 @@ def _skill(name: str, fields: dict[str, Any], body: str, path: Path, place: Plac
     if not (description or body):
         raise ConfigError(f"{short_path(path)} is empty. Write the instructions there.")
     notes = ignored_grants(fields)
-    if unused := [key for key in _WITHOUT_EFFECT if fields.get(key)]:
-        notes.append(f"{', '.join(unused)} ignored: it runs in the agent that it is given to")
+    if fields.get("effort"):
+        notes.append("effort ignored: the agent keeps its own")
+    model = one_line(str(fields.get("model") or ""))
     return Skill(
         name="-".join(name.split())[:MAX_NAME],
         description=one_line(description or body.partition("\n")[0].lstrip("# "), MAX_DESCRIPTION),
@@ -77,5 +98,10 @@ def _skill(name: str, fields: dict[str, Any], body: str, path: Path, place: Plac
         for_user=str(fields.get("user-invocable")).lower() != "false",
         argument_hint=one_line(str(fields.get("argument-hint") or ""), 80),
         first_argument=1 if place.tool == OPENCODE else 0,
+        denied=tuple(each for key in _DENYING_KEYS for each in listed_names(fields.get(key), key, path) or ()),
+        model="" if model.lower() == "inherit" else model,
+        role=one_line(str(fields.get("agent") or "")),
+        forks=fields.get("context") == "fork" or fields.get("subtask") is True,
+        is_own=not place.project,
         notes=tuple(notes),
     )

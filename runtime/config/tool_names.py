@@ -61,6 +61,12 @@ def our_names(name: str) -> tuple[str, ...]:
     return _OURS.get(name.lower(), (name,))
 
 
+def denied_names(name: str) -> tuple[str, ...]:
+    """`ls` comes with Read and with Glob, so denying one of them does not take it away."""
+    names = our_names(name)
+    return tuple(each for each in names if each != "ls") or names
+
+
 def split_scope(entry: str) -> tuple[str, str]:
     """`Bash(npm test:*)` as `Bash` and `npm test *`. A scope that covers everything is empty."""
     name, _, scope = entry.partition("(")

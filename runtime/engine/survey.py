@@ -9,7 +9,7 @@ from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count
 from bandstand.runtime.config.instructions import find_instructions
 from bandstand.runtime.config.library import Library
-from bandstand.runtime.config.permissions import find_permissions
+from bandstand.runtime.config.permissions import IN_FORCE, find_permissions
 from bandstand.runtime.config.sources import Source
 from bandstand.runtime.engine.feature_list import TOOLBOX
 from bandstand.runtime.features.mcp.sources import server_sources
@@ -73,6 +73,8 @@ def headline(sources: Iterable[Source]) -> str:
         return ""
     used = Counter(source.kind for source in others if not source.skipped and source.kind != "settings file")
     found = [count(number, kind) for kind, number in used.items()]
+    if any(note.endswith(IN_FORCE) for source in others for note in source.notes):
+        found.append("deny and ask rules")
     if any("/approvals" in note for source in others for note in source.notes):
         found.append("rules that /approvals can import")
     if skipped := sum(bool(source.skipped) for source in others):

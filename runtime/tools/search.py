@@ -113,4 +113,7 @@ def _files_to_search(bench: Workbench, real: Path, glob: str) -> tuple[list[str]
         names = one_line(", ".join(bench.show(Path(each)) for each in secrets))
         notes.append(f"[Not searched, as likely secrets: {names}. Name one as the path to ask for it.]")
     hidden = set(secrets)
+    if bench.withholds and (withheld := [each for each in files if bench.withholds(Path(each))]):
+        notes.append(f"[Not searched, as a rule limits reading them: {count(len(withheld), 'file')}.]")
+        hidden.update(withheld)
     return [each for each in files if each not in hidden], notes

@@ -118,12 +118,22 @@ def read_server_files(home: Home, workspace: Path, *, other_tools: bool | None =
     own = [(project_file(Path.home()), ""), (user_file(home), "")]
     in_project = [(project_file(workspace), "")]
     if _reads_other_tools(home) if other_tools is None else other_tools:
-        own.append((Path.home() / ".codex" / "config.toml", CODEX))
+        own.append((_codex_file(), CODEX))
         in_project += [(workspace / name, tool) for name, tool in _OTHERS_IN_A_PROJECT]
     files = [ServerFile.read(path, None, tool) for path, tool in dict.fromkeys(own)]
     seen = {os.path.realpath(file.path) for file in files}
     files += [ServerFile.read(path, workspace, tool) for path, tool in in_project if os.path.realpath(path) not in seen]
     return sorted(files, key=lambda file: (not file.tool, file.of_project))
+
+
+def server_paths(home: Home, workspace: Path) -> list[Path]:
+    """Every file that may list servers, whether or not it exists."""
+    others = (workspace / name for name, _ in _OTHERS_IN_A_PROJECT)
+    return [project_file(Path.home()), user_file(home), project_file(workspace), _codex_file(), *others]
+
+
+def _codex_file() -> Path:
+    return Path.home() / ".codex" / "config.toml"
 
 
 def _reads_other_tools(home: Home) -> bool:

@@ -1,22 +1,20 @@
-"""Tells the model which roles there are, and holds each subagent to the limits of its role."""
+"""Tells the model which roles there are, and holds each agent to its role and to other tools' rules."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from bandstand.runtime.approvals import programs
-from bandstand.runtime.approvals.shell_syntax import parse
-from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.library import Library
-from bandstand.runtime.config.roles import Role, Subject, list_roles
+from bandstand.runtime.config.limits import Restriction
+from bandstand.runtime.config.permissions import find_permissions
+from bandstand.runtime.config.roles import list_roles
 from bandstand.runtime.features.feature import Feature
-from bandstand.runtime.hooks import events as ev
-from bandstand.runtime.hooks.base import Effects, Hook
-from bandstand.runtime.hooks.effects import SupplyToolResult
-from bandstand.runtime.hooks.results import Intent, ToolResult
+from bandstand.runtime.features.roles.holding import Holding
+from bandstand.runtime.hooks.base import Hook
+from bandstand.runtime.hooks.results import Intent
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.equipment import Equipment
+from bandstand.runtime.team.notices import Notices
 from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.tool import Action, Tool
 
@@ -24,8 +22,11 @@ from bandstand.runtime.tools.tool import Action, Tool
 class Roles(Feature):
     """The list of roles changes only when their files do, so that providers' caches keep hitting."""
 
-    def __init__(self, library: Library, equipment: Equipment) -> None:
-        self._library, self._equipment = library, equipment
+    def __init__(self, library: Library, equipment: Equipment, notices: Notices) -> None:
+        self._library, self._equipment, self._notices = library, equipment, notices
+        self._from_settings: dict[Path, Restriction] = {}
+        # That of each agent's latest run, by the agent's id.
+        self._holding: dict[str, Holding] = {}
         self._listed: object = None
         self._listing = ""
 
@@ -35,9 +36,30 @@ class Roles(Feature):
         return [_WithRoles(tool, self._listing) if tool.name == "spawn_subagent" else tool for tool in tools]
 
     def hooks(self, agent: Agent) -> Iterable[Hook]:
+        self._read_settings()
         # An ancestor's limits hold too, or a role could hand the work to a child that has none.
-        roles = [role for role in self._equipment.roles(agent) if role.limits or role.only_reads]
-        return [_RoleLimits(roles, agent)] if roles else []
+        of_roles = [role.restriction for role in self._equipment.roles(agent)]
+        restrictions = [each for each in (*self._from_settings.values(), *of_roles) if each]
+        holding = self._holding[agent.id] = Holding(agent, self._equipment.toolbox, lambda: restrictions)
+        limits_reading = any(limit.subject == "read" for each in restrictions for limit in (*each.denials, *each.asks))
+        agent.bench.withholds = holding.withholds if limits_reading else None
+        return [holding] if restrictions else []
+
+    def caution(self, agent: Agent, tool: str, intent: Intent) -> str:
+        return self._holding[agent.id].caution(tool, intent)
+
+    def _read_settings(self) -> None:
+        """A file that breaks keeps its last good rules, so that a slip while editing it lifts no denial."""
+        before, self._from_settings = self._from_settings, {}
+        for file in find_permissions(self._library.workspace) if self._library.settings.read_other_tools else ():
+            path = file.source.path
+            if file.restriction is not None:
+                self._from_settings[path] = file.restriction
+            elif path in before:
+                self._from_settings[path] = before[path]
+                self._notices.warn_once(f"{file.source.skipped} Its last good deny and ask rules hold.")
+            else:
+                self._notices.warn_once(f"{file.source.skipped} Until then, its deny and ask rules do not apply.")
 
 
 class _WithRoles(Tool):
@@ -58,50 +80,3 @@ class _WithRoles(Tool):
 
     async def prepare(self, context: ToolContext, arguments: Mapping[str, Any]) -> Action:
         return await self._tool.prepare(context, arguments)
-
-
-@dataclass(eq=False)
-class _RoleLimits(Hook):
-    """Refuses the commands and paths that a role's file rules out. Whatever it lets by still passes the gate."""
-
-    sees_side_calls = False
-
-    roles: Sequence[Role]
-    agent: Agent
-
-    async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
-        for role in self.roles:
-            if why := _objection(role, event.intent, self.agent.workspace.root):
-                text = f"Not run: the role {role.name} {why}. Do what you can without it, and report that."
-                return [SupplyToolResult(ToolResult.refusal(text))]
-        return None
-
-
-def _objection(role: Role, intent: Intent, root: Path) -> str:
-    if role.only_reads and (intent.changes_anything or intent.writes):
-        return "may only read"
-    for subject, forms in _subjects(intent, root):
-        limits = [limit for limit in role.limits if limit.subject == subject]
-        if not forms and any(limit.denies for limit in limits):
-            return "is limited to certain commands, and this line is too involved to check"
-        if (last := next((each for each in reversed(limits) if any(map(each.matches, forms))), None)) and last.denies:
-            allowed = ", ".join(limit.pattern for limit in limits if not limit.denies and limit.pattern != "*")
-            verb = "run" if subject == "command" else subject
-            return f"may not {verb} {forms[0]}" + (f", only: {allowed}" if allowed and last.pattern == "*" else "")
-    return ""
-
-
-def _subjects(intent: Intent, root: Path) -> Iterator[tuple[Subject, list[str]]]:
-    """Each thing that a call touches, in the forms that a pattern may name it by. It has none if it is unknown."""
-    if intent.command:
-        script = parse(intent.command)
-        if script.problem:
-            yield "command", []
-        for simple in script.commands:
-            words = [word.text for word in simple.words]
-            words = words[programs.unwrap(words)[0] :]  # `timeout 5 git push` is `git push`.
-            yield "command", [] if None in words[:2] else [" ".join(word or "" for word in words)]
-    for path in intent.writes:
-        yield "edit", [short_path(path, root), str(path)]
-    for path in intent.reads:
-        yield "read", [short_path(path, root), str(path)]

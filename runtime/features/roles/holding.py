@@ -1,0 +1,127 @@
+"""Holds a tool call against restrictions."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bandstand.runtime.approvals import programs
+from bandstand.runtime.approvals.hosts import host_of
+from bandstand.runtime.approvals.shell_syntax import parse
+from bandstand.runtime.base.home import short_path
+from bandstand.runtime.config.limits import Limit, Restriction, Subject
+from bandstand.runtime.config.toolbox import Toolbox
+from bandstand.runtime.hooks import events as ev
+from bandstand.runtime.hooks.base import Effects, Hook
+from bandstand.runtime.hooks.effects import SupplyToolResult
+from bandstand.runtime.hooks.results import Intent, ToolResult
+from bandstand.runtime.team.agent import Agent
+
+# An argument of one of these counts as a file that is read.
+_SHOW_FILES = frozenset({"cat", "head", "tail", "sed", "awk", "grep", "rg", "less", "more", "nl", "cut", "sort", "jq"})
+_VERBS = {"command": "run", "read": "read", "edit": "edit", "host": "fetch from", "tool": "use"}
+# A thing that a call touches, in the forms that a pattern may name it by. It has none if it is unknown.
+_Touched = tuple[Subject, list[str]]
+
+
+@dataclass(eq=False)
+class Holding(Hook):
+    """Refuses one agent's calls that a restriction rules out, and tells the gate which ones to ask about."""
+
+    sees_side_calls = False
+
+    agent: Agent
+    toolbox: Toolbox
+    # Those in force now.
+    restrictions: Callable[[], Iterable[Restriction]]
+
+    async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
+        for each in self.restrictions():
+            if why := self._objection(each, event.name, event.intent):
+                text = f"Not run: {why}. Do what you can without it, and report that."
+                return [SupplyToolResult(ToolResult.refusal(text))]
+        return None
+
+    def caution(self, tool: str, intent: Intent) -> str:
+        for each in self.restrictions():
+            if self._held(each, each.asks, tool, intent):
+                return f"{each.source} says to ask"
+        return ""
+
+    def withholds(self, path: Path) -> bool:
+        """Whether reading this file would be refused, or asked about."""
+        forms = self._forms(path)
+        lists = (limits for each in self.restrictions() for limits in (each.denials, each.asks))
+        return any(_deciding([each for each in limits if each.subject == "read"], forms) for limits in lists)
+
+    def _objection(self, restriction: Restriction, tool: str, intent: Intent) -> str:
+        source, limits = restriction.source, restriction.denials
+        if restriction.only_reads and (intent.changes_anything or intent.writes):
+            return f"{source} may only read"
+        if not (held := self._held(restriction, limits, tool, intent)):
+            return ""
+        (subject, forms), last = held
+        if restriction.is_list_of_exceptions:
+            return f"{source} does not let you {_VERBS[subject]} {forms[0] if forms else last.pattern}"
+        if not forms:
+            return f"{source} is limited to certain commands, and this line is too involved to check"
+        allowed = [each.pattern for each in limits if each.subject == subject and not each.holds]
+        only = ", ".join(each for each in allowed if each != "*") if last.pattern == "*" else ""
+        return f"{source} may not {_VERBS[subject]} {forms[0]}" + (f", only: {only}" if only else "")
+
+    def _held(
+        self, restriction: Restriction, limits: Sequence[Limit], tool: str, intent: Intent
+    ) -> tuple[_Touched, Limit] | None:
+        """The first thing that the call touches and the limits hold, with the limit that does."""
+        # A limit on a whole tool counts, at its place in the order, for all that the tool touches.
+        limits = [each for each in limits if each.subject != "tool" or self.toolbox.matcher([each.pattern])(tool)]
+        if not limits:
+            return None
+        lenient = restriction.is_list_of_exceptions
+        for subject, forms in list(self._touched(intent, with_files=lenient)) or [("tool", [tool])]:
+            own = [each for each in limits if each.subject in (subject, "tool")]
+            last = _deciding(own, forms)
+            if not (forms or last):
+                held = (each for each in own if each.holds and each.subject != "tool")
+                last = next((each for each in held if not lenient or each.may_match(intent.command)), None)
+            if last:
+                return (("tool", [tool]) if last.subject == "tool" else (subject, forms)), last
+        return None
+
+    def _touched(self, intent: Intent, *, with_files: bool) -> Iterator[_Touched]:
+        if intent.command:
+            yield from self._in_command(intent, with_files)
+        yield from (("edit", self._forms(path)) for path in intent.writes)
+        yield from (("read", self._forms(path)) for path in intent.reads)
+        if intent.url:
+            yield "host", [host_of(intent.url)]
+
+    def _in_command(self, intent: Intent, with_files: bool) -> Iterator[_Touched]:
+        script = parse(intent.command)
+        if script.problem:
+            yield "command", []
+        read = [word.text for word in script.reads]
+        for simple in script.commands:
+            words = [word.text for word in simple.words]
+            words = words[programs.unwrap(words)[0] :]  # `timeout 5 git push` is `git push`.
+            yield "command", [] if None in words[:2] else [" ".join(word or "" for word in words)]
+            read += words[1:] if words and words[0] in _SHOW_FILES else []
+        if with_files:
+            yield "command", [intent.command.strip()]  # A rule may span a pipe: `curl * | sh`.
+            folder = intent.folder or self.agent.bench.folder
+            for name in filter(None, read):
+                if os.path.lexists(path := folder / os.path.expanduser(name)):
+                    yield "read", self._forms(Path(os.path.realpath(path)))
+            for name in filter(None, (word.text for word in script.writes)):
+                yield "edit", self._forms(Path(os.path.realpath(folder / os.path.expanduser(name))))
+
+    def _forms(self, path: Path) -> list[str]:
+        boundary = self.agent.workspace.boundary
+        named = boundary.in_project(path)
+        return [short_path(named, boundary.project), str(named)]
+
+
+def _deciding(limits: Sequence[Limit], forms: list[str]) -> Limit | None:
+    """The last limit that matches, if it holds the call."""
+    last = next((each for each in reversed(limits) if each.subject == "tool" or any(map(each.matches, forms))), None)
+    return last if last and last.holds else None
