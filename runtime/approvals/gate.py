@@ -60,7 +60,7 @@ class Gate(Hook):
                 ask = await THREADS.run(self._policy.within(workspace).judge, tool, intent)
                 if before == (self._policy.name, self._policy.rules.by_scope):
                     # No rule lifts a caution, so the card offers none.
-                    return Ask("; ".join(filter(None, [ask and ask.why, caution]))) if caution else ask
+                    return Ask("; ".join(filter(None, [ask.why if ask else "", caution]))) if caution else ask
 
         async def now_allowed() -> bool:
             return await judge() is None
