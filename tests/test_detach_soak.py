@@ -42,13 +42,20 @@ def read(path):
     return path.read_text() if path.exists() else ""
 
 
-def come_back(home, flags, *, attach=False):
-    """Open the conversation, whatever became of it."""
+def come_back(home, flags, *, attach=False, other=None):
+    """Open the conversation, whatever became of it. The `other` terminal is read meanwhile, as a real one would be."""
     terminal = Terminal(*(["attach", "soak"] if attach else ["--conversation", "soak", *flags]))
-    terminal.until(lambda: "low-risk" in terminal.text() or "Take it over?" in terminal.text())
-    if "Take it over?" in terminal.text():
+
+    def shows(*texts):
+        if other:
+            other.read(0)
+        screen = terminal.text()
+        return next((text for text in texts if text in screen), None)
+
+    if terminal.until(lambda: shows("Take it over?", "low-risk")) == "Take it over?":
         terminal.send("y")
-    return terminal.ready()
+        terminal.until(lambda: shows("low-risk"))
+    return terminal
 
 
 def leave(terminal, way, home):
@@ -95,7 +102,7 @@ def test_no_message_is_lost_no_answer_made_up_and_no_process_left(server, projec
             before = terminal
             with before:
                 if way == "take over":
-                    terminal = come_back(home, flags, attach=True)
+                    terminal = come_back(home, flags, attach=True, other=before)
                     assert (before.exit_status(), before.restored) == (0, True)
                 else:
                     leave(before, way, home)

@@ -89,8 +89,14 @@ class ChatScreen(ChatLayout, inherit_bindings=False):
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.composer.earlier = [*(text for text in self.composer.earlier if text != event.text), event.text]
-        self.drafts.remember(event.text)
-        self._save_draft()
+        # The message goes first. A hang-up that came while the disk is written would find no work, and end the chat.
+        try:
+            self._answer_or_submit(event)
+        finally:
+            self.drafts.remember(event.text)
+            self._save_draft()
+
+    def _answer_or_submit(self, event: Composer.Submitted) -> None:
         if (question := event.answers) and question is self.card.request and not event.text.startswith(("/", "!")):
             numbered = {str(number): choice for number, choice in enumerate(question.choices, 1)}
             reply = numbered.get(event.text.strip(), event.text)

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from bandstand.app.screens.chat import ChatScreen
+from bandstand.runtime.api.commands.turns import Send
 from bandstand.runtime.base import jsonl
 from bandstand.runtime.engine import journal
 from bandstand.widgets.composer import Composer
@@ -241,3 +242,16 @@ async def test_exporting_to_an_impossible_path_says_why(chat):
         await user.sees('There is no user "nosuchuser"')
         await user.send(f"/export {'x' * 260}")
         await user.sees("Cannot write")
+
+
+async def test_a_message_is_on_its_way_before_the_disk_is_written(chat, server, monkeypatch):
+    """A hang-up can come during that write, and ends a chat that has no work in hand."""
+    server.script("heard")
+    async with chat() as user:
+        order = []
+        send = user.app.client.send
+        monkeypatch.setattr(user.app.client, "send", lambda command: order.append(type(command)) or send(command))
+        monkeypatch.setattr(user.chat.drafts, "remember", order.append)
+        await user.send("go")
+        await user.sees("heard")
+        assert order.index(Send) < order.index("go")
