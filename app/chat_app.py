@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 
 from textual.worker import WorkerFailed
 
@@ -20,8 +19,9 @@ from bandstand.app.opening import Opening
 from bandstand.app.screens.chat import ChatOwner, ChatScreen
 from bandstand.app.screens.find import FindField
 from bandstand.runtime.api.client import Client, News, Open, Target
-from bandstand.runtime.api.commands.live import Detach, Quit
+from bandstand.runtime.api.commands.live import AwaitCopyChoice, Detach, Quit
 from bandstand.runtime.api.options import Options
+from bandstand.runtime.api.updates import LEAD, DraftReturned
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import describe_error
 from bandstand.widgets.agent_list import AgentList
@@ -95,8 +95,6 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         self._has_drawn = True
         self.start_client()
         self.spawn(self._first_conversation(opening))
-        # Importing aiohttp is largely reading certificates, which releases the GIL, so it can overlap other imports.
-        threading.Thread(target=import_module, args=["aiohttp"], daemon=True).start()
 
     async def _first_conversation(self, opening: Future[None]) -> None:
         try:
@@ -122,8 +120,10 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         elif not self.view.status.model:
             self.chat.composer.set_draft(self._prompt or self.chat.composer.text)
             self.run_typed("/setup")
-        elif self._prompt:
+        elif self._prompt and await self.request(AwaitCopyChoice(self._prompt)):
             self.chat.send(self._prompt)
+        elif self._prompt:
+            self.show_news([DraftReturned(LEAD, self._prompt)])
 
     async def open(self, conversation_id: str | None) -> None:
         await self.switch_to(await self.target_for(conversation_id))

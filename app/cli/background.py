@@ -6,7 +6,10 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import click
 
 from bandstand.app.cli.tables import warn
 from bandstand.app.supervisor import let_go_of_terminal
@@ -15,10 +18,12 @@ from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.commands.live import Detach
 from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.base.parentage import mark_what_this_process_starts
-from bandstand.runtime.base.text import describe_error
+from bandstand.runtime.base.text import describe_error, printable
 from bandstand.runtime.exceptions import BandstandError, NoModelError
 from bandstand.runtime.host.live import at_work_in, list_listening
 from bandstand.runtime.host.local import LocalClient
+from bandstand.runtime.store.listing import summary_of
+from bandstand.runtime.store.log import folder_of
 
 # The first byte of what the background process reports.
 _STARTED, _FAILED = "+", "-"
@@ -41,7 +46,7 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
 
     Call it before any thread has started.
     """
-    _warn_if_folder_is_shared(target)
+    target = _apart_if_wanted(target)
     reading, writing = os.pipe()
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
@@ -68,10 +73,26 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
         os._exit(0)  # The callers above belong to the other process.
 
 
-def _warn_if_folder_is_shared(target: Target) -> None:
+def _apart_if_wanted(target: Target) -> Target:
+    """Where another conversation is at work on the same files, a person is offered a copy, and a script is warned."""
     others = [each for each in list_listening(target.home) if each.id != target.id]
-    if not target.options.worktree and (other := at_work_in(target.folder, others)):
-        warn(f"{other.id} is at work on these same files. --worktree gives a task a private copy.")
+    if target.options.worktree or not (other := at_work_in(target.folder, others)):
+        return target
+    shared = f"{printable(other.id)} is at work on these same files."
+    is_new = not (target.id and summary_of(str(folder_of(target.home, target.id))))
+    if not (is_new and _someone_can_answer()):
+        warn(f"{shared} --worktree gives a task a private copy.")
+    elif click.confirm(f"{shared} Do this task in a private copy?", default=True):
+        return replace(target, options=replace(target.options, worktree=True))
+    return target
+
+
+def _someone_can_answer() -> bool:
+    """A job in the shell's background would be suspended for reading the terminal."""
+    try:
+        return all(map(os.isatty, (0, 1, 2))) and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _begin(client: LocalClient, target: Target, commands: Sequence[Command[Any]]) -> str:

@@ -62,13 +62,20 @@ def _encode(message: Mapping[str, object]) -> str:
 
 
 def _plain(value: object) -> object:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    kind: type = type(value)
+    if (names := _field_names(kind)) is not None:
+        return {name: getattr(value, name) for name in names}
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Path):
         return str(value)
     raise TypeError(f"A {type(value).__name__} is not data, and cannot pass between a front end and the runtime.")
+
+
+@functools.cache
+def _field_names(kind: type) -> tuple[str, ...] | None:
+    """None if it is no dataclass. A snapshot holds thousands of one kind."""
+    return tuple(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else None
 
 
 def _decode_tagged(text: str, types: Mapping[str, type]) -> Any:

@@ -11,7 +11,7 @@ from bandstand.runtime.api.client import Open, Parted, Parting, Target
 from bandstand.runtime.api.command import Command, Reply, handlers_of, handles
 from bandstand.runtime.api.commands.approvals import SetPolicy
 from bandstand.runtime.api.commands.choices import Choose
-from bandstand.runtime.api.commands.live import Detach, ListLive, LiveConversation, Quit
+from bandstand.runtime.api.commands.live import AwaitCopyChoice, Detach, ListLive, LiveConversation, Quit
 from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.state import Status
 from bandstand.runtime.api.unmerged import unmerged_warning
@@ -19,7 +19,7 @@ from bandstand.runtime.api.updates import LEAD, Notice, StatusChanged
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.tasks import Tasks
-from bandstand.runtime.base.text import describe_error
+from bandstand.runtime.base.text import describe_error, one_line
 from bandstand.runtime.conversation import Conversation
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.host import live, sockets, tour
@@ -49,6 +49,8 @@ class Host:
         self.handlers = handlers_of(self, self._own)
         # The last screen to leave chose to let the work go on.
         self._was_detached = False
+        # The look for other work in the open conversation's folder. See `_offer_private_copy`.
+        self._copy_offer: asyncio.Task[asyncio.Task[bool] | None] | None = None
         self.ending = asyncio.Event()
         self._ended_by_user = True
         self._parting: Parting = "ended"
@@ -145,7 +147,7 @@ class Host:
         if self._has_screen and not target.is_tour:
             opened.offers.continue_what_was_cut_short()
             self._neighbours.look()
-            self._tasks.start(self._offer_private_copy(opened))
+            self._copy_offer = self._tasks.start(self._offer_private_copy(opened))
 
     async def _apply_options(self, stay: Stay, target: Target) -> None:
         """Flags such as --max-cost must hold when --continue attaches. They answer nothing that already waits."""
@@ -158,24 +160,44 @@ class Host:
             except BandstandError as error:  # Failing to open would end the screen, and the work with it.
                 stay.engine.journal.publish(Notice(LEAD, f"The flags were not applied: {error}", "error", passing=True))
 
-    async def _offer_private_copy(self, stay: Stay) -> None:
+    async def _offer_private_copy(self, stay: Stay) -> asyncio.Task[bool] | None:
+        """If it makes the offer, the task that it returns tells whether the user's choice was carried out."""
         if stay.engine.journal.log.exists or stay.target.options.worktree:
-            return
-        if other := live.at_work_in(stay.target.folder, await self._neighbours.listed()):
-            stay.offers.work_in_a_private_copy(other.title, lambda: self._tasks.start(self._move_to_copy(stay)))
+            return None
+        if not (other := live.at_work_in(stay.target.folder, await self._neighbours.listed())):
+            return None
+        return self._tasks.start(self._follow_choice(stay, stay.offers.work_in_a_private_copy(other.title)))
 
-    async def _move_to_copy(self, stay: Stay) -> None:
+    @handles
+    async def await_copy_choice(self, command: AwaitCopyChoice) -> bool:
+        stay = self._stay
+        choice = await asyncio.shield(self._copy_offer) if self._copy_offer else None
+        if not stay or not choice or choice.done():
+            return True
+        text = f'Your message is sent once you have answered: "{one_line(command.text, 60)}"'
+        stay.engine.journal.publish(Notice(LEAD, text, passing=True))
+        return await asyncio.shield(choice)
+
+    async def _follow_choice(self, stay: Stay, card: asyncio.Task[bool]) -> bool:
+        await asyncio.wait([card])
+        if card.cancelled():
+            return False
+        return await self._move_to_copy(stay) if card.result() else True
+
+    async def _move_to_copy(self, stay: Stay) -> bool:
         engine = stay.engine
         options = replace(engine.choices.options, worktree=True, approval_policy=engine.policy.name)
         async with self._switching:
             if stay is not self._stay or not self._seat or engine.journal.log.exists:
-                return
+                return False
             try:
                 if stay.target.id:  # The new one needs its name, and so its lock. Nothing has been said in it.
                     engine.journal.log.close()
                 await self._open(replace(stay.target, options=options))
             except BandstandError as error:
                 engine.journal.publish(Notice(LEAD, describe_error(error), "error", passing=True))
+                return False
+        return True
 
     def _hang_up(self) -> None:
         stay = self._stay

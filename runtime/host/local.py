@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bandstand.runtime.api.client import Client, News, Parted, Target
@@ -56,6 +57,8 @@ class LocalClient(Client, Seat):
     def serve(self) -> None:
         self._serving.set()
         block_hang_ups()
+        # Importing aiohttp is largely reading certificates, which releases the GIL, so it can overlap other imports.
+        threading.Thread(target=import_module, args=["aiohttp"], daemon=True).start()
         try:
             from bandstand.runtime.host.host import Host
 

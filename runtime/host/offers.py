@@ -38,13 +38,14 @@ class Offers:
             body = "Everyone was paused when the terminal closed, and no work is lost. Answering no stops them."
             self._offer(_PAUSED, "Go on with the work?", body, self._release, self._stop_held)
 
-    def work_in_a_private_copy(self, other_title: str, accept: Callable[[], object]) -> None:
+    def work_in_a_private_copy(self, other_title: str) -> asyncio.Task[bool]:
+        """The task gives the answer. It is cancelled if the user goes on without one."""
         title = "Do this task in a private copy?"
         body = (
             f'"{one_line(other_title, 60)}" is at work in this project, and both could change the same files. '
             "A copy's changes land only when you merge them."
         )
-        self._offer(_PRIVATE_COPY, title, body, accept)
+        return self._offer(_PRIVATE_COPY, title, body)
 
     def screen_left(self) -> None:
         self._withdraw(_PAUSED)
@@ -94,18 +95,25 @@ class Offers:
         self._release()
 
     def _offer(
-        self, name: str, title: str, body: str, yes: Callable[[], object], no: Callable[[], object] = lambda: None
-    ) -> None:
-        async def ask() -> None:
+        self,
+        name: str,
+        title: str,
+        body: str,
+        yes: Callable[[], object] = lambda: None,
+        no: Callable[[], object] = lambda: None,
+    ) -> asyncio.Task[bool]:
+        async def ask() -> bool:
             answer = await self._engine.requests.put_to_user(up.Asked(up.LEAD, new_id(), "confirm", title, body=body))
             self._standing.pop(name, None)
             if answer.yes:
                 yes()
             else:
                 no()
+            return answer.yes
 
         if name not in self._standing:
             self._standing[name] = self._engine.tasks.start(ask())
+        return self._standing[name]
 
     def _withdraw(self, name: str) -> bool:
         task = self._standing.pop(name, None)

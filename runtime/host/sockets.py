@@ -47,6 +47,10 @@ def pid_in_name(path: Path) -> int:
 
 @functools.cache
 def release() -> str:
+    # The folder's name holds the version, and importing importlib.metadata would take a sixth of the time of `ps`.
+    for place in sys.path:
+        if len(found := list(Path(place).glob("bandstand-*.dist-info"))) == 1:
+            return found[0].stem.removeprefix("bandstand-")
     from importlib.metadata import PackageNotFoundError, version
 
     try:

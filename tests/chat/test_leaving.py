@@ -6,10 +6,12 @@ import shlex
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import psutil
 import pytest
 
+from bandstand.runtime.host import sockets
 from bandstand.runtime.host.live import list_live, stop_live
 from support.driving import alive, pid_in, wait_until
 from support.live import bandstand, hang_up, none_is_left, ps
@@ -142,3 +144,53 @@ def test_the_agent_of_a_plain_run_cannot_attach_to_another_conversation(server, 
     bandstand("run", "--approval-policy", "high-risk", "attach to it")
     stop_live(home, list_live(home)[0])
     assert "cannot attach: use a terminal of your own" in server.requests[-1].last
+
+
+@pytest.fixture
+def first_task(server, home, git):
+    """A detached conversation at work in the project. Any other task writes a file."""
+    writing = cast([call("write_file", path="made", content="x"), "written"])
+    server.respond = lambda request: held() if "first" in request.task else writing(request)
+    assert bandstand("run", "--detach", "the first task").returncode == 0
+    yield
+    for live in list_live(home):
+        stop_live(home, live)
+
+
+@pytest.mark.parametrize(("key", "shares_files"), [("\x19", False), ("\x0e", True)])
+def test_a_prompt_on_the_command_line_waits_for_the_choice_of_a_copy(first_task, server, project, key, shares_files):
+    with Terminal("the second task", "--approval-policy", "high-risk") as terminal:
+        terminal.sees("Do this task in a private copy?", 'once you have answered: "the second task"')
+        assert not any("second" in request.task for request in server.requests)
+        press_until(terminal, key, lambda: "in a private copy?" not in terminal.text())
+        terminal.sees("written")
+        assert (project / "made").exists() == shares_files
+
+
+def test_a_prompt_that_waited_returns_to_the_composer_if_the_user_goes_on_without_it(first_task, server):
+    with Terminal("the second task") as terminal:
+        terminal.sees("once you have answered")
+        terminal.send("something else\r")
+        terminal.sees("› the second task", "create a file")
+        assert not any("second" in json.dumps(request.messages) for request in server.requests)
+
+
+def test_run_detach_offers_a_person_a_copy_and_warns_a_script(first_task, home, project):
+    with Terminal("run", "--detach", "--conversation", "apart", "the first again") as terminal:
+        terminal.sees("Do this task in a private copy? [Y/n]")
+        terminal.send("\r")
+        assert terminal.exit_status() == 0
+    assert [each.id for each in list_live(home) if each.in_private_copy] == ["apart"]
+    scripted = bandstand("run", "--detach", "the first once more")
+    assert scripted.returncode == 0 and "--worktree gives" in scripted.stderr
+
+
+def test_ps_and_an_attached_screen_load_only_what_they_need(first_task):
+    listing = subprocess.run([sys.executable, "-X", "importtime", BANDSTAND, "ps"], capture_output=True, text=True)
+    assert "the first task" in listing.stdout and "importlib.metadata" not in listing.stderr
+    assert sockets.release() == version("bandstand")
+    with Terminal("attach", environment={"PYTHONPROFILEIMPORTTIME": "1"}, emulate=False) as terminal:
+        terminal.until(lambda: b"While you were away" in terminal.raw)
+        terminal.send("/detach\r")
+        assert terminal.exit_status() == 0
+        assert b"| pydantic" in terminal.raw and b"aiohttp" not in terminal.raw

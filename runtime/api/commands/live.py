@@ -43,6 +43,16 @@ class ListLive(Command[list[LiveConversation]]):
 
 
 @dataclass(frozen=True)
+class AwaitCopyChoice(Command[bool]):
+    """Wait until the user has chosen where this first message is to be worked on, if a private copy is on offer.
+
+    The reply says whether to send it. It is false if the user went on to something else, or no copy could be made.
+    """
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Detach(Command[None]):
     """Leave the work to go on without a screen. With no work in hand, this is `Quit`. A `Parted` update follows."""
 
