@@ -30,7 +30,7 @@ class Absence:
         self._engine, self._view = engine, engine.journal.view
         self._state, self._end = state, end
         self._left_at = time.time()
-        self._cost_before = self._view.total.cost
+        self._cost_before = self._view.cost
         self._spends_before = len(self._view.spends)
         self._endings: dict[str, up.State] = {}
         self._changed_files: set[str] = set()
@@ -134,10 +134,14 @@ class Absence:
             facts.append(f"{count(len(unmerged), 'private copy', 'private copies')} to review")
         if view.requests:
             facts.append(f"{count(len(view.requests), 'request')} waiting")
-        if any(spent.cost is None for spent in view.spends[self._spends_before :]):
+        spends = view.spends[self._spends_before :]
+        if any(spent.cost is None for spent in spends):
             facts.append("cost unknown")
         else:
-            facts.append(f"{money(view.total.cost - self._cost_before)} spent")
+            # Replies that are still streaming count, as they do under the composer. Their estimate may prove too high.
+            cost = money(max(0.0, view.cost - self._cost_before))
+            is_estimate = view.cost > view.total.cost or any(spent.estimated for spent in spends)
+            facts.append(f"about {cost} spent" if is_estimate else f"{cost} spent")
         return ", ".join(facts)
 
 

@@ -1,6 +1,7 @@
 """Runtimes that lose and regain their screens, over real sockets."""
 
 import json
+import re
 import shlex
 import shutil
 import socket
@@ -98,7 +99,7 @@ def test_attaching_shows_half_a_reply_a_waiting_card_and_what_happened_meanwhile
     second = attach()
     wait_until(lambda: "The first" in second.text("a1"))
     assert "second" not in second.text("a1")
-    assert "1 subagent done, 1 request waiting, $0.0" in second.text()
+    assert "1 subagent done, 1 request waiting, about $0.0" in second.text()
     assert not (project / "made").exists()
     second.answer()
     half.hold.set()
@@ -413,3 +414,15 @@ def test_a_stored_conversation_that_was_cut_short_still_offers_to_continue(begin
     front = begin(text="")
     front.answer("Continue 2 agents")
     wait_until(lambda: [agent.state for agent in front.view.agents.values()] == ["done", "done"])
+
+
+def test_the_cost_of_an_absence_counts_a_reply_that_is_still_streaming(begin, attach, server, home):
+    server.script(first := held(calls=[call("ls")]), held("Many words. " * 2000, hold_after=20, size=1000))
+    front = begin()
+    wait_until(lambda: server.requests)
+    front.do(Detach())
+    first.hold.set()
+    wait_until(lambda: list_live(home)[0].cost > 0.04)  # The calls that have ended cost a fraction of that.
+    back = attach()
+    back.sees("While you were away")
+    assert float(re.search(r"about \$([\d.]+) spent", back.text())[1]) > 0.025
