@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.config.agent_file import DEFAULT_AGENT, AgentFile, agent_path, id_from_name, load_agent
-from bandstand.runtime.config.personas import BUILT_IN_PERSONAS, Persona, load_persona
+from bandstand.runtime.config.personas import BUILT_IN_PERSONAS, Persona, load_json_persona, load_persona
 from bandstand.runtime.config.places import Places
 from bandstand.runtime.config.role_files import SwitchedOffError, load_role_file
 from bandstand.runtime.config.roles import Role
@@ -84,11 +84,13 @@ class Library:
         return chosen
 
     def _load_personas(self) -> list[_Found[Persona]]:
-        chosen = self._choose(
-            each
-            for place in self.places.personas
-            for each in self._find("persona", place, place.marked_by("persona.md"), lambda path, _: load_persona(path))
-        )
+        found: list[_Found[Persona]] = []
+        for place in self.places.personas:
+            found += self._find("persona", place, place.marked_by("persona.md"), lambda path, _: load_persona(path))
+            if place.tool:
+                paths = sorted(place.folder.glob("*.json"))
+                found += self._find("persona", place, paths, lambda path, _: load_json_persona(path))
+        chosen = self._choose(found)
         self.personas = {each.name: each.value for each in chosen}
         return chosen
 
@@ -139,7 +141,7 @@ class Library:
                 notes = (f"{problem} Its last good version holds.",) if problem else getattr(value, "notes", ())
                 source = Source(kind, name, path, place.tool, notes=notes)
             else:
-                name = path.parent.name if kind in ("skill", "persona") else path.stem
+                name = path.parent.name if kind in ("skill", "persona") and path.suffix != ".json" else path.stem
                 source = Source(kind, name, path, place.tool, skipped=problem)
             if place.folder != BUILT_IN_PERSONAS:
                 self.sources[path] = source

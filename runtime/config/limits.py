@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -13,14 +14,14 @@ from bandstand.runtime.config.tool_names import EDITING, denied_names, split_sco
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-Subject = Literal["command", "read", "edit", "host", "tool"]
+Subject = Literal["command", "read", "edit", "host", "tool", "skill", "outside"]
 # The tools whose calls a pattern can be held against.
 SUBJECTS: dict[str, Subject] = {"bash": "command", "shell": "command", "read": "read", "edit": "edit", "write": "edit"}
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A pattern of commands, paths, hosts or tools. Of those that match, the last decides whether a call is held."""
+    """A pattern of commands, paths, hosts, tools or skills. Of those that match, the last decides."""
 
     subject: Subject
     pattern: str
@@ -38,6 +39,12 @@ class Limit:
     def may_match(self, line: str) -> bool:
         """For a command line that cannot be taken apart: whether all the pattern's words are somewhere in it."""
         return all(re.search(rf"(?<!\w){re.escape(word)}", line) for word in self.pattern.replace("*", " ").split())
+
+
+def deciding(limits: Sequence[Limit], forms: Sequence[str]) -> Limit | None:
+    """The last limit that matches one of a thing's forms, if it holds. One on the tool matches any."""
+    last = next((each for each in reversed(limits) if each.subject == "tool" or any(map(each.matches, forms))), None)
+    return last if last and last.holds else None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bandstand.runtime.base.files import read_json_object
 from bandstand.runtime.base.frontmatter import read_with_frontmatter
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.tool_names import JAZZ_CATEGORIES, listed_names
@@ -29,6 +30,16 @@ class Persona:
         """With Jazz's placeholders filled in. The system prompt describes the environment in a part of its own."""
         values = {"agentName": name, "agentDescription": description, "environment": ""}
         return replace(self, prompt=_PLACEHOLDER.sub(lambda found: values[found[1]], self.prompt))
+
+
+def load_json_persona(path: Path) -> Persona:
+    """Jazz also keeps personas as `<id>.json`."""
+    fields = read_json_object(path)
+    if not isinstance(prompt := fields.get("systemPrompt"), str) or not prompt.strip():
+        raise ConfigError(f"{short_path(path)} has no instructions: write them as `systemPrompt`.")
+    manner = [f"{key.title()}: {fields[key]}" for key in ("tone", "style") if fields.get(key)]
+    name = "-".join(str(fields.get("name") or path.stem).split())[:64]
+    return Persona(name, str(fields.get("description") or ""), "\n".join([prompt.strip(), *manner]))
 
 
 def load_persona(path: Path) -> Persona:

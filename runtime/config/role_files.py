@@ -19,6 +19,7 @@ from bandstand.runtime.exceptions import ConfigError
 _DENYING_KEYS = ("disallowedtools", "disallowed-tools", "disallowed_tools")
 _CLAUDE_KEYS = ("tools", *_DENYING_KEYS, "model", "maxturns", "effort", "isolation")
 _OPENCODE_KEYS = ("tools", "permission", "permissions", "model", "steps", "maxsteps", "disable", "disabled")
+_NO_SUBAGENTS = "`task` cannot be limited to some agents here, so it starts none"
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
@@ -129,6 +130,21 @@ def _apply_permission(narrowing: _Narrowing, name: str, pattern: str, denies: bo
     """A later entry wins, so one that allows can only take back what an earlier one denied."""
     names = EDITING if name == "edit" else denied_names(name) if denies else our_names(name)
     subject = SUBJECTS.get(name)
+    if name == "external_directory":
+        narrowing.limits.append(Limit("outside", pattern, denies))
+        return
+    if name == "skill":  # Its patterns name skills, so the tool stays for those that are left.
+        if narrowing.tools is not None and not denies and "load_skill" not in narrowing.tools:
+            narrowing.tools.append("load_skill")
+            narrowing.limits.append(Limit("skill", "*", True))
+        narrowing.limits.append(Limit("skill", pattern, denies))
+        if pattern == "*" and denies:
+            narrowing.denied += names
+        elif not denies:
+            narrowing.denied = [each for each in narrowing.denied if each not in names]
+        return
+    if name == "task" and pattern != "*" and denies != ("Delegation" in narrowing.denied):
+        narrowing.notes += [] if _NO_SUBAGENTS in narrowing.notes else [_NO_SUBAGENTS]
     if name == "*":
         narrowing.tools = [] if denies else None
         return
@@ -146,7 +162,7 @@ def _apply_permission(narrowing: _Narrowing, name: str, pattern: str, denies: bo
 
 
 def _asks(name: str, pattern: str, holds: bool) -> list[Limit]:
-    if subject := SUBJECTS.get(name):
+    if subject := "outside" if name == "external_directory" else SUBJECTS.get(name):
         return [Limit(subject, pattern, holds)]
     # Another tool's pattern cannot be checked, so an ask covers the whole tool and an allow lifts nothing.
     return [Limit("tool", each, holds) for each in our_names(name)] if holds or pattern == "*" else []

@@ -92,7 +92,7 @@ def _skill(name: str, fields: dict[str, Any], body: str, path: Path, place: Plac
         name="-".join(name.split())[:MAX_NAME],
         description=one_line(description or body.partition("\n")[0].lstrip("# "), MAX_DESCRIPTION),
         body=body,
-        folder=path.parent.resolve(),
+        folder=Path(place.real_folder(path)),
         is_command=is_command,
         for_model=not is_command and str(fields.get("disable-model-invocation")).lower() != "true",
         for_user=str(fields.get("user-invocable")).lower() != "false",

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bandstand.runtime.base.home import short_path
@@ -41,6 +41,8 @@ class Place:
     tool: str = ""
     # The project that it belongs to. Anyone may have written such files, so they are trusted with less.
     project: Path | None = None
+    # Where each folder really is. A place is made for one look at the files, so this does not go stale.
+    _real: dict[str, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def rank(self) -> tuple[bool, bool]:
@@ -49,10 +51,23 @@ class Place:
 
     def check(self, path: Path) -> None:
         """A cloned repository could link to a private file, which would then be sent to the provider."""
-        # A file that is no link lies where its folder does. Following links is much of the cost of loading it.
-        paths = (path, path.parent) if os.path.islink(path) else (path,)
-        if self.project and not all(stays_inside(each, self.project) for each in paths):
+        if not self.project:
+            return
+        folder = self.real_folder(path)
+        # A file that is no link lies where its folder does.
+        reals = (os.path.realpath(path), folder) if os.path.islink(path) else (os.path.join(folder, path.name),)
+        if not all(_is_content(each, self.project) for each in reals):
             raise ConfigError(f"{short_path(path)} links to a secret, or outside the workspace. Put it in your own.")
+
+    def real_folder(self, path: Path | str) -> str:
+        """The folder of a file, with links followed. Following them anew for each file was most of its cost."""
+        folder = os.path.dirname(path)
+        if folder not in self._real:
+            is_plain = folder.startswith(f"{self.folder}/") and not os.path.islink(folder)
+            self._real[folder] = (
+                f"{self.real_folder(folder)}/{os.path.basename(folder)}" if is_plain else os.path.realpath(folder)
+            )
+        return self._real[folder]
 
     def files(self, suffix: str) -> list[Path]:
         """Those with this ending, in subfolders too. A README describes the folder, and is not one of them."""
@@ -61,11 +76,11 @@ class Place:
 
     def marked_by(self, name: str) -> list[Path]:
         """The file of this name in each subfolder that has one. What lies below such a folder belongs to it."""
-        found = []
+        found, top = [], str(self.folder)
         for entries, subfolders in self._walk():
-            marker = next((Path(entry.path) for entry in entries if entry.name.lower() == name), None)
-            if marker and marker.parent != self.folder:
-                found.append(marker)
+            markers = [entry.path for entry in entries if entry.name.lower() == name]
+            if markers and os.path.dirname(markers[0]) != top:
+                found.append(Path(markers[0]))
                 subfolders.clear()
         return found
 
@@ -83,15 +98,24 @@ class Place:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError:
                 continue
-            subfolders = [each.path for each in entries if each.name not in _NOT_SEARCHED and os.path.isdir(each)]
+            subfolders = [each.path for each in entries if each.name not in _NOT_SEARCHED and _is_folder(each)]
             yield entries, subfolders
             if depth < MAX_DEPTH:
                 pending += ((each, depth + 1) for each in subfolders)
 
 
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """The listing already tells, except for a link."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 def stays_inside(path: Path, project: Path) -> bool:
     """Whether a path leads to the project's own content: not outside, not to a secret, and not to git's settings."""
-    real, root = os.path.realpath(path) + "/", os.path.join(project, "")
+    return _is_content(os.path.realpath(path), project)
+
+
+def _is_content(real: str, project: Path) -> bool:
+    real, root = real + "/", os.path.join(project, "")
     inside = real.removeprefix(root)
     return real.startswith(root) and not looks_secret(inside.rstrip("/")) and ".git" not in inside.lower().split("/")
 

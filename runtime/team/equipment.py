@@ -8,6 +8,7 @@ from bandstand.runtime.api.updates import AgentAdded
 from bandstand.runtime.base.text import one_line, suggestion
 from bandstand.runtime.config.agent_file import ModelChoice
 from bandstand.runtime.config.choices import Choices, skills_of
+from bandstand.runtime.config.limits import deciding
 from bandstand.runtime.config.personas import Persona
 from bandstand.runtime.config.roles import Role, list_roles
 from bandstand.runtime.config.skills import Skill
@@ -157,6 +158,8 @@ class Equipment:
         skills = self._choices.skills
         for role in self.roles(agent):
             skills = skills_of(role.agent, skills) if role.agent else skills
+            if limits := [each for each in role.limits if each.subject == "skill"]:
+                skills = {name: skill for name, skill in skills.items() if not deciding(limits, [name])}
         return skills
 
     def working_tools(self) -> dict[str, Tool]:

@@ -9,7 +9,7 @@ from bandstand.runtime.approvals import programs
 from bandstand.runtime.approvals.hosts import host_of
 from bandstand.runtime.approvals.shell_syntax import parse
 from bandstand.runtime.base.home import short_path
-from bandstand.runtime.config.limits import Limit, Restriction, Subject
+from bandstand.runtime.config.limits import Limit, Restriction, Subject, deciding
 from bandstand.runtime.config.toolbox import Toolbox
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
@@ -19,7 +19,7 @@ from bandstand.runtime.team.agent import Agent
 
 # An argument of one of these counts as a file that is read.
 _SHOW_FILES = frozenset({"cat", "head", "tail", "sed", "awk", "grep", "rg", "less", "more", "nl", "cut", "sort", "jq"})
-_VERBS = {"command": "run", "read": "read", "edit": "edit", "host": "fetch from", "tool": "use"}
+_VERBS = {"command": "run", "read": "read", "edit": "edit", "host": "fetch from", "tool": "use", "outside": "reach"}
 # A thing that a call touches, in the forms that a pattern may name it by. It has none if it is unknown.
 _Touched = tuple[Subject, list[str]]
 
@@ -52,7 +52,7 @@ class Holding(Hook):
         """Whether reading this file would be refused, or asked about."""
         forms = self._forms(path)
         lists = (limits for each in self.restrictions() for limits in (each.denials, each.asks))
-        return any(_deciding([each for each in limits if each.subject == "read"], forms) for limits in lists)
+        return any(deciding([each for each in limits if each.subject == "read"], forms) for limits in lists)
 
     def _objection(self, restriction: Restriction, tool: str, intent: Intent) -> str:
         source, limits = restriction.source, restriction.denials
@@ -80,7 +80,7 @@ class Holding(Hook):
         lenient = restriction.is_list_of_exceptions
         for subject, forms in list(self._touched(intent, with_files=lenient)) or [("tool", [tool])]:
             own = [each for each in limits if each.subject in (subject, "tool")]
-            last = _deciding(own, forms)
+            last = deciding(own, forms)
             if not (forms or last):
                 held = (each for each in own if each.holds and each.subject != "tool")
                 last = next((each for each in held if not lenient or each.may_match(intent.command)), None)
@@ -93,6 +93,10 @@ class Holding(Hook):
             yield from self._in_command(intent, with_files)
         yield from (("edit", self._forms(path)) for path in intent.writes)
         yield from (("read", self._forms(path)) for path in intent.reads)
+        boundary = self.agent.workspace.boundary
+        for path in filter(None, (*intent.writes, *intent.reads, intent.folder)):
+            if not (boundary.contains(path) or boundary.is_scratch(path)):
+                yield "outside", self._forms(path)
         if intent.url:
             yield "host", [host_of(intent.url)]
 
@@ -119,9 +123,3 @@ class Holding(Hook):
         boundary = self.agent.workspace.boundary
         named = boundary.in_project(path)
         return [short_path(named, boundary.project), str(named)]
-
-
-def _deciding(limits: Sequence[Limit], forms: list[str]) -> Limit | None:
-    """The last limit that matches, if it holds the call."""
-    last = next((each for each in reversed(limits) if each.subject == "tool" or any(map(each.matches, forms))), None)
-    return last if last and last.holds else None

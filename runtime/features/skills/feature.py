@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 from bandstand.runtime.api.commands.library import OWN_PREFIX
 from bandstand.runtime.api.updates import Notice
@@ -147,6 +148,7 @@ def _own_file(skill: Skill, file: str) -> ToolResult:
 def _listing(skills: Collection[Skill]) -> str:
     room = MAX_LISTING_CHARACTERS - sum(len(skill.name) + 5 for skill in skills)
     share = MAX_DESCRIPTION
-    while share > _SHORTEST_DESCRIPTION and sum(min(len(skill.description), share) for skill in skills) > room:
+    lengths = [len(skill.description) for skill in skills]
+    while share > _SHORTEST_DESCRIPTION and sum(map(min, lengths, repeat(share))) > room:
         share = share * 9 // 10
     return "\n".join(f"- {skill.name}: {one_line(skill.description, share)}" for skill in skills)

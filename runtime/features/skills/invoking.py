@@ -68,7 +68,7 @@ class Invoking(Hook):
         role = self.role_of(skill)
         if not (role or skill.forks):
             return text
-        task = f"{text}\n\nIts arguments: {invoked.argument}" if invoked.argument else text
+        task = f"{f'/{skill.name} {invoked.argument}'.strip()}\n\n{text}"
         result = await context.call("spawn_subagent", {"task": task, "name": skill.name, "persona": role})
         if result.is_error:
             # Doing it here instead would lose whatever limits the role has.

@@ -1,7 +1,11 @@
 """The fields of other tools' files that narrow what may be done, and those that say how a command runs."""
 
+import os
+from pathlib import Path
+
 import pytest
 
+from bandstand.runtime.config.library import Library
 from support.driving import until
 from support.server import WAIT, call, cast, sh, spawn
 
@@ -152,3 +156,33 @@ async def test_an_mcp_file_is_taken_up_as_it_is_saved(files, start, server, name
     await until(saved_and_asked, pause=0.3)
     assert "late" in (await chat.asked()).body
     assert not server.requests
+
+
+async def test_opencodes_patterns_choose_skills_and_keep_a_role_in_the_project(files, anything_goes, server):
+    permission = 'skill:\n    "*": deny\n    "core-*": allow\n  external_directory: deny'
+    files({".opencode/agents/qa.md": f"---\npermission:\n  {permission}\n---\nYou test.", "../far.txt": "far"})
+    files({".claude/skills/core-a/SKILL.md": "Kept.", ".claude/skills/other/SKILL.md": "Left out."})
+    calls = [call("load_skill", name="core-a"), call("load_skill", name="other"), call("read_file", path="../far.txt")]
+    server.respond = cast([spawn("a", persona="qa"), WAIT, "done"], a=[calls, "ok"])
+    chat = await anything_goes()
+    await chat.ask("go")
+    last = [each for each in server.requests if "You test." in str(each.messages[0])][-1]
+    kept, other, far = (each["content"] for each in last.messages if each["role"] == "tool")
+    assert "Kept." in kept and "There is no skill" in other and far.startswith("Not run: the role qa may not reach")
+    assert "no tool here" not in chat.notices()
+
+
+def test_a_jazz_persona_in_json_loads(write, home, project):
+    write(Path.home() / ".jazz/personas/x1.json", {"name": "pirate", "systemPrompt": "Say arr.", "tone": "loud"})
+    assert Library(home, project).persona("pirate").prompt == "Say arr.\nTone: loud"
+
+
+def test_links_are_followed_once_for_a_folder_and_never_out_of_the_project(files, home, project, monkeypatch):
+    files({f".claude/skills/group/s{number}/SKILL.md": "Do it." for number in range(100)})
+    files({"../outside/deep/far/SKILL.md": "Private."})
+    (project / ".claude/skills/group/link").symlink_to(project.parent / "outside")
+    followed, realpath = [], os.path.realpath
+    monkeypatch.setattr(os.path, "realpath", lambda path, **more: followed.append(path) or realpath(path, **more))
+    library = Library(home, project)
+    assert len(library.skills) == 100 and "outside the workspace" in library.skipped_skills["far"]
+    assert len(followed) < 30
