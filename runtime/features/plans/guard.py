@@ -27,8 +27,8 @@ _LEADS_PART = (
 )
 _ENDED = "Plan mode has ended, so changes are possible again."
 _WHAT_READS = (
-    " Plain readers work: ls, cat, grep, rg, find, sed -n, and git with status, diff, log, show, blame, shortlog or "
-    "for-each-ref. Use cd in place of git -C."
+    " Plain readers work: ls, cat, grep, rg, find, sed -n, and git with status, diff, log, show, blame, grep, "
+    "shortlog, or branch and tag to list them."
 )
 # These need no approval, yet what they write outlasts the conversation.
 _LASTING_WRITES = ("manage_memory", "write_note")

@@ -77,6 +77,23 @@ async def test_the_whole_tree_reads_unasked_and_changes_nothing(start, server, h
     assert (git("status", "--porcelain"), git("rev-list", "--count", "HEAD")) == ("", "1\n")
 
 
+async def test_git_reads_as_models_write_it(use, history, git, project):
+    git("tag", "v1")
+    reads = [f"git -C {project} log --oneline", "git branch -a", "git tag", "git grep -n total", "git -C . grep total"]
+    changes = ["git branch topic", "git tag v2", "git -C . commit --allow-empty -m more", "git grep -Otouch total"]
+    results = await use(*map(sh, reads + changes), plan=True, approval_policy="read-only")
+    for result, expected in zip(results, ["Open the till", "main", "v1", "py:1:total", "py:total"], strict=False):
+        assert expected in result
+    assert ["plan mode is on" in result for result in results[len(reads) :]] == [True] * len(changes)
+    assert git("for-each-ref", "--format=%(refname:short)").split() == ["main", "v1"]
+
+
+async def test_git_grep_asks_where_a_secret_is_tracked(use, history, git, project, write):
+    write(project / ".env", "A=hush")
+    git("add", ".env")
+    assert "Declined" in await use(sh("git grep A="), plan=True, approval_policy="read-only")
+
+
 async def test_only_mcp_tools_that_say_they_read_are_called(use, home, write):
     tools = [listed("look") | {"annotations": {"readOnlyHint": True}}, listed("send")]
     write(home.settings / "mcp.json", {"mcpServers": {"post": entry(tools=tools)}})
