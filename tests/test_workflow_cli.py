@@ -79,6 +79,14 @@ def test_flags_beat_the_file_and_strict_reaches_the_history(server, project):
     assert "1 call declined. --strict" in quickly("history")[1]
 
 
+def test_the_history_says_that_a_runs_work_waits_for_review(server):
+    save_workflow("tidy", "worktree: true")
+    server.script(call("write_file", path="tidied", content="x"), "Done.")
+    assert workflow("run", "tidy", "--approval-policy", "high-risk")[0] == 0
+    assert (runs()[0]["result"], runs()[0]["unmerged"]) == ("done", 1)
+    assert "1 private copy to review." in quickly("history")[1]
+
+
 def test_a_run_is_cut_off_when_its_time_is_up(server):
     save_workflow("slow", "maxDurationMs: 300")
     server.respond = lambda request: held()
@@ -95,6 +103,7 @@ def test_a_detached_run_keeps_the_next_out_and_records_its_own_end(server, home,
         status, _, err = workflow("run", "long")
         assert status == 1 and started["conversationId"] in err
         assert [each["result"] for each in runs()] == ["skipped", "running"]
+        assert "running" in quickly("list")[1]  # The skipped run does not hide it.
     finally:
         reply.hold.set()
         wait_until(lambda: not list_live(home))

@@ -237,6 +237,8 @@ def history(name: str | None, everywhere: bool, limit: int, as_json: bool) -> No
 
 def _as_row(source: History, run: WorkflowRun, with_project: bool) -> tuple[str, ...]:
     declined = f"{count(run.declined, 'call')} declined." if run.declined else ""
+    unmerged = source.unmerged(run) if run.ended else 0
+    waiting = f"{count(unmerged, 'private copy', 'private copies')} to review." if unmerged else ""
     return (
         run.when,
         f"{source.name} in {short_path(source.project)}" if with_project else source.name,
@@ -245,7 +247,7 @@ def _as_row(source: History, run: WorkflowRun, with_project: bool) -> tuple[str,
         money(run.known_cost),
         duration(run.ended - run.started) if run.ended > run.started else "",
         run.conversation,
-        one_line(f"{declined} {run.reason}", 160),
+        one_line(f"{waiting} {declined} {run.reason}", 160),
     )
 
 
@@ -263,4 +265,5 @@ def _as_object(source: History, run: WorkflowRun) -> dict[str, Any]:
         "reason": run.reason,
         "costUSD": run.known_cost,
         "conversationId": run.conversation or None,
+        "unmerged": source.unmerged(run),
     }

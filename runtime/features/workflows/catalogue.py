@@ -153,7 +153,7 @@ class Catalogue:
             description=workflow.description,
             prompt=workflow.prompt,
             facts=[(title, revealed(text)) for title, text in self._facts(workflow) if text],
-            last_run=runs[-1].in_brief if runs else "",
+            last_run=next((run.in_brief for run in reversed(runs) if run.result != "skipped"), ""),
             wants=self.wants(workflow, workflow.policy, workflow.until),
             digest=workflow.digest,
         )

@@ -107,6 +107,11 @@ class History:
         live = begun[-1] if begun and is_running else None
         return [self._unended(run, is_live=run is live) if run.result == "running" else run for run in runs]
 
+    def unmerged(self, run: WorkflowRun) -> int:
+        """How many private copies of its conversation wait for review now."""
+        summary = summary_of(str(folder_of(self._home, run.conversation))) if run.conversation else None
+        return summary.unmerged if summary else 0
+
     def _unended(self, run: WorkflowRun, *, is_live: bool) -> WorkflowRun:
         if summary := summary_of(str(folder_of(self._home, run.conversation))):
             cost = max(0.0, (summary.cost or 0.0) - run.cost_before)
