@@ -31,6 +31,7 @@ def test_a_goal_that_is_never_met_fails_the_run_and_a_later_run_leaves_it_alone(
     assert (status, result["ok"], result["answer"]) == (1, False, "All tests pass.")
     assert (result["goal"]["state"], result["goal"]["cycles"]) == ("out of cycles", 2)
     assert "3 failed" in result["error"]
+    assert "give --until again" in result["error"]
     status, result, _ = run("--json", "--continue", "what is wrong?")
     assert (status, "goal" in result, len(server.requests)) == (0, False, 3)
 

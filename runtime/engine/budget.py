@@ -99,6 +99,8 @@ class TreeBudget(BudgetPool):
         try:
             answer = await self._requests.put_to_user(request, _cap_decision)
             if not answer.yes:
+                for tell in self._team.on_stopped_at_cap:
+                    tell()
                 for agent in self._team.agents.values():
                     self._team.stop(agent)
             elif (cap := parse_dollars(answer.text or request.choices[0])) is not None:

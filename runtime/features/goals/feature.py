@@ -43,6 +43,7 @@ class Goals(Feature):
         self._status, self._request = status, request
         self._pursuit = Pursuit(team, equipment, attended=requests.can_answer)
         team.on_retry.append(self._resume_with_its_turn)
+        team.on_stopped_at_cap.append(lambda: self._pursuit.stop("at the cap"))
 
     async def start(self, stack: AsyncExitStack) -> None:
         self._pursuit.stop("paused", "Bandstand ended while it was being worked on.")

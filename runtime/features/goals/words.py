@@ -9,6 +9,7 @@ from bandstand.runtime.features.goals.progress import belongs_to_check, changed_
 from bandstand.runtime.team.agent import Agent
 
 FILES_NAMED = 8
+_GOING_ON_UNATTENDED = "With --continue, give --until again, or nothing is checked."
 CHECK_GUARDS_MERGES = (
     "The project's check also guards merges. If it fails already, a subagent's partial fix will wait for your say. "
     "/goal --partial-merges gives that now."
@@ -47,10 +48,8 @@ def ending(goal: GoalRecord, lead: Agent, reason: str, *, attended: bool) -> str
     if names := unmerged_names(lead):
         lines.append(f"Not merged, so not checked: the work of {_some(names)}.")
     lines += _merges_that_failed(goal, lead, attended=attended)
-    if attended and goal["state"] == "at the cap":
-        lines.append("/budget raises the cap.")
-    if attended and not is_finished(goal):
-        lines.append("/goal resume goes on, and /goal clear drops it.")
+    if not is_finished(goal):
+        lines.append("/goal resume goes on, and /goal clear drops it." if attended else _GOING_ON_UNATTENDED)
     return "\n".join(lines)
 
 

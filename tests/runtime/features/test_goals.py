@@ -125,14 +125,14 @@ async def test_the_cap_holds_across_cycles(free, server):
     assert 0 < ended["cost"] <= 0.08
 
 
-async def test_at_the_cap_the_chat_asks_and_a_no_leaves_the_goal_paused(free, server):
+async def test_at_the_cap_the_chat_asks_and_a_no_leaves_the_goal_at_the_cap(free, server):
     names = itertools.count()
     server.respond = lambda request: Reply("word " * 400, [put(f"f{next(names)}")] * (request.step % 2), size=9999)
     chat = await free(max_cost=0.08)
     await order(chat, SetGoal("mend the shop", CHECK))
     assert (await chat.reply(False)).kind == "cap"
     await chat.idle()
-    assert goal(chat)["state"] == "paused"
+    assert goal(chat)["state"] == "at the cap"
     assert "2 failed, 1 passed\nChanged" in chat.notices()
 
 
