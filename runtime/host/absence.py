@@ -141,7 +141,7 @@ class Absence:
             # Replies that are still streaming count, as they do under the composer. Their estimate may prove too high.
             cost = money(max(0.0, view.cost - self._cost_before))
             is_estimate = view.cost > view.total.cost or any(spent.estimated for spent in spends)
-            facts.append(f"about {cost} spent" if is_estimate else f"{cost} spent")
+            facts.append(f"about {cost} spent" if is_estimate and not cost.startswith("<") else f"{cost} spent")
         return ", ".join(facts)
 
 

@@ -258,3 +258,15 @@ async def test_the_screen_says_what_was_cut_short_and_which_other_conversation_w
         user.view.apply(up.FactsChanged(up.LEAD, {"copy": copy}))
         user.redraw()
         await user.sees("■ cut short", '◆ "Port it" needs you', "private copy +2 −0")
+
+
+async def test_a_team_is_not_said_to_be_stopped_when_it_was_cut_short(chat, server):
+    server.respond = cast([[spawn("one"), spawn("two")], WAIT, "the end"], others=["ok"])
+    async with chat() as user:
+        await user.send("go")
+        await user.sees("the end")
+        await user.idle()
+        user.view.apply(up.RunEnded("a1", State.STOPPED, cut_short=True))
+        user.view.apply(up.RunEnded("a2", State.STOPPED))
+        user.redraw()
+        await user.sees("1 stopped · 1 cut short")

@@ -75,11 +75,13 @@ def by_urgency(agents: Iterable[AgentView]) -> list[AgentView]:
 
 def tally(agents: Sequence[AgentView], palette: Palette) -> list[Segment]:
     """How many are in each state."""
-    states = Counter(agent.state for agent in agents)
+    states = Counter(agent.state for agent in agents if not agent.cut_short)
     groups = []
     for state in filter(states.get, _LOOKS):
         words = "need you" if state is State.NEEDS_YOU and states[state] > 1 else state
         groups.append([span(f"{states[state]} {words}", state_style(state, palette))])
+    if cut_short := sum(agent.cut_short for agent in agents):
+        groups.append([span(f"{cut_short} cut short", palette.warning)])
     if unreviewed := sum(agent.state.ended and is_unmerged(agent.facts.copy) for agent in agents):
         groups.append([span(f"{unreviewed} to review", palette.warning)])
     return joined(groups, Segment(" · ", palette.muted))
