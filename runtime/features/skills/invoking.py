@@ -63,8 +63,8 @@ class Invoking(Hook):
 
     async def _carry_out(self, invoked: Invoked, context: ToolContext) -> str:
         skill = invoked.skill
+        self.in_force.append(skill)  # This comes first, so that an interrupt and a retry cannot lose its limits.
         text = "\n\n".join([await with_outputs(invoked.parts, context), *await _attached(invoked, context)])
-        self.in_force.append(skill)
         role = self.role_of(skill)
         if not (role or skill.forks):
             return text

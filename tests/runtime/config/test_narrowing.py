@@ -186,3 +186,16 @@ def test_links_are_followed_once_for_a_folder_and_never_out_of_the_project(files
     library = Library(home, project)
     assert len(library.skills) == 100 and "outside the workspace" in library.skipped_skills["far"]
     assert len(followed) < 30
+
+
+async def test_a_commands_denials_outlast_an_interrupt_and_a_retry(files, start, server):
+    files({".claude/commands/audit.md": "---\ndisallowed-tools: Edit\n---\nLook at !`touch x`."})
+    server.script(call("write_file", path="a", content="x"), "done")
+    chat = await start()
+    await chat.say("/audit")
+    await chat.asked()
+    await chat.do(chat.interrupt())
+    await chat.idle()
+    await chat.do(chat.retry())
+    await until(lambda: len(server.requests) == 2 or chat.view.requests)
+    assert results(server)[0].startswith("Not run: the command audit")
