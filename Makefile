@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # uv installs in seconds what takes pip a minute.
 ifneq ($(shell command -v uv),)
 MAKE_VENV := uv venv -q --seed --python $(PYTHON)
-INSTALL := uv pip install -q --python $(BIN)/python
+INSTALL := uv pip install -q --compile-bytecode --python $(BIN)/python
 else
 MAKE_VENV := $(PYTHON) -m venv
 INSTALL := $(BIN)/python -m pip install -q --disable-pip-version-check
@@ -19,7 +19,9 @@ run: $(VENV)/.run
 demo: $(VENV)/.run
 	@$(BIN)/bandstand --demo
 
+# The tests launch the program hundreds of times, and where Python may not write bytecode each launch would compile it.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q app runtime themes widgets
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 soak: $(VENV)/.dev

@@ -217,7 +217,7 @@ async def test_near_the_cap_the_lead_gets_the_next_room_and_the_waiting_say_why(
     await until(lambda: len(waiting()) >= 5)
     if chat.view.lead.state.ended:
         await chat.say("are you there?")
-    await until(lambda: chat.view.lead in waiting())
+    await until(lambda: chat.view.lead in waiting() and any(request.is_child for request in server.requests))
     sent = len(server.requests)
     for answer in answers.values():
         answer.hold.set()

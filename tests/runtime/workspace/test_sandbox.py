@@ -6,7 +6,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from bandstand.app.cli.doctor import doctor
+from bandstand.app.cli import bandstand
 from bandstand.runtime.base.disk import unless_in_use
 from bandstand.runtime.base.home import folder_key
 from bandstand.runtime.workspace.confining import bubblewrap
@@ -217,15 +217,15 @@ def test_doctor_gives_the_remedy_where_apparmor_blocks_bubblewrap(tmp_path, writ
     blocked.chmod(0o755)
     monkeypatch.setenv("PATH", f"{blocked.parent}:{os.environ['PATH']}")
     monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", write(tmp_path / "switch", "1\n"))
-    printed = CliRunner().invoke(doctor).output
+    printed = CliRunner().invoke(bandstand, ["doctor"]).output
     assert "AppArmor blocks bubblewrap" in printed
     assert f"profile bwrap {blocked} flags=(unconfined)" in printed
 
 
 async def test_a_survey_reads_only_the_folders_that_have_changed(project, write, monkeypatch):
     for name in ("a/b/plain", "c/plain"):
-        last = write(project / name, "")
-    await until(lambda: has_settled(last.stat().st_ctime_ns))
+        write(project / name, "")
+    await until(lambda: all(has_settled(path.stat().st_ctime_ns) for path in (project, *project.rglob("*"))))
     survey = Survey(project)
     assert survey.take().secrets == []
     times = (project / "a/b").stat()
