@@ -106,7 +106,8 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             return
         # The command line turned the collector off for launch. What exists by this point need never be scanned.
         gc.freeze()
-        gc.set_threshold(5000)  # Drawing makes many small objects, and few cycles.
+        # A collection holds up every thread, so the young ones are kept small, and the full ones rare.
+        gc.set_threshold(2000, 1, 100)
         gc.enable()
         self.chat.opened()
         self.set_timer(LOAD_AHEAD_AFTER_SECONDS, threading.Thread(target=prepare_markdown, daemon=True).start)
