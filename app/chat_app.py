@@ -121,9 +121,13 @@ class ChatApp(ChatOwner, inherit_bindings=False):
         elif not self.view.status.model:
             self.chat.composer.set_draft(self._prompt or self.chat.composer.text)
             self.run_typed("/setup")
-        elif self._prompt and await self.request(AwaitCopyChoice(self._prompt)):
-            self.chat.send(self._prompt)
         elif self._prompt:
+            await self._send_prompt()
+
+    async def _send_prompt(self) -> None:
+        if await self.request(AwaitCopyChoice(self._prompt)):
+            self.chat.send(self._prompt)
+        else:
             self.show_news([DraftReturned(LEAD, self._prompt)])
 
     async def open(self, conversation_id: str | None) -> None:

@@ -56,8 +56,8 @@ def farewell(app: "ChatApp") -> str:
     total, children = view.total, view.subagents()
     if total.unpriced:
         cost = "Cost unknown"
-    elif total.estimated:
-        cost = f"Spent about {money(total.cost)}"
+    elif view.cost_is_estimate:  # After a detach, this counts the replies that are still streaming.
+        cost = f"Spent about {money(view.cost)}"
     else:
         cost = f"Spent {money(total.cost)}"
     conversation = shlex.quote(view.status.conversation)
