@@ -37,6 +37,7 @@ def test_detach_ps_attach_and_take_over(server, project, home):
         first.sees("The first half", "echo $$")
         first.send("/detach\r")
         assert (first.exit_status(), first.restored) == (0, True)
+        assert b"Spent about $" in first.raw  # Half a reply has been paid for too.
         assert b"no spending cap" in first.raw and b"bandstand attach 'my talk'" in first.raw
     (listed,) = ps()
     assert listed | {"costUSD": 0, "pid": 0} == {
