@@ -137,6 +137,7 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         typed = event.character or ""
         if len(typed) == 1 and _is_text(event.key, typed) and (editor := self.editor_for(event.key)):
             editor.type(typed)
+            editor.paint_now()
             return True
         return False
 

@@ -93,8 +93,8 @@ class AgentList(Canvas, can_focus=True):
                 self._first = min(max(self._first, at - room + 1), at)
             self._first = max(0, min(self._first, len(agents) - room))
             self._shown = agents[self._first : self._first + room]
-        else:  # What needs the user, and what works, matters more than what waits or has ended.
-            urgent = set(look.by_urgency(agents)[:room])
+        else:
+            urgent = _most_urgent(agents, room)
             self._shown = [each for each in agents if each in urgent]
         columns = self._columns(width)
         lines = [self._labels(columns, width), *(self._row(agent, columns) for agent in self._shown)]
@@ -211,6 +211,16 @@ class AgentList(Canvas, can_focus=True):
         self._first = self._first + distance
         self._follow_selection = False
         self.redraw()
+
+
+def _most_urgent(agents: list[AgentView], room: int) -> list[AgentView]:
+    """Those who get a row. Ended ones that wait for the user leave a row to one that is still at work."""
+    ordered = look.by_urgency(agents)
+    shown = ordered[:room]
+    working = next((each for each in ordered if look.urgency(each) == look.AT_WORK), None)
+    if working and working not in shown and shown and shown[-1].state.ended:
+        shown[-1] = working
+    return shown
 
 
 def _steps(agent: AgentView) -> str:

@@ -119,16 +119,15 @@ class Canvas(Widget, Guarded):
         self.redraw()
 
     def render_line(self, y: int) -> Strip:
-        width = self.size.width
-        if len(self._strips) != self.size.height or (self._strips and self._strips[0].cell_length != width):
-            self.redraw()
-        return self._strips[y] if 0 <= y < len(self._strips) else self._blank.strip(width, self.palette)
+        return self.render_lines(Region(0, y, self.size.width, 1))[0]
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self.render_line(0)  # This redraws the strips if the size has changed.
+        width, height = self.size
+        if len(self._strips) != height or (self._strips and self._strips[0].cell_length != width):
+            self.redraw()
         strips = self._strips[crop.y : crop.bottom]
-        strips += [self._blank.strip(self.size.width, self.palette)] * (crop.height - len(strips))
-        return strips if crop.width == self.size.width else [strip.crop(crop.x, crop.right) for strip in strips]
+        strips += [self._blank.strip(width, self.palette)] * (crop.height - len(strips))
+        return strips if crop.width == width else [strip.crop(crop.x, crop.right) for strip in strips]
 
 
 class Row(Canvas):

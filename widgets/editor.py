@@ -12,6 +12,8 @@ from bandstand.widgets.canvas import Guarded, bind
 
 # For this long after a cut, `just_cut` is true.
 YANK_SECONDS = 5.0
+# Keys that come closer together than this share a frame.
+BURST_SECONDS = 0.01
 
 
 class Editor(TextArea, Guarded, inherit_bindings=False):
@@ -44,14 +46,24 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
         self.set_placeholder(placeholder)
         self._cut = ""
         self._cut_at = -YANK_SECONDS
+        self._painted_at = 0.0
+        self._styled_theme: object = None
 
     def set_placeholder(self, text: str) -> None:
         self.placeholder = Content(printable(text))  # A plain string would be read as markup.
+
+    def notify_style_update(self) -> None:
+        self._styled_theme = None
+        super().notify_style_update()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual cannot wrap a placeholder to no width, nor style a field that has just been removed.
         if self.content_size.width > 0 and self.is_attached:
             with self.reporting_faults():
+                # `TextArea` would work its colours out afresh for each frame, which is a fifth of a key's cost.
+                if self._theme is self._styled_theme:
+                    return super(TextArea, self).render_lines(crop)
+                self._styled_theme = self._theme
                 return super().render_lines(crop)
         return [Strip.blank(crop.width)] * crop.height
 
@@ -63,6 +75,13 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
 
     def type(self, text: str) -> None:
         self.replace(text, *self.selection, maintain_selection_offset=False)
+
+    def paint_now(self) -> None:
+        """Show what was typed. Textual's own frame comes several passes of the loop later, behind other drawing."""
+        if time.monotonic() - self._painted_at > BURST_SECONDS and self.is_attached and self.screen.is_active:
+            self.screen._compositor.update_widgets({self})
+            self.screen._compositor_refresh()
+            self._painted_at = time.monotonic()
 
     def paste(self, text: str) -> None:
         self.type(printable(" ".join(text.splitlines())))

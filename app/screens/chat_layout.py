@@ -21,8 +21,17 @@ from bandstand.app.screens.team_views import TeamViews
 from bandstand.runtime.api.client import News, Target
 from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.state import Status
-from bandstand.runtime.api.updates import DraftReturned, RunEnded, StatusChanged, Streamed, ToolProgress
-from bandstand.runtime.api.view import AgentView
+from bandstand.runtime.api.updates import (
+    Answered,
+    Asked,
+    DraftReturned,
+    RunEnded,
+    StatusChanged,
+    Streamed,
+    ToolProgress,
+    Update,
+)
+from bandstand.runtime.api.view import LEAD, AgentView
 from bandstand.runtime.base.home import short_path
 from bandstand.themes.palette import Palette
 from bandstand.widgets import bars
@@ -38,6 +47,8 @@ from bandstand.widgets.transcript import Transcript
 
 # From this height on, the parts at the bottom of the screen have blank lines between them.
 ROOMY_FROM = 32
+# With more agents than this, what the subagents do is drawn a few times a second, and not with each batch of news.
+CROWD = 16
 
 
 class ChatOwner(ClientApp, inherit_bindings=False):
@@ -91,6 +102,8 @@ class ChatLayout(Screen[None], Guarded, inherit_bindings=False):
         self._place = ""
         self._ticker: Timer | None = None
         self._ticks = 0
+        self._is_ticking = False
+        self._redraw_is_due = False
         self._placeholder = ""
         self._background = Line()
 
@@ -104,7 +117,7 @@ class ChatLayout(Screen[None], Guarded, inherit_bindings=False):
         yield from (self._rule, self.subagents, self._space, self.meters)
 
     def on_mount(self) -> None:
-        self._ticker = self.set_interval(1 / bars.FRAMES_A_SECOND, self._tick, pause=True)
+        self._ticker = self.set_interval(1 / (2 * bars.FRAMES_A_SECOND), self._tick, pause=True)
         self.view_agent(self.agent)
 
     def _suggest_again(self) -> None:
@@ -120,13 +133,15 @@ class ChatLayout(Screen[None], Guarded, inherit_bindings=False):
 
     def take(self, news: Iterable[News]) -> None:
         """Show what the view has just taken in."""
-        only_text = True
+        must_redraw = False
         writers: set[str] = set()
         for update in news:
-            only_text &= isinstance(update, Streamed | ToolProgress)
-            if isinstance(update, Streamed | ToolProgress):
+            if isinstance(update, (Streamed, ToolProgress)):
                 writers.add(update.agent)
-            elif isinstance(update, Snapshot):
+                continue
+            self._redraw_is_due = True
+            must_redraw = must_redraw or not self._can_wait_for_tick(update)
+            if isinstance(update, Snapshot):
                 self.agent = self.owner.view.lead
                 self.close_overview()
                 self._place = ""
@@ -136,11 +151,17 @@ class ChatLayout(Screen[None], Guarded, inherit_bindings=False):
                 self.owner.reload_look()
             elif isinstance(update, RunEnded) and update.agent == self.agent.id:
                 self._place = ""
-        if not only_text:
+        if must_redraw:
             self.action_redraw()
         elif self.meters.is_attached and self.agent.id in writers:
             # Streamed text also changes the meters and the views of the team, but the next tick redraws those.
             self.transcript.show(self.agent, self._naming)
+
+    def _can_wait_for_tick(self, update: News) -> bool:
+        if not isinstance(update, Update) or isinstance(update, Asked | Answered):
+            return False
+        is_busy_crowd = self._is_ticking and len(self.owner.view.agents) > CROWD
+        return is_busy_crowd and update.agent not in (LEAD, self.agent.id)
 
     def view_agent(self, agent: AgentView) -> None:
         self.agent = agent
@@ -158,6 +179,7 @@ class ChatLayout(Screen[None], Guarded, inherit_bindings=False):
     def action_redraw(self) -> None:
         if not (self.owner.is_running and self.meters.is_attached):
             return
+        self._redraw_is_due = False
         view = self.owner.view
         height = self.size.height
         previous_request = self.card.request
@@ -198,22 +220,27 @@ class ChatLayout(Screen[None], Guarded, inherit_bindings=False):
             self._placeholder = placeholder
         self.attention.update(view)
         if self._ticker:
-            if any(each.working_since for each in view.agents.values()):
+            self._is_ticking = any(each.working_since for each in view.agents.values())
+            if self._is_ticking:
                 self._ticker.resume()
             else:
                 self._ticker.pause()
 
     def _tick(self) -> None:
-        self.activity.redraw()
-        self.team.redraw_pane()
-        # The rest takes turns, so that no tick keeps a key waiting for long.
+        # The parts take turns, so that no tick keeps a key waiting for long.
         self._ticks += 1
         if self._ticks % 2:
+            self.activity.redraw()
+            self.team.redraw_pane()
+        elif self._ticks % 4:
+            if self.agent.children:
+                self.transcript.redraw()
+        elif self._redraw_is_due:
+            self.action_redraw()
+        else:
             self.team.roster.redraw()
             self.meters.redraw()
             self.goal_bar.redraw()
-        elif self.agent.children:
-            self.transcript.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         # Textual's own drawing of the background costs a fifth of each frame, and only a tiny terminal shows any of it.

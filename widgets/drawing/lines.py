@@ -38,7 +38,9 @@ class Line:
         if not self._strip or self._strip[0] != width or self._strip[1] is not palette:
             base = palette.base + self.fill if self.fill else palette.base
             segments = [Segment(span.text, base + span.style if span.style else base) for span in self.spans]
-            self._strip = width, palette, Strip(segments).adjust_cell_length(width, base).simplify()
+            # Each of a strip's own methods would make another strip, and a strip is costly to make.
+            fitted = Segment.simplify(Segment.adjust_line_length(segments, width, base))
+            self._strip = width, palette, Strip(fitted, width)
         return self._strip[2]
 
     def behind(self, *lead: Segment, fill: Style | None = None) -> "Line":
