@@ -145,6 +145,20 @@ async def test_a_conflict_is_named_and_never_reaches_the_users_file(review, orde
         assert orders.read_text() == mine
 
 
+async def test_a_notice_that_came_out_of_sight_shows_once_and_leaves_the_key_hints(review):
+    async with review(fix=FIX) as user:
+        screen = user.app.screen
+        await user.press("f1")
+        await user.dialog("Keys of the review screen")
+        screen.say(screen.agent, "Nothing was merged. " * 20, "error")
+        await user.press("escape")
+        await back_in_review(user)
+        screen.redraw()
+        assert user.app.flash
+        await user.sees("Nothing was merged.")
+        assert "m merge" in user.lines()[-1]
+
+
 @pytest.mark.parametrize(
     ("test", "verdict"), [("grep -q '= 20' orders.py", "passes without"), ("false", "fails without")]
 )

@@ -204,7 +204,9 @@ class Reader(Dialog[None]):
         return [Line([Segment(" " + "─" * (width - 2), palette.line)]), *lines[:STATUS_ROWS]]
 
     def _footer(self, width: int, palette: Palette) -> Line:
-        if self.owner.flash:
+        # A notice that came while its subject was out of sight is still passing by, and already shows above.
+        notice = self.desk.notices.get(self.agent, ("", ""))[0]
+        if self.owner.flash and self.owner.flash[0] != notice:
             return super()._footer(width, palette)
         always = hints([("?", "keys")], palette)
         keys = [("n p", "match"), ("esc", "end search")] if self.diff.pattern else []
