@@ -121,11 +121,14 @@ class Overview(AgentList):
 
     def _heading(self, width: int) -> Line:
         palette = self.palette
-        left = [span(count(len(self.agents), "subagent"), palette.bold), Segment("  ")]
+        title = [span(count(len(self.agents), "subagent"), palette.bold), Segment("  ")]
         hidden = len(self.agents) - len(self._shown)
         above = sum(len(shelf.agents) for shelf in self._arranged[: self._first])
         more = [(arrow, f"{number} more") for arrow, number in (("↑", above), ("↓", hidden - above)) if number]
-        return spread([*left, *agents.tally(self.agents, palette)], hints(more, palette), width)
+        tally, right = agents.tally(self.agents, palette), hints(more, palette)
+        # The tally implies the total, so that gives way first.
+        fits = width_of([*title, *tally, *right]) <= width - 4
+        return spread([*title, *tally] if fits else tally, right, width)
 
     def _shelf(self, shelf: _Shelf, width: int, before: dict[tuple[Line, ...], list[Line]]) -> list[Line]:
         if not shelf.agents:

@@ -6,7 +6,7 @@ from support.scenes import SCENES, play, stage
 
 SMALL, MEDIUM, WIDE = (80, 24), (120, 40), (200, 50)
 CASES = [(name, "dusk", *MEDIUM) for name in SCENES]
-CASES += [(name, "dusk", *SMALL) for name in ("chat", "approval", "costs", "working", "setup")]
+CASES += [(name, "dusk", *SMALL) for name in ("chat", "approval", "costs", "working", "setup", "goal")]
 CASES += [("approval", theme, *SMALL) for theme in ("daylight", "contrast", "terminal")]
 # The team is held at every size in every look. Each other main state has each size once, and each look once.
 CASES += [("team", theme, *size) for theme in ("dusk", "daylight", "none") for size in (SMALL, MEDIUM, WIDE)]

@@ -192,6 +192,13 @@ async def working(user, server):
     await user.sees("queued")
 
 
+async def goal(user, server):
+    server.script(paid(Reply("The discount is mended.")), held("I will look at the failing test.", hold_after=1))
+    await user.send("/goal Mend the discount --until echo 3 failed; false --max-cycles 5")
+    await until(lambda: user.view.lead.open_entries and len(server.requests) == 2)
+    await user.sees("cycle 2 of 5", "I will")
+
+
 async def failure(user, server):
     server.script(Reply(status=401, error="Incorrect API key provided"))
     await user.send("Hello")
@@ -225,6 +232,7 @@ SCENES = {
     "crowd": crowd,
     "hundred": hundred,
     "working": working,
+    "goal": goal,
     "failure": failure,
     "costs": command(team, "/cost", "Cost"),
     "diff": command(chat, "/diff", "1 file changed"),
