@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 from bandstand.runtime.base.text import suggestion
@@ -41,10 +42,8 @@ class Toolbox:
 
     def matcher(self, patterns: Iterable[str]) -> Callable[[str], bool]:
         """A test for tool names, from names, patterns and names of groups."""
-        expanded = self.expanded(patterns)
-        return lambda name: any(
-            fnmatchcase(name, pattern) or fnmatchcase(self._comes_with.get(name, name), pattern) for pattern in expanded
-        )
+        expanded = tuple(self.expanded(patterns))
+        return lambda name: _matches(name, self._comes_with.get(name, name), expanded)
 
     def expanded(self, patterns: Iterable[str]) -> list[str]:
         return [each for pattern in patterns for each in self.groups.get(pattern, (pattern,))]
@@ -82,3 +81,9 @@ class Toolbox:
                         f'The agent {agent.id} lists "{pattern}" in {key}, which is no tool and {effect}.{hint}'
                     )
         return warnings
+
+
+@lru_cache(maxsize=8192)
+def _matches(name: str, comes_with: str, patterns: tuple[str, ...]) -> bool:
+    """Cached, since every tool is tested several times for each model call of each agent."""
+    return any(fnmatchcase(name, pattern) or fnmatchcase(comes_with, pattern) for pattern in patterns)
