@@ -67,12 +67,15 @@ def attach(conversation_id: str | None) -> None:
     One that has ended meanwhile is opened as it was saved. With none live, so is the latest that ended unseen.
     """
     from bandstand.app.cli.terminal import need_terminal, open_screen
-    from bandstand.runtime.store.listing import latest_unseen
 
     home = Home.find()
     found = list_live(home)
-    if conversation_id is None and not found and not (sys.stdout.isatty() and (conversation_id := latest_unseen(home))):
-        raise BandstandError(NONE_IS_LIVE + _the_latest(home))
+    if conversation_id is None and not found:
+        # The store is slow to import, and attaching to a live conversation does not need it.
+        from bandstand.runtime.store.listing import latest_unseen
+
+        if not (sys.stdout.isatty() and (conversation_id := latest_unseen(home))):
+            raise BandstandError(NONE_IS_LIVE + _the_latest(home))
     if conversation_id is not None:
         found = [each for each in found if each.id == conversation_id]
     folder = Path() if found else _saved_folder(home, conversation_id or "")
