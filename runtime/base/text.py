@@ -74,7 +74,7 @@ def money(dollars: float | None) -> str:
         return "unknown"
     if 0 < dollars < 0.001:
         return f"${dollars:.4f}" if dollars >= 0.0001 else "<$0.0001"
-    return f"${dollars:.3f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+    return f"${dollars:.3f}" if 0 < dollars < 0.0995 else f"${dollars:,.2f}"
 
 
 def parse_dollars(text: str) -> float | None:

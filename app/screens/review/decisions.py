@@ -32,6 +32,8 @@ class Decision:
         self._require_free()
         if self._sheet.is_shared:
             raise BandstandError("These changes are in the workspace already. Press r to revert what you drop.")
+        if self._review.subject.state == "conflict" and self._is_working():
+            raise BandstandError(f"{self._name} is resolving the conflict. Wait for it, or pause it first.")
         if not self._kept:
             raise BandstandError("Nothing is kept, so there is nothing to merge. Press x to discard these changes.")
         if not await self._confirm_merge(overrule=overrule):
