@@ -2,7 +2,7 @@
 
 # Each command's module and summary. Help lists them without importing them.
 COMMANDS = {
-    "run": ("run", "Do one turn unattended, and print the answer."),
+    "run": ("run", "Work unattended, and print the answer."),
     "ps": ("live", "List the live conversations."),
     "attach": ("live", "Open the screen on a live conversation."),
     "stop": ("live", "End a live conversation, saved and resumable."),

@@ -130,7 +130,7 @@ class _Run(click.Command):
 @click.option("--strict", is_flag=True, help="Exit 1 if any call was declined, or any subagent failed or was cut off.")
 @click.option("--detach", is_flag=True, help="Work in the background, and print the conversation's id.")
 def run(prompt: tuple[str, ...], **flags: Any) -> None:
-    """Do one turn unattended, and print the answer. Piped input is the prompt, or is appended to it.
+    """Work unattended, and print the answer. Piped input is the prompt, or is appended to it.
 
     Calls that need approval are declined. Exit status: 0 done, 1 failed or cut off, 2 wrong usage, 130 interrupted.
     """
