@@ -31,7 +31,6 @@ class Target:
     is_tour: bool = False
 
 
-@dataclass(frozen=True)
 class Open(Command[None]):
     """Open a conversation, and only then close the one before, so that a failure loses nothing.
 

@@ -1,7 +1,8 @@
-"""A command is declared once, as a frozen dataclass. Its wire form, validation and dispatch follow from that."""
+"""A command is declared once, as a class with typed fields. Its wire form, validation and dispatch follow from that."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, get_args, get_type_hints
+from dataclasses import FrozenInstanceError, dataclass, field
+from typing import Any, Generic, TypeVar, dataclass_transform, get_args, get_type_hints
 
 Reply = TypeVar("Reply")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -11,14 +12,34 @@ Handlers = dict[type["Command[Any]"], Callable[[Any], Any]]
 COMMAND_TYPES: dict[str, type["Command[Any]"]] = {}
 
 
+@dataclass_transform(field_specifiers=(field,))
 class Command(Generic[Reply]):
-    """What a front end asks of the runtime. `class Fork(Command[str])` is answered with a string."""
+    """What a front end asks of the runtime. `class Fork(Command[str])` is answered with a string.
+
+    Each subclass becomes a dataclass that cannot be changed. They share the methods below, because generating those
+    for every command, as `dataclass(frozen=True)` does, would add a twentieth of a second to each launch.
+    """
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         known = COMMAND_TYPES.setdefault(cls.__name__, cls)
         if known.__module__ != cls.__module__:
             raise TypeError(f"{known.__module__} already has a command named {cls.__name__}.")
+        dataclass(cls, repr=False, eq=False)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        super().__setattr__(name, value)
 
     @classmethod
     def reply_type(cls) -> Any:

@@ -10,7 +10,6 @@ RuleKind = Literal["command", "exact", "read", "edit", "host", "tool"]
 Scope = Literal["conversation", "project", "settings"]
 
 
-@dataclass(frozen=True)
 class SetPolicy(Command[None]):
     """Choose what runs without asking."""
 
@@ -31,12 +30,10 @@ class RuleInfo:
     text: str
 
 
-@dataclass(frozen=True)
 class ListRules(Command[list[RuleInfo]]):
     """List the rules of the conversation, the project and the settings."""
 
 
-@dataclass(frozen=True)
 class RevokeRule(Command[None]):
     """Remove a rule from where it is kept."""
 
@@ -51,18 +48,15 @@ class OfferedRule:
     file: str
 
 
-@dataclass(frozen=True)
 class ListOfferedRules(Command[list[OfferedRule]]):
     """List the rules in other tools' settings that are not in force."""
 
 
-@dataclass(frozen=True)
 class ImportRules(Command[None]):
     """Add offered rules to the project's. They are sent back whole, since the file may have changed meanwhile."""
 
     rules: list[RuleInfo]
 
 
-@dataclass(frozen=True)
 class ListReadOnlyPrograms(Command[list[str]]):
     """List the programs that only read, and so need no rule."""

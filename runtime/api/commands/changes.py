@@ -40,24 +40,20 @@ class Changes:
     head_moved: bool = False
 
 
-@dataclass(frozen=True)
 class ListTurns(Command[list[TurnInfo]]):
     """List the user's turns, the oldest first."""
 
 
-@dataclass(frozen=True)
 class Diff(Command[Changes]):
     """Show all that the agents have changed in this conversation."""
 
 
-@dataclass(frozen=True)
 class PreviewUndo(Command[Changes]):
     """Show what going back to before a turn would do to the files. The default is the latest turn."""
 
     turn: str = ""
 
 
-@dataclass(frozen=True)
 class Undo(Command[None]):
     """Go back to before a turn. The lead must be at rest."""
 
@@ -67,12 +63,10 @@ class Undo(Command[None]):
     conversation: bool = True
 
 
-@dataclass(frozen=True)
 class PreviewRedo(Command[list[ChangedFile]]):
     """List the files that reversing the last undo would restore."""
 
 
-@dataclass(frozen=True)
 class Redo(Command[None]):
     """Reverse the last undo. `files` is as for `Undo`."""
 

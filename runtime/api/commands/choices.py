@@ -8,31 +8,26 @@ from bandstand.runtime.api.options import Options
 from bandstand.runtime.api.updates import LEAD
 
 
-@dataclass(frozen=True)
 class Choose(Command[None]):
     """Change any of `Options` but the policy, such as `model` or `max_cost`. A model applies from the next turn."""
 
     changes: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class GetOptions(Command[Options]):
     """Tell the options as they now stand."""
 
 
-@dataclass(frozen=True)
 class Reload(Command[None]):
     """Take up edits to the settings, keys, agents, personas and skills."""
 
 
-@dataclass(frozen=True)
 class SaveSettings(Command[None]):
     """Set keys of `config.json` or, with None, remove them."""
 
     changes: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class SaveTheme(Command[None]):
     """Keep a theme in the user's own settings, even during the tour, whose conversation has a home of its own."""
 
@@ -56,7 +51,6 @@ class ContextReport:
         return sum(self.parts.values())
 
 
-@dataclass(frozen=True)
 class ReportContext(Command[ContextReport]):
     """Tell what fills an agent's window."""
 

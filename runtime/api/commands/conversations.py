@@ -7,19 +7,16 @@ from bandstand.runtime.api.client import Target
 from bandstand.runtime.api.command import Command
 
 
-@dataclass(frozen=True)
 class Rename(Command[None]):
     """Give the open conversation a title."""
 
     title: str
 
 
-@dataclass(frozen=True)
 class Fork(Command[str]):
     """Copy the open conversation as it stands. The reply is the copy's id."""
 
 
-@dataclass(frozen=True)
 class Export(Command[str]):
     """The open conversation as the text of a file."""
 
@@ -43,19 +40,16 @@ class Summary:
     unmerged: int = 0
 
 
-@dataclass(frozen=True)
 class ListConversations(Command[list[Summary]]):
     """List the saved conversations, the latest first."""
 
 
-@dataclass(frozen=True)
 class DeleteConversation(Command[None]):
     """Delete a saved conversation that is not open."""
 
     id: str
 
 
-@dataclass(frozen=True)
 class CopyConversation(Command[str]):
     """Copy a saved conversation, even one that another process has open. The reply is the copy's id."""
 
@@ -70,6 +64,5 @@ class Tour:
     prompt: str
 
 
-@dataclass(frozen=True)
 class PrepareTour(Command[Tour]):
     """Make a scratch folder for the tour. It is removed when the client stops."""

@@ -59,12 +59,10 @@ class LibraryListing:
     skill_folders: list[str]
 
 
-@dataclass(frozen=True)
 class ListLibrary(Command[LibraryListing]):
     """Read the files again, and list what they hold."""
 
 
-@dataclass(frozen=True)
 class SaveAgent(Command[AgentInfo]):
     """Write an agent's file. All in it that `AgentInfo` does not hold stays as it is."""
 

@@ -37,12 +37,10 @@ class LiveConversation:
             )
 
 
-@dataclass(frozen=True)
 class ListLive(Command[list[LiveConversation]]):
     """List the live conversations of other processes."""
 
 
-@dataclass(frozen=True)
 class AwaitCopyChoice(Command[bool]):
     """Wait until the user has chosen where this first message is to be worked on, if a private copy is on offer.
 
@@ -52,7 +50,6 @@ class AwaitCopyChoice(Command[bool]):
     text: str
 
 
-@dataclass(frozen=True)
 class Detach(Command[None]):
     """Leave the work to go on without a screen. With no work in hand, this is `Quit`. A `Parted` update follows."""
 
@@ -60,6 +57,5 @@ class Detach(Command[None]):
     hung_up: bool = False
 
 
-@dataclass(frozen=True)
 class Quit(Command[None]):
     """Stop the work, save the conversation and end the runtime. It does nothing once the screen has been let go."""

@@ -18,7 +18,6 @@ class ModelListing:
     reach: Literal["ready", "key", "no key"]
 
 
-@dataclass(frozen=True)
 class ListModels(Command[list[ModelListing]]):
     """List the models at hand, then the catalog's, those with a key first."""
 
@@ -32,14 +31,12 @@ class ModelCheck:
     needs_key_of: str
 
 
-@dataclass(frozen=True)
 class CheckModel(Command[ModelCheck]):
     """Look a model up before switching to it."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class UseModel(Command[None]):
     """Switch to a model, and make it the default, with the address that it is reached at."""
 
@@ -56,7 +53,6 @@ class ServedModel:
     server: str
 
 
-@dataclass(frozen=True)
 class FindServedModels(Command[list[ServedModel]]):
     """Ask a chat completions server for its models or, with no address, the local servers at their usual ones."""
 
@@ -73,12 +69,10 @@ class ProviderInfo:
     has_key: bool
 
 
-@dataclass(frozen=True)
 class ListProviders(Command[list[ProviderInfo]]):
     """List the providers that have a default model."""
 
 
-@dataclass(frozen=True)
 class SaveKey(Command[str]):
     """Keep a provider's key. If an environment variable overrides it, the reply is that variable's name."""
 

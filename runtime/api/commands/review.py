@@ -99,19 +99,16 @@ class MergeOutcome:
     checked: CheckResult | None = None
 
 
-@dataclass(frozen=True)
 class ListSubjects(Command[list[Subject]]):
     """List what has changes: copies that await the user, everyone's shared changes, each author's, then the rest."""
 
 
-@dataclass(frozen=True)
 class ReadReview(Command[Review]):
     """Read an agent's changes, by its id or name, or with "" everyone's in the shared workspace."""
 
     agent: str = ""
 
 
-@dataclass(frozen=True)
 class Merge(Command[MergeOutcome]):
     """Land a private copy's changes in the workspace above it. What is not kept is dropped."""
 
@@ -126,28 +123,24 @@ class Merge(Command[MergeOutcome]):
     version: str = ""
 
 
-@dataclass(frozen=True)
 class CancelMerge(Command[None]):
     """End the user's merge of this copy while it waits or is being checked. `Merge` then fails, and nothing lands."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class Discard(Command[None]):
     """Drop a private copy's changes, stopping its agent if need be."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class BringBack(Command[None]):
     """Have a discarded copy await review again. For a merged one, this first undoes the merge."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class Revert(Command[None]):
     """Take changes out of the shared workspace. `agent` is as for the `ReadReview` that showed them."""
 
@@ -155,7 +148,6 @@ class Revert(Command[None]):
     drop: list[Pick]
 
 
-@dataclass(frozen=True)
 class SetCheck(Command[None]):
     """Keep the project's check in the user's own folder, or with "" remove it."""
 

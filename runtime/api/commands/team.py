@@ -5,50 +5,42 @@ from dataclasses import dataclass
 from bandstand.runtime.api.command import Command
 
 
-@dataclass(frozen=True)
 class Pause(Command[None]):
     """Hold an agent and its descendants before their next model call or tool call."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class Resume(Command[None]):
     """Let a paused agent go on."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class TogglePause(Command[None]):
     """Pause or resume an agent. The runtime decides which, since a front end's view can be a moment old."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class TogglePauseAll(Command[None]):
     """Pause every subagent or, if all are paused, resume them."""
 
 
-@dataclass(frozen=True)
 class Stop(Command[None]):
     """End an agent's run, its processes and its descendants."""
 
     agent: str
 
 
-@dataclass(frozen=True)
 class StopSubagents(Command[None]):
     """Stop every subagent. The lead goes on."""
 
 
-@dataclass(frozen=True)
 class StopEveryone(Command[None]):
     """Stop the lead and every subagent. The reply comes once all have ended."""
 
 
-@dataclass(frozen=True)
 class CarryOn(Command[None]):
     """Continue a stopped, cut-off or failed child."""
 
@@ -66,12 +58,10 @@ class JobInfo:
     processes: list[str]
 
 
-@dataclass(frozen=True)
 class ListJobs(Command[list[JobInfo]]):
     """List the commands that are still running."""
 
 
-@dataclass(frozen=True)
 class StopJob(Command[None]):
     """Stop a command and everything that it started."""
 

@@ -7,7 +7,6 @@ from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.updates import LEAD
 
 
-@dataclass(frozen=True)
 class Send(Command[None]):
     """Message an agent. While it works the message is queued, and read before its next model call."""
 
@@ -15,31 +14,26 @@ class Send(Command[None]):
     to: str = LEAD
 
 
-@dataclass(frozen=True)
 class TakeBack(Command[None]):
     """Return the last queued message, as a `DraftReturned` update."""
 
     agent: str = LEAD
 
 
-@dataclass(frozen=True)
 class Interrupt(Command[None]):
     """End the lead's turn, or the user's own command. Children go on."""
 
 
-@dataclass(frozen=True)
 class Retry(Command[None]):
     """Continue the lead's turn after a failure, a limit or an interrupt."""
 
 
-@dataclass(frozen=True)
 class Compact(Command[None]):
     """Summarise the lead's older turns now."""
 
     focus: str = ""
 
 
-@dataclass(frozen=True)
 class RunCommand(Command[None]):
     """Run a shell command as the user. The lead sees its output."""
 
@@ -61,7 +55,6 @@ class Answer:
     automatic: bool = False
 
 
-@dataclass(frozen=True)
 class AnswerRequest(Command[None]):
     """Answer a request. One that has been withdrawn or answered meanwhile is left alone."""
 

@@ -1,11 +1,8 @@
 """What a front end can ask about background commands."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
 
 
-@dataclass(frozen=True)
 class SendToBackground(Command[list[str]]):
     """Let an agent go on while the commands that it is waiting for keep running. The reply holds their ids."""
 

@@ -1,7 +1,5 @@
 """What a front end may ask about the goal. The goal itself is among the lead's facts."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.goal import DEFAULT_CYCLES
 
@@ -11,7 +9,6 @@ def goal_text_for(check: str) -> str:
     return f"Make this command succeed: {check}"
 
 
-@dataclass(frozen=True)
 class SetGoal(Command[None]):
     """Have the lead work, turn after turn, until a check passes. This replaces any earlier goal."""
 
@@ -25,7 +22,6 @@ class SetGoal(Command[None]):
     partial_merges: bool = False
 
 
-@dataclass(frozen=True)
 class ChangeGoal(Command[None]):
     """Give the goal another check or another limit, or allow it partial merges. None leaves one as it is."""
 
@@ -34,16 +30,13 @@ class ChangeGoal(Command[None]):
     partial_merges: bool | None = None
 
 
-@dataclass(frozen=True)
 class PauseGoal(Command[None]):
     """Stop working on the goal, interrupting the lead. `Interrupt` pauses it too."""
 
 
-@dataclass(frozen=True)
 class ResumeGoal(Command[None]):
     """Go on with a goal that is paused or has stopped short. One that is out of cycles gets as many again."""
 
 
-@dataclass(frozen=True)
 class ClearGoal(Command[None]):
     """Drop the goal, interrupting the lead if it is working on it."""

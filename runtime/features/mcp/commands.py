@@ -33,49 +33,42 @@ class McpServerInfo:
     signed_in: bool | None = None
 
 
-@dataclass(frozen=True)
 class ListMcpServers(Command[list[McpServerInfo]]):
     """Tell how the servers are doing. With `refresh`, their files are first read again."""
 
     refresh: bool = True
 
 
-@dataclass(frozen=True)
 class RestartMcpServer(Command[None]):
     """Restart a server, or start one that was disabled here."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class DisableMcpServer(Command[None]):
     """Stop a server in this project, until it is restarted."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class AskToTrustMcp(Command[None]):
     """Ask again, on the card, whether the servers of each untrusted file may run, or of the file that has `name`."""
 
     name: str = ""
 
 
-@dataclass(frozen=True)
 class StartMcpSignIn(Command[str]):
     """Begin a sign-in to a server. The reply is the address for the user's browser."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class AwaitMcpSignIn(Command[None]):
     """Wait until the sign-in has ended. One that failed raises its cause."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class PasteMcpSignIn(Command[None]):
     """Hand over the address at which a browser on another machine ended."""
 
@@ -83,14 +76,12 @@ class PasteMcpSignIn(Command[None]):
     address: str
 
 
-@dataclass(frozen=True)
 class CancelMcpSignIn(Command[None]):
     """Give up a sign-in, if it is still under way."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class SignOutOfMcp(Command[str]):
     """Forget a server's tokens, and have them revoked. The reply says how that went."""
 

@@ -18,12 +18,10 @@ class NoteInfo:
     untrusted: bool
 
 
-@dataclass(frozen=True)
 class CountNotes(Command[dict[str, int]]):
     """Count the notes of each collection. The default collection comes first, if it has any."""
 
 
-@dataclass(frozen=True)
 class ReadNotes(Command[list[NoteInfo]]):
     """The newest notes of a collection, the oldest of them first."""
 
@@ -31,7 +29,6 @@ class ReadNotes(Command[list[NoteInfo]]):
     limit: int
 
 
-@dataclass(frozen=True)
 class AddNote(Command[NoteInfo]):
     """Add a note of the user's to the default collection. Its first line is its title."""
 

@@ -1,7 +1,6 @@
 """What a front end may ask about plans. A plan that waits for the user is an `Asked` update of the kind "plan"."""
 
 import re
-from dataclasses import dataclass
 
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.options import PolicyName
@@ -16,21 +15,18 @@ def check_named_in(plan: str) -> str:
     return found[-1].strip() if found else ""
 
 
-@dataclass(frozen=True)
 class SetPlanMode(Command[None]):
     """Start or end plan mode, in which no agent can change anything. Starting it pauses a goal."""
 
     on: bool = True
 
 
-@dataclass(frozen=True)
 class EditPlan(Command[None]):
     """Put the user's own version in place of the plan that waits."""
 
     plan: str
 
 
-@dataclass(frozen=True)
 class AcceptPlan(Command[None]):
     """End plan mode, and have the lead carry out the plan that waits. A plain yes to its request does the same."""
 
@@ -43,11 +39,9 @@ class AcceptPlan(Command[None]):
     check: str | None = None
 
 
-@dataclass(frozen=True)
 class ReadPlan(Command[str]):
     """Tell the plan that was last accepted."""
 
 
-@dataclass(frozen=True)
 class ForgetPlan(Command[None]):
     """Stop keeping the accepted plan through compactions."""

@@ -46,12 +46,10 @@ class Launch:
     warnings: list[str]
 
 
-@dataclass(frozen=True)
 class ListWorkflows(Command[WorkflowListing]):
     """List the workflows, as their files now stand."""
 
 
-@dataclass(frozen=True)
 class TrustWorkflow(Command[None]):
     """Allow what this version of a project's workflow asks for."""
 
@@ -59,7 +57,6 @@ class TrustWorkflow(Command[None]):
     digest: str
 
 
-@dataclass(frozen=True)
 class PrepareWorkflow(Command[Launch]):
     """Work out a run by hand. `options` are the chat's, and hold wherever the file is silent."""
 
@@ -67,21 +64,18 @@ class PrepareWorkflow(Command[Launch]):
     options: Options
 
 
-@dataclass(frozen=True)
 class RunWorkflow(Command[None]):
     """Begin a prepared run in this conversation, and send its prompt. Its policy lasts only as long as the run."""
 
     launch: Launch
 
 
-@dataclass(frozen=True)
 class WithoutWorkflow(Command[Options]):
     """These options without what this conversation's workflow chose, which the next conversation must not inherit."""
 
     options: Options
 
 
-@dataclass(frozen=True)
 class BeginWorkflow(Command[None]):
     """Count the work that follows as a run of a workflow. It is refused while another run of it goes on."""
 
