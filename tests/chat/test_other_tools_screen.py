@@ -1,6 +1,6 @@
 from click.testing import CliRunner
 
-from bandstand.app.cli.doctor import doctor
+from bandstand.app.cli import bandstand
 from support.driving import until
 
 
@@ -41,7 +41,7 @@ def test_doctor_gives_each_source_and_does_not_fail_for_another_tools_file(serve
         write(project / f".claude/agents/{name}.md", "---\ndescription: Good\n---\nP")
     write(project / ".claude/agents/odd.md", "---\ntools: Read, Teleport\n---\nP")
     write(project / ".codex/agents/bad.toml", "name = ")
-    result = CliRunner().invoke(doctor)
+    result = CliRunner().invoke(bandstand, ["doctor"])
     said = " ".join(result.output.split())
     assert result.exit_code == 0
     assert all(
