@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, Generic, TypeVar, dataclass_transform, get_args, get_type_hints
 
+from bandstand.runtime.base.by_fields import ByFields
+
 Reply = TypeVar("Reply")
 Method = TypeVar("Method", bound=Callable[..., Any])
 Handlers = dict[type["Command[Any]"], Callable[[Any], Any]]
@@ -13,11 +15,11 @@ COMMAND_TYPES: dict[str, type["Command[Any]"]] = {}
 
 
 @dataclass_transform(field_specifiers=(field,))
-class Command(Generic[Reply]):
+class Command(Generic[Reply], ByFields):
     """What a front end asks of the runtime. `class Fork(Command[str])` is answered with a string.
 
-    Each subclass becomes a dataclass that cannot be changed. They share the methods below, because generating those
-    for every command, as `dataclass(frozen=True)` does, would add a twentieth of a second to each launch.
+    Each subclass becomes a dataclass that cannot be changed. They share one `__setattr__`, because
+    `dataclass(frozen=True)` would compile its own for every command, at each launch.
     """
 
     def __init_subclass__(cls) -> None:
@@ -26,15 +28,6 @@ class Command(Generic[Reply]):
         if known.__module__ != cls.__module__:
             raise TypeError(f"{known.__module__} already has a command named {cls.__name__}.")
         dataclass(cls, repr=False, eq=False)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash((type(self), *vars(self).values()))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):
