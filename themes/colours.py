@@ -44,21 +44,22 @@ def _theme(name: str, dark: bool, colours: str) -> Colours:
     return Colours(name, dark, **dict(pair.split("=") for pair in colours.split()))
 
 
+# Surfaces are grey enough, and `added` green enough, to stay so on a terminal of 256 colours, such as tmux by default.
 BUILT_IN = {
     theme.name: theme
     for theme in (
         _theme(
             "dusk",
             dark=True,
-            colours="""background=#14161b surface=#1d2028 text=#d9dce3 muted=#9ba2b1 line=#343946
+            colours="""background=#14161b surface=#1e2027 text=#d9dce3 muted=#9ba2b1 line=#343946
             accent=#82b4f0 success=#8fcb8f warning=#e8b968 error=#f28b8b special=#bfa3f2
-            selection=#28344a added=#18291f removed=#321c20
+            selection=#28344a added=#183021 removed=#321c20
             keyword=#c3a2f0 string=#9fcf9a number=#e8ad7d function=#82b4f0 type=#79cbc8""",
         ),
         _theme(
             "daylight",
             dark=False,
-            colours="""background=#fbfaf7 surface=#f0eee8 text=#25282e muted=#5b606b line=#d3d0c7
+            colours="""background=#fbfaf7 surface=#efedea text=#25282e muted=#5b606b line=#d3d0c7
             accent=#1d5bb0 success=#24692f warning=#855400 error=#b3252b special=#7040b5
             selection=#d8e4f7 added=#e1f2df removed=#fbe4e2
             keyword=#7a36b0 string=#24692f number=#964709 function=#1d5bb0 type=#0b6668""",
@@ -68,7 +69,7 @@ BUILT_IN = {
             dark=True,
             colours="""background=#000000 surface=#171717 text=#ffffff muted=#cfcfcf line=#8a8a8a
             accent=#7fd0ff success=#6dff8f warning=#ffe24d error=#ff9c9c special=#e5b3ff
-            selection=#10386b added=#002b0e removed=#3a0006
+            selection=#10386b added=#00300e removed=#3a0006
             keyword=#e5b3ff string=#6dff8f number=#ffc27a function=#7fd0ff type=#6ffff0""",
         ),
         _theme(

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from rich.color import Color, ColorSystem
 
 from bandstand.app.command_list import COMMANDS
 from bandstand.runtime.store.listing import list_conversations
@@ -263,9 +264,24 @@ async def test_the_theme_picker_previews_and_saves(chat, home):
             await until(lambda kept=kept: saved(home).get("theme", "dusk") == user.app.palette.colours.name == kept)
 
 
-@pytest.mark.parametrize(
+each_coloured_theme = pytest.mark.parametrize(
     "theme", [theme for theme in BUILT_IN.values() if not theme.uses_terminal_colours], ids=lambda t: t.name
 )
+
+
+@each_coloured_theme
+def test_backgrounds_keep_their_meaning_in_256_colours(theme):
+    background, surface, added, removed = (
+        Color.parse(colour).downgrade(ColorSystem.EIGHT_BIT).get_truecolor()
+        for colour in (theme.background, theme.surface, theme.added, theme.removed)
+    )
+    assert added.green > max(added.red, added.blue)
+    assert removed.red > max(removed.green, removed.blue)
+    assert surface.red == surface.green == surface.blue
+    assert (surface.red > background.red) if theme.dark else (surface.red < background.red)
+
+
+@each_coloured_theme
 def test_text_has_enough_contrast_on_every_background(theme):
     def light(colour):
         channels = [int(colour[at : at + 2], 16) / 255 for at in (1, 3, 5)]
