@@ -44,6 +44,8 @@ class Scroller(Canvas):
         self.thumb = ScrollThumb(self)
         self.rows: list[tuple[Place, Line]] = []
         self.at_end = True
+        # From where to where in the document the rows are, between 0 and 1; None when all of it is in view.
+        self.in_view: tuple[float, float] | None = None
         self.pattern: re.Pattern[str] | None = None
         self.found: Place | None = None
         self.selected: tuple[Point, Point] | None = None
@@ -106,8 +108,15 @@ class Scroller(Canvas):
         rows = [] if self.top is None else list(islice(self.walk(self.top), height + 1))
         self.at_end = len(rows) <= height
         self.rows = self._last_rows(height) if self.at_end else rows[:height]
+        # The thumb is also redrawn by itself, when the document may no longer have these rows.
+        self.in_view = self._share_in_view()
         self.thumb.redraw()
         return [self.decorate(place, line, width) for place, line in self.rows]
+
+    def _share_in_view(self) -> tuple[float, float] | None:
+        if not self.rows or (self.at_end and self.rows[0][0] <= Place(0, 0, 0)):
+            return None
+        return self._fraction(self.rows[0][0]), 1.0 if self.at_end else self._fraction(self.rows[-1][0])
 
     def _rewrap(self, width: int) -> None:
         """Keep the reading place: the same share of the way through the same part."""
@@ -138,7 +147,7 @@ class Scroller(Canvas):
             return
         step = 1 if distance > 0 else -1
         places = [place for place, _ in islice(self.walk(self.rows[0][0], step), abs(distance) + 1)]
-        self.top = places[-1]
+        self.top = places[-1] if places else None  # The document may have shrunk since it was drawn.
         self.scrolled()
 
     def scroll_pages(self, pages: int) -> None:
@@ -159,7 +168,7 @@ class Scroller(Canvas):
     def scrolled(self) -> None:
         self.redraw()
 
-    def fraction(self, place: Place) -> float:
+    def _fraction(self, place: Place) -> float:
         """Roughly how far through the document a place is."""
         parts = self.section(place.section)
         within = (place.part + max(place.line, 0) / len(self.lines_of(parts[place.part]))) / len(parts)
@@ -250,11 +259,10 @@ class ScrollThumb(Canvas):
         self._bar = Line()
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        scroller, rows = self._scroller, self._scroller.rows
-        if not rows or (scroller.at_end and rows[0][0] <= Place(0, 0, 0)):
+        scroller = self._scroller
+        if not scroller.in_view:
             return []
-        start = scroller.fraction(rows[0][0])
-        end = 1.0 if scroller.at_end else scroller.fraction(rows[-1][0])
+        start, end = scroller.in_view
         # While the end is followed the thumb keeps still, whatever streams past.
         length = 2 if scroller.at_end else max(2, min(height - 1, round((end - start) * height)))
         first = height - length if scroller.at_end else min(round(start * height), height - length - 1)

@@ -204,6 +204,19 @@ async def test_the_scrollbar_can_be_dragged(chat, server):
         await user.sees("Paragraph 0 ")
 
 
+async def test_a_document_that_shrinks_between_frames_can_still_be_scrolled(chat):
+    async with chat() as user:
+        await user.press("f1")
+        await user.sees("next section")
+        await user.press("end")
+        scroller = user.app.screen.scroller
+        scroller.parts = scroller.parts[:1]
+        scroller.thumb.redraw()  # A resize can reach the scrollbar first.
+        scroller.scroll_lines(1)
+        assert not user.app.faults
+        assert {place.section for place, _ in scroller.rows} == {0}
+
+
 async def test_a_fault_in_drawing_is_one_line_and_the_chat_goes_on(chat, server, monkeypatch):
     monkeypatch.setattr("bandstand.widgets.drawing.entries.draw_block", lambda *arguments: 1 / 0)
     server.script("still readable", "and again")
