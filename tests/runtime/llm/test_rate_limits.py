@@ -213,11 +213,12 @@ async def test_near_the_cap_the_lead_gets_the_next_room_and_the_waiting_say_why(
         return [agent for agent in chat.view.agents.values() if agent.activity == "waiting for room under the cap"]
 
     await chat.say("go")
-    await until(lambda: (chat.view.lead.iteration == 2 and chat.view.lead.state.ended) or len(waiting()) == 6)
-    await until(lambda: len(waiting()) >= 5)
+    # A child has the room. The lead's second call has either come before it, or waits behind it.
+    await until(lambda: any(request.is_child for request in server.requests) and len(waiting()) >= 5)
+    await until(lambda: chat.view.lead.state.ended or chat.view.lead in waiting())
     if chat.view.lead.state.ended:
         await chat.say("are you there?")
-    await until(lambda: chat.view.lead in waiting() and any(request.is_child for request in server.requests))
+    await until(lambda: chat.view.lead in waiting())
     sent = len(server.requests)
     for answer in answers.values():
         answer.hold.set()

@@ -11,6 +11,9 @@ from bandstand.runtime.api import updates as up
 from support.driving import until
 from support.server import FORMATS, WAIT, Reply, call
 
+# The report on an unfinished child quotes its last tool results, which may hold an answer that it was given.
+QUOTED_WORK = re.compile(r'"partialWork(Preview)?": "(\\.|[^"\\])*"')
+
 
 # The seeds are shared among the formats so that each format meets each number of slots.
 @pytest.mark.parametrize(("seed", "format"), [(seed, FORMATS[(seed + seed // 3) % 3]) for seed in range(12)])
@@ -88,7 +91,8 @@ async def test_random_events(start, server, speak, configure, seed, format):
 
     def heard(agent):
         told = (message for message in agent.history.messages if not message.get("display", {}).get("news"))
-        return "".join(message["content"] for message in told if message["role"] != "assistant")
+        text = "".join(message["content"] for message in told if message["role"] != "assistant")
+        return QUOTED_WORK.sub("", text)
 
     for agent in team.agents.values():
         if agent.parent and agent.ending.state == "done":
