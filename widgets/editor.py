@@ -56,9 +56,17 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
         self._styled_theme = None
         super().notify_style_update()
 
-    def render_lines(self, crop: Region) -> list[Strip]:
+    @property
+    def _can_be_drawn(self) -> bool:
         # Textual cannot wrap a placeholder to no width, nor style a field that has just been removed.
-        if self.content_size.width > 0 and self.is_attached:
+        return self.content_size.width > 0 and self.is_attached
+
+    def render_line(self, y: int) -> Strip:
+        """Textual also calls this by itself, to find what the mouse is over."""
+        return super().render_line(y) if self._can_be_drawn else Strip.blank(0)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._can_be_drawn:
             with self.reporting_faults():
                 # `TextArea` would work its colours out afresh for each frame, which is a fifth of a key's cost.
                 if self._theme is self._styled_theme:

@@ -330,3 +330,12 @@ async def test_a_tiny_terminal_breaks_nothing(chat, server, size):
             await user.back_in_chat()
         await user.pilot.resize_terminal(80, 24)
         await user.sees("wants to create a file")
+
+
+async def test_the_mouse_can_ask_what_is_in_a_composer_of_no_width(chat):
+    async with chat() as user:
+        composer = user.chat.composer
+        await user.pilot.resize_terminal(1, 24)
+        await until(lambda: composer.content_size.width == 0)
+        assert composer.placeholder
+        assert composer.render_line(0).text == ""
