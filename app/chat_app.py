@@ -106,8 +106,9 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             return
         # The command line turned the collector off for launch. What exists by this point need never be scanned.
         gc.freeze()
-        # A collection holds up every thread, so the young ones are kept small, and the full ones rare.
-        gc.set_threshold(2000, 1, 100)
+        # A collection holds up every thread, so the young ones are kept small, and the full ones rare. Only a full
+        # one frees Textual's old strips, which refer to themselves, so making them rarer still would cost megabytes.
+        gc.set_threshold(2000, 1, 25)
         gc.enable()
         self.chat.opened()
         self.set_timer(LOAD_AHEAD_AFTER_SECONDS, threading.Thread(target=prepare_markdown, daemon=True).start)
