@@ -30,7 +30,7 @@ def drive(make: Callable[[], Awaitable[T]]) -> T:
         _this_thread.executor = _CallingThread()
     executor: _CallingThread = _this_thread.executor
     driven = _Driven(make, executor)
-    with executor.serving():
+    with executor.serving(driven.cancel):
         try:
             driven.start()
             executor.serve_until(driven.over)
@@ -50,7 +50,8 @@ class _CallingThread(Executor):
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._serving_depth = 0
+        # How to cancel each run that this thread serves, with the innermost last.
+        self._cancels: list[Callable[[], None]] = []
         self._interrupt: KeyboardInterrupt | None = None
 
     async def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -60,13 +61,15 @@ class _CallingThread(Executor):
             except KeyboardInterrupt as interrupt:
                 if getattr(_this_thread, "executor", None) is self:
                     self._interrupt = interrupt
+                    # The run starts to clean up as soon as this job ends, so a later cancel would interrupt that.
+                    self._cancels[-1]()
                 raise
 
         return await super().run(watched)
 
     def start(self, job: Callable[[], None]) -> None:
         with self._lock:
-            if self._serving_depth:
+            if self._cancels:
                 self._jobs.put(job)
             else:
                 THREADS.start(job)
@@ -75,16 +78,16 @@ class _CallingThread(Executor):
         self._jobs.put(lambda: None)
 
     @contextmanager
-    def serving(self) -> Iterator[None]:
+    def serving(self, cancel: Callable[[], None]) -> Iterator[None]:
         """Queue jobs for this thread during the block. Any that are left at the end go to worker threads."""
         with self._lock:
-            self._serving_depth += 1
+            self._cancels.append(cancel)
         try:
             yield
         finally:
             with self._lock:
-                self._serving_depth -= 1
-                while not self._serving_depth and not self._jobs.empty():
+                self._cancels.pop()
+                while not self._cancels and not self._jobs.empty():
                     THREADS.start(self._jobs.get())
 
     def serve_until(self, over: Callable[[], bool]) -> None:

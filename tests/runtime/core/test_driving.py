@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
@@ -65,3 +65,27 @@ def test_ctrl_c_cancels_the_run_and_lets_it_clean_up(during):
     finally:
         signal.signal(signal.SIGINT, before)
     assert cleaned
+
+
+def test_a_run_is_already_cancelled_when_it_learns_of_ctrl_c_so_nothing_interrupts_its_clean_up(monkeypatch):
+    cleaning, requests = threading.Event(), []
+    finish_job = Future.set_result
+
+    def finish_job_and_lag(future, result):
+        finish_job(future, result)
+        assert cleaning.wait(10)
+
+    def interrupted():
+        raise KeyboardInterrupt
+
+    async def work():
+        try:
+            await blocking(interrupted)
+        finally:
+            requests.append(asyncio.current_task().cancelling())
+            cleaning.set()
+
+    monkeypatch.setattr(Future, "set_result", finish_job_and_lag)
+    with pytest.raises(KeyboardInterrupt):
+        drive(work)
+    assert requests == [1]
