@@ -462,7 +462,8 @@ async def test_a_parent_cannot_resume_what_the_user_paused(start, server):
     await chat.do(chat.pause("a"))
     resuming.hold.set()
     await chat.lead_idle()
-    assert ("only they can resume" in of(server, "lead")[-1].last, chat.child("a").activity) == (True, "by you")
+    assert "only they can resume" in of(server, "lead")[-1].results[-1]
+    assert chat.child("a").activity == "by you"
 
 
 async def test_a_hundred_long_answers_fit_a_small_window(start, server, home, write):
