@@ -3,7 +3,8 @@
 import os
 import stat
 import subprocess
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,15 @@ from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.new_files import NewFiles, may_change_unnoticed
+from bandstand.runtime.workspace.trees import Trees
 from bandstand.runtime.workspace.versions import VersionStore, with_permissions, without_permissions
 
 MAX_FILES = 50_000
 MAX_TOTAL_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
 _MANY_FILES = 500
+# Git compares each file that it packs with all that it has packed before, so a large pack is slow to write.
+_FILES_A_PACK = 2500
 
 
 @dataclass(frozen=True)
@@ -156,22 +160,29 @@ class Checkpointer:
         own = "".join(f"\n/{folder}" for folder in self._own_folders if not folder.startswith(".."))
         write_whole(store.folder / "info" / "exclude", _ignore_rules_outside_the_tree(store.workspace) + own.encode())
         listed = list_files(store.workspace, MAX_FILES + 1)
-        self._forget(set(store.names("ls-files", "-z")).difference(listed))
-        self._remember(listed)
+        indexed = set(store.names("ls-files", "-z"))
+        self._forget(indexed.difference(listed))
+        self._remember(listed, indexed)
 
     def _forget_all(self) -> None:
         self._tree, self._new_files = "", NewFiles(self._store)
         self._permissions, self._left_out, self._just_changed = {}, set(), set()
 
-    def _remember(self, present: Collection[str]) -> int:
-        """Store those of these files that can be, forget the others, and return the bytes stored."""
+    def _remember(self, present: Collection[str], indexed: Collection[str] = ()) -> int:
+        """Store those of these files that can be, forget the others, and return their bytes.
+
+        Those that are `indexed` are left for `diff-files` to look at.
+        """
         sizes = self._inspect(present)
         if len(present) > MAX_FILES or sum(sizes.values()) > MAX_TOTAL_BYTES:
             raise TooLargeError(f"The workspace has more than {MAX_FILES:,} files or {MAX_TOTAL_BYTES // 10**6} MB")
         left_out = {name for name in present if name not in sizes}
         self._forget(left_out - self._left_out)
         self._left_out = {name for name in left_out if os.path.isfile(self._store.workspace / name)}
-        self._update_index(sizes, "--add", "--remove", "--replace")
+        to_store = [name for name in sizes if name not in indexed]
+        if len(to_store) > _MANY_FILES:
+            _store_in_packs(self._store, to_store)
+        self._update_index(to_store, "--add", "--remove", "--replace")
         self._new_files.watch(sizes)
         return sum(sizes.values())
 
@@ -185,9 +196,7 @@ class Checkpointer:
     def _update_index(self, names: Collection[str], *flags: str) -> None:
         if names:
             self._tree = ""
-            # Git writes large files straight into one pack, which for many small ones is quicker and far smaller too.
-            packing = ("-c", "core.bigFileThreshold=0", "-c", "pack.compression=1") if len(names) > _MANY_FILES else ()
-            self._store.git(*packing, "update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
+            self._store.git("update-index", *flags, "-z", "--stdin", given="\0".join([*names, ""]))
 
     def _inspect(self, names: Iterable[str]) -> dict[str, int]:
         """Note the permissions of these files, and return the sizes of those that can be stored."""
@@ -232,6 +241,20 @@ class Checkpointer:
         return lambda name: any(
             name.startswith(folder) and spec.match_file(name.removeprefix(folder)) for folder, spec in rules.items()
         )
+
+
+def _store_in_packs(store: VersionStore, names: Sequence[str]) -> None:
+    """Store many files' contents on several cores, so that the index need only hash them."""
+    # Git writes large files straight into a pack, which for many small ones is quicker and far smaller too.
+    command = ("-c", "core.bigFileThreshold=0", "-c", "pack.compression=1", "update-index", "--add", "-z", "--stdin")
+
+    def pack(start: int) -> None:
+        # Whatever fails here, as when a file has just gone, is done again or reported when the real index is updated.
+        with suppress(StoreError), Trees.of(store) as scratch:
+            scratch.git(*command, given="".join(f"{name}\0" for name in names[start : start + _FILES_A_PACK]))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(pack, range(0, len(names), _FILES_A_PACK)))
 
 
 def _ignore_rules_outside_the_tree(workspace: Path) -> bytes:

@@ -24,6 +24,7 @@ _PLAIN, _EXECUTABLE, _LINK = "100644", "100755", "120000"
 _PATHS_A_COMMAND = 500
 # Git does not always say that a full disk is why it failed.
 _NEARLY_FULL_BYTES = 200_000
+_MEMORY_KEPT_BYTES = 10_000_000
 
 
 def without_permissions(version: str) -> str:
@@ -76,6 +77,8 @@ class GitStore:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         environment |= {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self._work_tree)}
         environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_LITERAL_PATHSPECS": "1"}
+        # Otherwise glibc gives zlib's memory back to the system after each file, which doubles the cost of small ones.
+        environment["MALLOC_TRIM_THRESHOLD_"] = str(_MEMORY_KEPT_BYTES)
         command = ["git", "-c", "core.looseCompression=1", "-c", "core.fsync=none", *arguments]
         pipe = subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._work_tree, env=environment)
