@@ -66,6 +66,8 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         self._keys: dict[str, str] = {}
         self._theme_files: Any = None
         self.look_problems = self.load_look()
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._styled_with = self.palette.colours
 
     def load_look(self) -> list[str]:
         """Apply the theme and the keymap from the settings, and return what is wrong with them."""
@@ -101,6 +103,12 @@ class BaseApp(App[None], Guarded, inherit_bindings=False):
         for screen in self.screen_stack:
             for canvas in screen.query(Canvas):
                 canvas.redraw()
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Textual asks for this whenever a theme is set, even before the first frame, and parses every rule anew."""
+        if self._styled_with != self.palette.colours:
+            self._styled_with = self.palette.colours
+            super().refresh_css(animate)
 
     def _load_keymap(self) -> list[str]:
         keymap, problems = checked_keymap(self.preferences.get("keymap"), self.bindings_by_id)

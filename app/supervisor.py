@@ -12,6 +12,7 @@ import termios
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any, NoReturn
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
@@ -59,8 +60,9 @@ def let_go_of_terminal() -> None:
         os.close(nowhere)
 
 
+@cache
 def fork_chat() -> Supervisor:
-    """Returns only in a child, once for each conversation that is opened in this terminal."""
+    """Returns only in a child, once for each conversation that is opened in this terminal. A child forks no more."""
     modes = termios.tcgetattr(0)
     handed_over = b""
     while True:

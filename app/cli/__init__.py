@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options
 from bandstand.app.cli.slips import meant
+from bandstand.app.cli_names import COMMANDS
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.parentage import mark_what_this_process_starts
 from bandstand.runtime.base.text import printable

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bandstand.app.cli.names import COMMANDS
 from bandstand.app.cli.options import chat_options, chosen, current_folder
 from bandstand.app.cli.terminal import need_terminal, open_screen
+from bandstand.app.cli_names import COMMANDS
 from bandstand.runtime.base.home import Home
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """A lone word on the command line that was probably meant as a command. Sending it as a prompt would cost money."""
 
-from bandstand.app.cli.names import COMMANDS
+from bandstand.app.cli_names import COMMANDS
 
 # Words that are commands in other tools or belong after one of ours, and what does the same here.
 _HABITS = {

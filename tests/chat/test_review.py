@@ -130,7 +130,7 @@ async def test_what_changes_under_the_question_is_not_merged(review, project, or
         await user.app.request(Send("one more thing", "fix"))
         await until(lambda: user.child("fix").answer == "More.")
         await user.press("y")
-        await user.sees("Changed since you looked: late.txt", "2 files changed")
+        await user.sees("has changed since it was shown", "Changed since you looked: late.txt", "2 files changed")
         assert orders.read_text() == ORDERS
         await user.press("m", "y")
         await user.sees("u undo the merge")

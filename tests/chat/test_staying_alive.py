@@ -33,7 +33,7 @@ def logged(home):
 FAULTS = {
     "a row": lambda chat, patch: patch.setattr(chat.meters, "draw", fail),
     "the list": lambda chat, patch: patch.setattr(chat.subagents, "draw", fail),
-    "the card": lambda chat, patch: patch.setattr(chat.card, "draw", fail),
+    "the card": lambda chat, patch: (patch.setattr(chat.card, "draw", fail), chat.action_redraw()),
     "the composer": lambda chat, patch: (patch.setattr(Composer, "render_line", fail), chat.composer.refresh()),
     "layout": lambda chat, patch: (patch.setattr(chat.marker, "_size_updated", fail), chat.refresh(layout=True)),
     "a timer": lambda chat, patch: chat.set_interval(0.01, fail),

@@ -1,5 +1,6 @@
 """Noticing edits to the user's files as they happen."""
 
+import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -61,16 +62,19 @@ class Reloading(Feature):
     async def _watch(self) -> None:
         watchfiles = await THREADS.run(__import__, "watchfiles")
         while folders := self._folders():
+            # `awatch` does the same, but loads anyio's backend, which would delay the first answer.
+            stop = threading.Event()
+            batches = watchfiles.watch(*folders, recursive=False, debounce=200, step=100, stop_event=stop)
             try:
-                async for changes in watchfiles.awatch(
-                    *folders, recursive=False, debounce=200, step=100, rust_timeout=0
-                ):
+                while changes := await THREADS.run(next, batches, None):
                     if paths := {Path(path) for _, path in changes if self._matters(Path(path))}:
                         await self._apply_changes(paths)
                         if self._folders() != folders:
                             break
             except (OSError, RuntimeError):  # For example, the system's limit on watches has been reached.
                 return
+            finally:
+                stop.set()
 
     async def _apply_changes(self, paths: set[Path]) -> None:
         home = self.library.home
