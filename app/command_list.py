@@ -1,9 +1,9 @@
 """Slash commands. Each names an async function in `commands/`, which is imported when it is first used."""
 
-from dataclasses import dataclass
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class SlashCommand:
     """A row of /help, completion and the palette. `function` is `module:name` in `commands/`."""
 

@@ -1,12 +1,12 @@
 """What a screen is to open."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bandstand.runtime.api.client import Target
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Opening:
     """A conversation, and what to do on coming to it. If it is live and detached, the screen attaches to it."""
 

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,6 +19,7 @@ from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.updates import LEAD, State
 from bandstand.runtime.api.view import Total
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.engine.engine import Engine
 from bandstand.runtime.exceptions import BandstandError, StoreError
@@ -33,7 +33,7 @@ from bandstand.runtime.team.presence import Presence
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class TurnResult:
     """How a turn ended."""
 

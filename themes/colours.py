@@ -1,9 +1,11 @@
 """A theme is a name for each colour that the screen uses."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
+
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Colours:
     """One theme. Each colour is `#rrggbb`, the name of a terminal colour, or `default` for the terminal's own."""
 

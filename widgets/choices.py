@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from rich.segment import Segment
 from textual import events
 from textual.message import Message
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.widgets.canvas import Canvas
 from bandstand.widgets.drawing.lines import Line, cell, span, spread, width_of
 
 _NO_MATCH = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """One row of a list: the `value` that picking it yields, and the texts that show it."""
 

@@ -28,6 +28,7 @@ from bandstand.runtime.api.unmerged import unmerged_warning, unmerged_work
 from bandstand.runtime.api.view import ConversationView, call_subject
 from bandstand.runtime.base.display import display_of
 from bandstand.runtime.base.files import decode_document
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, money, printable
@@ -44,7 +45,7 @@ WRONG_USAGE = 2
 INTERRUPTED = 130
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """What a run is to do, as the command line or a workflow gives it."""
 

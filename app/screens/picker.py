@@ -1,11 +1,11 @@
 """The dialog for picking from a list."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from textual.app import ComposeResult
 
 from bandstand.app.screens.dialog import Dialog, Paragraph, entry_row
+from bandstand.runtime.base.frozen import frozen
 from bandstand.widgets.canvas import Row, bind, rule
 from bandstand.widgets.choices import Choice, ChoiceList, narrowed
 from bandstand.widgets.editor import Editor
@@ -20,7 +20,7 @@ FRAME_ROWS = 7
 TEXT_ROWS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Picked:
     """The choice with which the user closed a `Picker`."""
 

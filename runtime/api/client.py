@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +11,7 @@ from bandstand.runtime.api.command import Command, Reply
 from bandstand.runtime.api.options import Options
 from bandstand.runtime.api.snapshot import Snapshot
 from bandstand.runtime.api.updates import Update
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 
 # A snapshot comes whenever a conversation is opened. The updates after it belong to that conversation.
@@ -19,7 +20,7 @@ News = Snapshot | Update
 Parting = Literal["ended", "stopped elsewhere", "detached", "paused", "taken over", "lost"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """Which conversation to open, and how."""
 
@@ -40,7 +41,7 @@ class Open(Command[None]):
     target: Target
 
 
-@dataclass(frozen=True)
+@frozen
 class Parted(Update, type="parted"):
     """The last news that a front end gets: the conversation has ended, or goes on without it."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, Generic, TypeVar, dataclass_transform, get_args, get_type_hints
 
-from bandstand.runtime.base.by_fields import ByFields
+from bandstand.runtime.base.frozen import by_fields
 
 Reply = TypeVar("Reply")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -15,7 +15,7 @@ COMMAND_TYPES: dict[str, type["Command[Any]"]] = {}
 
 
 @dataclass_transform(field_specifiers=(field,))
-class Command(Generic[Reply], ByFields):
+class Command(Generic[Reply]):
     """What a front end asks of the runtime. `class Fork(Command[str])` is answered with a string.
 
     Each subclass becomes a dataclass that cannot be changed. They share one `__setattr__`, because
@@ -27,7 +27,7 @@ class Command(Generic[Reply], ByFields):
         known = COMMAND_TYPES.setdefault(cls.__name__, cls)
         if known.__module__ != cls.__module__:
             raise TypeError(f"{known.__module__} already has a command named {cls.__name__}.")
-        dataclass(cls, repr=False, eq=False)
+        by_fields(dataclass(cls, repr=False, eq=False))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):

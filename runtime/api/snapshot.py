@@ -2,14 +2,15 @@
 
 from collections import deque
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.state import Status
 from bandstand.runtime.api.view import BOARD_SIZE, AgentView, ConversationView, Entry, Total
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentSnapshot:
     """An `AgentView` in which nothing is shared. Each entry is in `entries` once, and is referred to by its place."""
 
@@ -48,7 +49,7 @@ class AgentSnapshot:
         return view
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     """A copy of a `ConversationView`, with open requests and half-streamed text. It serves one front end."""
 

@@ -1,11 +1,11 @@
 """Everything that a conversation tells the outside. The screen, `run --events` and the saved log all hold these."""
 
 import time
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from enum import StrEnum
 from typing import Any, ClassVar, Literal
 
-from bandstand.runtime.base.by_fields import ByFields
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.llm.messages import ChatMessage
 
 LEAD = "lead"
@@ -36,8 +36,8 @@ class State(StrEnum):
 UPDATE_TYPES: dict[str, type["Update"]] = {}
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Update(ByFields):
+@frozen
+class Update:
     """One thing that happened to an agent. A subclass names its `type` in JSON, and says whether it is saved."""
 
     type: ClassVar[str]
@@ -55,7 +55,7 @@ class Update(ByFields):
         return {"type": self.type, **{each.name: getattr(self, each.name) for each in fields(self)}}
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class AgentAdded(Update, type="agent_added", saved=True):
     """A subagent has been created. This holds all that is needed to make it again from the log."""
 
@@ -79,7 +79,7 @@ class AgentAdded(Update, type="agent_added", saved=True):
 Direction = Literal["messaged", "paused", "resumed", "stopped", "merged", "sent back", "discarded", "brought back"]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Directed(Update, type="directed", saved=True):
     """The user or a parent has done something to a subagent, or to an agent's private copy."""
 
@@ -90,7 +90,7 @@ class Directed(Update, type="directed", saved=True):
     text: str = ""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class StateChanged(Update, type="state"):
     """An agent's state, or the few words on what it is doing, has changed."""
 
@@ -99,14 +99,14 @@ class StateChanged(Update, type="state"):
     iteration: int = 0
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class RunStarted(Update, type="run_started", saved=True):
     """An agent has begun a run. One with no `RunEnded` after it in the log was cut short by a crash."""
 
     turn: int
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class RunEnded(Update, type="run_ended", saved=True):
     """An agent's run is over, with its answer or the reason why it ended without one."""
 
@@ -122,14 +122,14 @@ class RunEnded(Update, type="run_ended", saved=True):
     cut_short: bool = False
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class MessageAdded(Update, type="message", saved=True):
     """A complete message has joined an agent's history."""
 
     message: ChatMessage
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class HistoryReplaced(Update, type="history", saved=True):
     """The ids of the messages that the model now sees, and those of them that are new."""
 
@@ -139,7 +139,7 @@ class HistoryReplaced(Update, type="history", saved=True):
     rewound_to: str | None = None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Streamed(Update, type="stream"):
     """A piece of the reply that a model is writing."""
 
@@ -150,7 +150,7 @@ class Streamed(Update, type="stream"):
     tokens: int
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Retrying(Update, type="retry"):
     """The text streamed so far is void."""
 
@@ -161,7 +161,7 @@ class Retrying(Update, type="retry"):
     until: float
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ToolProgress(Update, type="tool"):
     """A call has started, or has printed `output`."""
 
@@ -169,7 +169,7 @@ class ToolProgress(Update, type="tool"):
     output: str = ""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class InnerCall(Update, type="inner_call", saved=True):
     """A finished call that another call made, as code does. The model does not see it."""
 
@@ -181,7 +181,7 @@ class InnerCall(Update, type="inner_call", saved=True):
     display: dict[str, Any]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class OwnCommand(Update, type="own_command"):
     """A command that the user typed has started or, with a `display`, ended."""
 
@@ -191,7 +191,7 @@ class OwnCommand(Update, type="own_command"):
     display: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class CommandEnded(Update, type="command_ended", saved=True):
     """A background command has ended. If it was quick, this comes before the result of the call that started it."""
 
@@ -202,7 +202,7 @@ class CommandEnded(Update, type="command_ended", saved=True):
     output: str = ""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Spent(Update, type="spent", saved=True):
     """The tokens and the cost of one model call. The cost is None if the model has no known price."""
 
@@ -220,7 +220,7 @@ class Spent(Update, type="spent", saved=True):
     call: str = ""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ContextUsed(Update, type="context"):
     """How full an agent's window is, in tokens."""
 
@@ -228,7 +228,7 @@ class ContextUsed(Update, type="context"):
     window: int | None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Notice(Update, type="notice", saved=True):
     """A line from Bandstand to the user, which no model sees."""
 
@@ -238,7 +238,7 @@ class Notice(Update, type="notice", saved=True):
     passing: bool = False
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Asked(Update, type="asked"):
     """A request for the user. A second one with the same id replaces the first."""
 
@@ -257,7 +257,7 @@ class Asked(Update, type="asked"):
     call_id: str = ""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Answered(Update, type="answered", saved=True):
     """The `Asked` with this id no longer waits."""
 
@@ -267,21 +267,21 @@ class Answered(Update, type="answered", saved=True):
     call_id: str = ""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class QueueChanged(Update, type="queue", saved=True):
     """The user's messages that the agent has not read yet."""
 
     texts: list[str]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class DraftReturned(Update, type="draft"):
     """Text that will not be sent after all, for the composer."""
 
     text: str
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class Posted(Update, type="posted", saved=True):
     """A post has been added to the team's blackboard."""
 
@@ -291,21 +291,21 @@ class Posted(Update, type="posted", saved=True):
     untrusted: bool = False
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class FactsChanged(Update, type="facts", saved=True):
     """Some of an agent's lasting state, as it is stored: fields of `Facts`, or of a feature's own record."""
 
     facts: dict[str, Any]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class StatusChanged(Update, type="status"):
     """Some fields of `Status`, which holds only while the conversation is open."""
 
     status: dict[str, Any]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class FilesChanged(Update, type="files", saved=True):
     """For each path, its version before and after: `mode:hash`, then any unusual permissions; empty for no file.
 

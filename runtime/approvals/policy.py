@@ -9,6 +9,7 @@ from bandstand.runtime.approvals.hosts import host_of, is_private
 from bandstand.runtime.approvals.programs import ALSO_READ_ONLY
 from bandstand.runtime.approvals.rules import Rule, RuleBook
 from bandstand.runtime.approvals.shell_rules import coverage
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.hooks.results import Intent, Risk
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
@@ -18,7 +19,7 @@ from bandstand.runtime.workspace.workspace import Workspace
 _MAX_RULES_AT_ONCE = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Ask:
     """The verdict that a call needs the user's approval."""
 

@@ -1,17 +1,18 @@
 """What the user has allowed always. A project's rules live in the user's folder, out of a repository's reach."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
 from bandstand.runtime.api.commands.approvals import RuleKind, Scope
 from bandstand.runtime.base.files import read_json_object, write_json
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home, folder_key, short_path
 from bandstand.runtime.exceptions import ConfigError
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     """One thing that may be done without asking: a command, a path, a host or a tool."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import revealed
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _BRACES_OR_ODD_TILDE = re.compile(r"\{.*(,|\.\.).*\}|[=:]~|^~[^/]")
 _BRACKETS_UNLIKE_GLOB = re.compile(r"\[[\^\[]")
 
 
-@dataclass(frozen=True)
+@frozen
 class Word:
     """One word of a command, with its quotes and escapes removed."""
 

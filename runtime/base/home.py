@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Home:
     """The user's two folders: one for what they configure, and one for what Bandstand records."""
 

@@ -4,10 +4,11 @@ import base64
 import io
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from bandstand.runtime.base.files import read_start
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import ToolError
 
 MAX_MEDIA_BYTES = 20_000_000
@@ -45,7 +46,7 @@ def media_type(data: bytes) -> str | None:
     return next((name for name, start in _SIGNATURES.items() if re.match(start, data[:16], re.DOTALL)), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class MediaFile:
     """A picture, a sound or a video, with its MIME type."""
 

@@ -2,11 +2,12 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.files import decode_document, read_start
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import repository_root, short_path
 from bandstand.runtime.config.sources import CLAUDE, CODEX, GEMINI, stays_inside
 from bandstand.runtime.workspace.boundary import looks_secret
@@ -21,7 +22,7 @@ _CODE = re.compile(r"^[ \t]*(```|~~~)(?s:.*?)(?:^[ \t]*\1|\Z)|``.+?``|`[^`\n]+`"
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\0]){1,1000})")
 
 
-@dataclass(frozen=True)
+@frozen
 class Instructions:
     """The text of one file for the system prompt, or the reason that it was left out."""
 

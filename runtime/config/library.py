@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.config.agent_file import DEFAULT_AGENT, AgentFile, agent_path, id_from_name, load_agent
@@ -22,7 +23,7 @@ from bandstand.runtime.exceptions import ConfigError
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Found(Generic[T]):
     """A file that has loaded, and the name that it asks for."""
 

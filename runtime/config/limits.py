@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.config.tool_names import EDITING, denied_names, split_scope
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ Subject = Literal["command", "read", "edit", "host", "tool", "skill", "outside"]
 SUBJECTS: dict[str, Subject] = {"bash": "command", "shell": "command", "read": "read", "edit": "edit", "write": "edit"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Limit:
     """A pattern of commands, paths, hosts, tools or skills. Of those that match, the last decides."""
 
@@ -47,7 +47,7 @@ def deciding(limits: Sequence[Limit], forms: Sequence[str]) -> Limit | None:
     return last if last and last.holds else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Restriction:
     """All the limits from one source. It only narrows: what it lets by still passes the gate."""
 

@@ -1,11 +1,11 @@
 """The rules in Claude Code's settings. Those that narrow apply, and those that allow wait to be imported."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.approvals.rules import Rule
 from bandstand.runtime.base.files import read_json_object
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.config.limits import Limit, Restriction, limits_of
@@ -17,7 +17,7 @@ MAX_ENTRIES = 1000
 IN_FORCE = "in force"
 
 
-@dataclass(frozen=True)
+@frozen
 class Permissions:
     """One settings file: the rules that it offers, those that it imposes, and what is said of it."""
 
@@ -93,7 +93,7 @@ def _rule(entry: str, workspace: Path) -> Rule | None:
     return None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reach:
     """Roughly what an entry covers: its tools, and the start of its scope, up to any wildcard."""
 

@@ -1,11 +1,12 @@
 """A persona: reusable instructions for how an agent works and speaks."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from bandstand.runtime.base.files import read_json_object
 from bandstand.runtime.base.frontmatter import read_with_frontmatter
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.tool_names import JAZZ_CATEGORIES, listed_names
 from bandstand.runtime.exceptions import ConfigError
@@ -14,7 +15,7 @@ BUILT_IN_PERSONAS = Path(__file__).with_name("built_in")
 _PLACEHOLDER = re.compile(r"\{(agentName|agentDescription|environment)\}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Persona:
     """A parsed `persona.md`: the opening of the system prompt, and the built-in tools that it permits."""
 

@@ -1,15 +1,15 @@
 """The folders of each kind of file. The first to offer a name wins: ours, then a project's, then the user's."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.config.personas import BUILT_IN_PERSONAS
 from bandstand.runtime.config.sources import CLAUDE, CODEX, JAZZ, OPENCODE, Place
 
 
-@dataclass(frozen=True)
+@frozen
 class Places:
     """Where the library looks, in order."""
 

@@ -3,9 +3,9 @@
 import json
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 
 from bandstand.runtime.api.updates import AgentAdded
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.config.instructions import Instructions
 from bandstand.runtime.config.personas import Persona
 
@@ -18,7 +18,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class SystemPrompt:
     """An agent's system prompt, kept in parts. `str()` gives the text that is sent."""
 

@@ -1,8 +1,8 @@
 """A role: what a subagent can be asked to be. A persona, an agent's file and another tool's agent are each one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import one_line, suggestion
 from bandstand.runtime.config.agent_file import AgentFile, ModelChoice
 from bandstand.runtime.config.limits import Limit, Restriction
@@ -16,7 +16,7 @@ _LONGEST_DESCRIPTION, _SHORTEST_DESCRIPTION = 240, 30
 _HOW_TO_SEARCH = '\nGive "?" and a word, as in "?test", to read about those that match. That starts nothing.'
 
 
-@dataclass(frozen=True)
+@frozen
 class Role:
     """A prompt, with a choice of model and limits. Its fields only narrow what the subagent's parent has."""
 

@@ -1,10 +1,10 @@
 """Skills, each a folder with a `SKILL.md`, and other tools' commands, each one file. Both are prompts with a name."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.base.frontmatter import read_with_frontmatter
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.base.walk import list_files
@@ -21,7 +21,7 @@ _SWITCHES = ("disable-model-invocation", "user-invocable", "model", "agent", "co
 _READING_AGENTS = ("plan", "explore")
 
 
-@dataclass(frozen=True)
+@frozen
 class Skill:
     """A description to choose it by, and instructions that are sent only on request."""
 

@@ -3,9 +3,10 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.exceptions import ConfigError
 from bandstand.runtime.workspace.boundary import looks_secret
@@ -17,7 +18,7 @@ _NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__"})
 _GRANTING_FIELDS = ("permissionMode", "allowed-tools", "hooks", "mcpServers", "mcp_servers", "approval_policy")
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """Something that a file defines, and its fate. It is a row of /context and of `doctor`."""
 
@@ -33,7 +34,7 @@ class Source:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     """A folder that holds files of one kind."""
 

@@ -1,11 +1,11 @@
 """Which tools an agent has: the bundle that its persona permits, plus `tools`, minus `deniedTools`."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import suggestion
 from bandstand.runtime.config.agent_file import AgentFile
 from bandstand.runtime.config.personas import Persona
@@ -14,7 +14,7 @@ DELEGATION, SHELL = "Delegation", "Shell"
 _BOARD = ("post_to_blackboard", "read_blackboard")
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolGroup:
     """Tools that an agent's file or a persona can name together. Groups of one name are joined."""
 

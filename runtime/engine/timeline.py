@@ -1,17 +1,17 @@
 """The user's turns, and how things stood before each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bandstand.runtime.api.rewinding import rewound
 from bandstand.runtime.api.state import Facts, Todo
 from bandstand.runtime.api.updates import FactsChanged, FilesChanged, HistoryReplaced, MessageAdded, Update
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.team.agent import typed_text
 from bandstand.runtime.workspace.changes import ChangeLog
 
 
-@dataclass(frozen=True)
+@frozen
 class Turn:
     """One message of the user's to the lead, and what an undo must go back to."""
 

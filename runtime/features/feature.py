@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,6 +11,7 @@ from bandstand.runtime.api.state import Status
 from bandstand.runtime.approvals.policy import Policy
 from bandstand.runtime.approvals.requests import Requests
 from bandstand.runtime.approvals.rules import ProjectFile
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.tasks import Tasks
 from bandstand.runtime.config.choices import Choices
@@ -33,7 +33,7 @@ Requester = Callable[[Command[Any]], Awaitable[Any]]
 Turn = Callable[[], Awaitable[str]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Services:
     """What a feature may ask for, by giving a parameter of its constructor one of these names."""
 
@@ -59,7 +59,7 @@ class Services:
     request: Requester
 
 
-@dataclass(frozen=True)
+@frozen
 class Attachment:
     """What is added to the user's message."""
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import threading
-from dataclasses import dataclass
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import count, money
 from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.exceptions import BudgetPoolExhaustedError, ModelPricingUnavailableError
@@ -28,7 +28,7 @@ _LEAST_ROOM = 256
 PROMPT_MARGIN = 1.1
 
 
-@dataclass(frozen=True)
+@frozen
 class _Quote:
     """What a call may cost: its prompt at the worst, and each token of its reply."""
 

@@ -1,9 +1,10 @@
 """What a hook can ask for. Each event lists the effects that it accepts."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.hooks.results import Continue as Continue
 from bandstand.runtime.hooks.results import ExecResult, ToolResult
 from bandstand.runtime.hooks.results import Raise as Raise
@@ -15,14 +16,14 @@ class Effect:
     """The base of all effects."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Abort(Effect):
     """End the run, which raises `error`."""
 
     error: BaseException
 
 
-@dataclass(frozen=True)
+@frozen
 class BlackboardWrite(Effect):
     """Store a value on the run's own blackboard, once every hook has seen the event."""
 
@@ -30,14 +31,14 @@ class BlackboardWrite(Effect):
     value: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class AddInputs(Effect):
     """Give the run more inputs. A name that exists must be dropped in the same event."""
 
     inputs: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class DropInputs(Effect):
     """Withhold some of the run's inputs. One that it lacks is an error, unless `allow_missing`."""
 
@@ -48,26 +49,26 @@ class DropInputs(Effect):
         return _to_drop(self.keys, existing, allow_missing=self.allow_missing)
 
 
-@dataclass(frozen=True)
+@frozen
 class DisableRecursion(Effect):
     """Withhold `invoke` from the run's code."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SupplyInvokeResult(Effect):
     """Skip the run's work, and use this result. It still passes InvokeComplete."""
 
     result: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class ModifyInvokeResult(Effect):
     """Replace the result with which the run is about to end."""
 
     result: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class AddMessages(Effect):
     """Insert messages before `index` of the unedited list, or at the end; for one query unless `persistent`."""
 
@@ -78,7 +79,7 @@ class AddMessages(Effect):
     sort_key: float = 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class DropMessages(Effect):
     """Leave out the messages at `indices` of the unedited list; for one query unless `persistent`."""
 
@@ -86,7 +87,7 @@ class DropMessages(Effect):
     persistent: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class SupplyLLMResponse(Effect):
     """Skip the model call, and use this reply."""
 
@@ -102,19 +103,19 @@ class SupplyLLMResponse(Effect):
         return Usage(self.prompt_tokens or 0, self.completion_tokens or 0, cache_read_tokens=self.cached_tokens or 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class LimitOutput(Effect):
     """Hold the reply to `max_tokens`. The lowest limit wins."""
 
     max_tokens: int
 
 
-@dataclass(frozen=True)
+@frozen
 class ForbidToolCalls(Effect):
     """Have the provider hold the reply to text. The tools are still sent, since the history refers to them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ModifyLLMResponse(Effect):
     """Replace the response, or with a string only its text. The other fields each replace one part of it.
 
@@ -144,19 +145,19 @@ class ModifyLLMResponse(Effect):
         return replace(response, **changes) if changes else response
 
 
-@dataclass(frozen=True)
+@frozen
 class RetryQuery(Effect):
     """Start a failed query again from its Enter stage."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AddVariables(Effect):
     """Give the code more variables, for this turn only."""
 
     variables: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class DropVariables(Effect):
     """Hide variables from the code, for this turn only. One that it lacks is an error, unless `allow_missing`."""
 
@@ -167,28 +168,28 @@ class DropVariables(Effect):
         return _to_drop(self.names, existing, allow_missing=self.allow_missing)
 
 
-@dataclass(frozen=True)
+@frozen
 class SupplyExecResult(Effect):
     """Keep the code from running, and use this result."""
 
     result: ExecResult
 
 
-@dataclass(frozen=True)
+@frozen
 class ModifyExecResult(Effect):
     """Replace the result of the code or the run. At InvokeComplete, a `Continue` sends the agent back to work."""
 
     result: ExecResult
 
 
-@dataclass(frozen=True)
+@frozen
 class SupplyToolResult(Effect):
     """Keep the tool from running, and use this result."""
 
     result: ToolResult | str
 
 
-@dataclass(frozen=True)
+@frozen
 class ModifyToolResult(Effect):
     """Replace a tool's result before its caller sees it."""
 

@@ -3,10 +3,10 @@
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from bandstand.runtime.base.by_fields import ByFields
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.hooks import effects as fx
 from bandstand.runtime.hooks.results import Aborted as Aborted
 from bandstand.runtime.hooks.results import Completed as Completed
@@ -19,7 +19,7 @@ from bandstand.runtime.llm.responses import LLMResponse
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Config:
     """The components that a run uses."""
 
@@ -63,8 +63,8 @@ class RunHandle(Protocol):
         """Wait before a query is sent. A pause meanwhile starts the query again."""
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Event(ByFields):
+@frozen
+class Event:
     """The base of all events.
 
     `accepts` lists the effects that a hook may return. `handler` is the name of the `Hook` method that receives the
@@ -99,7 +99,7 @@ class Event(ByFields):
         return MappingProxyType(self.run.blackboard)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class InvokeEnter(Event):
     """A run is about to start, and its inputs can still be edited."""
 
@@ -108,7 +108,7 @@ class InvokeEnter(Event):
     inputs: Mapping[str, Any]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class InvokeSend(Event):
     """A run's inputs are settled. Supplying a result here skips its work."""
 
@@ -116,7 +116,7 @@ class InvokeSend(Event):
     inputs: Mapping[str, Any]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class InvokeComplete(Event):
     """A run has a result, which a hook can replace or send back to the model."""
 
@@ -125,14 +125,14 @@ class InvokeComplete(Event):
     result: ExecResult
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class InvokeExit(Event):
     """A run has ended, in whatever way."""
 
     outcome: Completed[Any] | Aborted | Failed
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryEvent(Event):
     """The base of the events of one model call. `iteration` counts the run's calls from 0."""
 
@@ -140,7 +140,7 @@ class LLMQueryEvent(Event):
     iteration: int
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryEnter(LLMQueryEvent):
     """A model call is proposed, and its messages can still be edited."""
 
@@ -148,7 +148,7 @@ class LLMQueryEnter(LLMQueryEvent):
     messages: Sequence[ChatMessage]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQuerySend(LLMQueryEvent):
     """A prompt is settled and about to be sent. Supplying a response here skips the call."""
 
@@ -156,7 +156,7 @@ class LLMQuerySend(LLMQueryEvent):
     messages: Sequence[ChatMessage]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryChunk(LLMQueryEvent):
     """Streamed text. Only `on_llm_query_chunk` sees it, on the run's loop, so that handler must be quick."""
 
@@ -167,7 +167,7 @@ class LLMQueryChunk(LLMQueryEvent):
     characters: int
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryProgress(LLMQueryEvent):
     """An attempt waits for the provider's rate limit, or is being sent. Only `on_llm_query_progress` sees it."""
 
@@ -180,7 +180,7 @@ class LLMQueryProgress(LLMQueryEvent):
         return self.cost_if_lost is None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryRetry(LLMQueryEvent):
     """An attempt has failed, and the call will be tried again after `wait_seconds`."""
 
@@ -191,7 +191,7 @@ class LLMQueryRetry(LLMQueryEvent):
     partial: LLMResponse | None = None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryComplete(LLMQueryEvent):
     """The model has replied, and the reply is not yet in the history."""
 
@@ -199,7 +199,7 @@ class LLMQueryComplete(LLMQueryEvent):
     response: LLMResponse
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class LLMQueryExit(LLMQueryEvent):
     """A model call has ended, in whatever way. `RetryQuery` is accepted only if it failed."""
 
@@ -209,7 +209,7 @@ class LLMQueryExit(LLMQueryEvent):
     billed: LLMResponse | None = None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class REPLExecEvent(Event):
     """The base of the events of one turn of model-written code."""
 
@@ -217,21 +217,21 @@ class REPLExecEvent(Event):
     code: str
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class REPLExecEnter(REPLExecEvent):
     """Code is about to run, and the variables that it will see can still be edited."""
 
     accepts = (fx.Abort, fx.AddVariables, fx.DropVariables)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class REPLExecSend(REPLExecEvent):
     """The code's variables are settled. Supplying a result here keeps it from running."""
 
     accepts = (fx.Abort, fx.SupplyExecResult)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class REPLExecComplete(REPLExecEvent):
     """The code has a result, which a hook can replace."""
 
@@ -239,14 +239,14 @@ class REPLExecComplete(REPLExecEvent):
     exec_result: ExecResult
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class REPLExecExit(REPLExecEvent):
     """A turn of code has ended, in whatever way."""
 
     outcome: Completed[ExecResult] | Aborted | Failed
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ToolCallEvent(Event):
     """The base of the events of one tool call."""
 
@@ -258,14 +258,14 @@ class ToolCallEvent(Event):
     inside: str
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ToolCallEnter(ToolCallEvent):
     """The model, or its code, has asked for a tool."""
 
     accepts = (fx.Abort,)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ToolCallSend(ToolCallEvent):
     """A tool is about to do what `intent` describes. Supplying a result here keeps it from running."""
 
@@ -273,7 +273,7 @@ class ToolCallSend(ToolCallEvent):
     intent: Intent
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ToolCallComplete(ToolCallEvent):
     """A tool call has a result, which a hook can replace."""
 
@@ -281,7 +281,7 @@ class ToolCallComplete(ToolCallEvent):
     result: ToolResult
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@frozen
 class ToolCallExit(ToolCallEvent):
     """A tool call has ended, in whatever way."""
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from bandstand.runtime.base.display import Display
+from bandstand.runtime.base.frozen import frozen
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Continue:
     """The run goes on; the model reads the output and the exception."""
 
@@ -35,7 +36,7 @@ class Return:
         return self.value
 
 
-@dataclass(frozen=True)
+@frozen
 class Raise:
     """The run ends by raising this error."""
 
@@ -45,21 +46,21 @@ class Raise:
 ExecResult = Continue | Return | Raise
 
 
-@dataclass(frozen=True)
+@frozen
 class Completed(Generic[T]):
     """The span ended normally, with this result."""
 
     result: T
 
 
-@dataclass(frozen=True)
+@frozen
 class Aborted:
     """A hook or a cancellation ended the span."""
 
     exception: BaseException
 
 
-@dataclass(frozen=True)
+@frozen
 class Failed:
     """An error ended the span."""
 
@@ -76,7 +77,7 @@ class Risk(StrEnum):
     EXTERNAL = "external"
 
 
-@dataclass(frozen=True)
+@frozen
 class Intent:
     """What a tool call would do, worked out without doing it. Paths have their symlinks resolved."""
 
@@ -99,7 +100,7 @@ class Intent:
     records_itself: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolResult:
     """What a tool call produced.
 

@@ -9,11 +9,11 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
 from bandstand.runtime.api.commands.live import LiveConversation, LiveState
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home, workspace_of
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.host import sockets
@@ -26,7 +26,7 @@ _USUAL_GREETING_SECONDS = 0.05
 STOP_SECONDS = 10.0
 
 
-@dataclass(frozen=True)
+@frozen
 class _Greeted:
     """A process that listens. Its greeting is empty if it gave none."""
 

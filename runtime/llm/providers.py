@@ -1,15 +1,15 @@
 """What is known of each provider: its key, its address and its default model."""
 
 import os
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from bandstand.runtime.base.files import read_json_object, write_json
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.secrets import remember_secret
 
 
-@dataclass(frozen=True)
+@frozen
 class Provider:
     """A hosted service that needs only a key."""
 
@@ -17,7 +17,7 @@ class Provider:
     default_model: str
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalServer:
     """A program that serves models on the user's own computer, and where to look for it."""
 

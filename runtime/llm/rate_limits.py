@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.waiting import Signal
 from bandstand.runtime.llm.errors import RateLimitError
 
@@ -52,7 +53,7 @@ class _Allowance:
         return min(self.size, self.level + (now - self.at) * self.refill_a_second)
 
 
-@dataclass(frozen=True)
+@frozen
 class Retries:
     """A backend's settings for trying again."""
 

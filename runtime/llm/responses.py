@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.llm.messages import ChatMessage, ToolCall
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """Token counts. `prompt_tokens` includes those read from and written to the cache."""
 
@@ -22,7 +23,7 @@ class Usage:
             object.__setattr__(self, "total_tokens", self.prompt_tokens + self.completion_tokens)
 
 
-@dataclass(frozen=True)
+@frozen
 class LLMResponse:
     """One reply of a model, with its usage and its cost, in the same form from every backend."""
 

@@ -6,11 +6,11 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.api.updates import LEAD, Spent
 from bandstand.runtime.base import jsonl
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.hooks import events as ev
@@ -25,7 +25,7 @@ HEARTBEAT = 1.0
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Charge:
     """What one model call cost, and whose it was."""
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.tools.likeness import TOKEN, indentation
 
@@ -16,7 +16,7 @@ class UnclearIndentationError(ToolError):
     """The model's indentation differs from the file's in a way that does not tell how to indent a new line."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rule:
     """Each `step` of the model's indentation becomes a `unit`. Then `extra` is taken off, and `lacking` put on."""
 

@@ -1,11 +1,11 @@
 """Changing a text file while keeping every byte that the change does not concern."""
 
 import codecs
-from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.base.decoding import to_text
 from bandstand.runtime.base.files import read_start
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.tools.replacing import replaced, usual_line_end
 
@@ -31,7 +31,7 @@ def current_bytes(path: Path) -> bytes | None:
     return data
 
 
-@dataclass(frozen=True)
+@frozen
 class TextFile:
     """A file's text, with what it takes to save that text the way it was saved."""
 

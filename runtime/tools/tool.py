@@ -5,12 +5,13 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from bandstand.runtime.base.executor import blocking
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.hooks.results import Intent, Risk
 from bandstand.runtime.tools.arguments import understood, wrong_call
 from bandstand.runtime.tools.context import ToolContext
@@ -37,7 +38,7 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     """A prepared call: what it would do, and how to do it once that is allowed."""
 
@@ -85,7 +86,7 @@ class Tool:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@frozen
 class FunctionTool(Tool):
     """What `@tool` makes. Read from an object, it is bound to that object as a method would be."""
 
@@ -139,7 +140,7 @@ def tools_of(owner: object) -> list[Tool]:
     return [getattr(owner, name) for name, value in names.items() if isinstance(value, Tool)]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Signature:
     """What a function's annotations and docstring say about it as a tool."""
 

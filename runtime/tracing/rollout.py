@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import RolloutError
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Hook
 
 
-@dataclass(frozen=True)
+@frozen
 class RolloutTurn:
     """The tokens of one model call, as the server reported them."""
 
@@ -19,7 +20,7 @@ class RolloutTurn:
     finish_reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class FlatRollout:
     """A run's turns as one sequence, in three lists of the same length.
 

@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.workspace.granting import can_grant
 
@@ -63,7 +64,7 @@ def real_paths(path: Path) -> tuple[Path, ...]:
     return (real, named) if named != real and sensitive else (real,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Boundary:
     """Tells which paths lie outside a workspace, may hold secrets, or can change what runs later."""
 

@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.base.files import decode_document, read_start, write_whole
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
@@ -25,7 +25,7 @@ _MANY_FILES = 500
 _FILES_A_PACK = 2500
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoint:
     """Every file that is not ignored. Its fields are a stored format."""
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.base.disk import LOCK_NAME, remove_tree, size_of, unless_in_use
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.text import count, describe_error
 from bandstand.runtime.exceptions import StoreError
@@ -14,7 +14,7 @@ from bandstand.runtime.workspace.upkeep import References, keep_only, needed_obj
 from bandstand.runtime.workspace.versions import GitStore
 
 
-@dataclass(frozen=True)
+@frozen
 class DiskUse:
     """One kind of stored data. `size` is what it takes now, and `freed` what was, or would be, taken off that."""
 

@@ -10,16 +10,17 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.base import jsonl
 from bandstand.runtime.base.files import make_private_folder
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.workspace.checkpoints import Checkpoint
 
 
-@dataclass(frozen=True)
+@frozen
 class StateBefore:
     """What was known of the workspace as a call began."""
 

@@ -6,12 +6,12 @@ import subprocess
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from bandstand.runtime.api.state import MergeRecord, Tally
 from bandstand.runtime.base.decoding import is_binary
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.versions import GitStore, VersionStore, without_permissions
 
@@ -28,7 +28,7 @@ _ANY_MARKER = re.compile(rb"(<{7,}|\|{7,}|>{7,}) ")
 _DIVIDER = b"======="
 
 
-@dataclass(frozen=True)
+@frozen
 class Merged:
     """The result of a three-way merge. Where there are conflicts, the tree's files hold markers."""
 

@@ -7,12 +7,12 @@ import subprocess
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from bandstand.runtime.api.state import is_unmerged
 from bandstand.runtime.base.disk import in_use, remove_tree, size_of, unless_in_use
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.store.copy_records import copy_records
@@ -83,7 +83,7 @@ class Upkeep:
                         keep_only(store, needed_objects(store, self._home, References(self._home)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Referred:
     """The hashes that one conversation refers to."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from rich.cells import cell_len
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.widgets.drawing.leniency import marks_in_names, whole_cells
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Table:
         self.widths = [max(width, cell_len(text)) for width, text in zip(self.widths, plain, strict=False)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """A piece of Markdown that can be drawn alone: a paragraph, a list item, some lines of code or a table's row."""
 
@@ -60,7 +61,7 @@ class Block:
     table: Table | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Open:
     """What the unsettled text continues, when it starts in the middle of something."""
 

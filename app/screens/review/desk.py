@@ -1,17 +1,17 @@
 """What the review screen knows, kept for as long as the conversation is open."""
 
 import asyncio
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from bandstand.app.client_app import ClientApp
 from bandstand.runtime.api.commands.review import ListSubjects, ReadReview, Review, Subject
 from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.widgets.review.sheet import Sheet
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait:
     """Something slow that is being done to a subject."""
 

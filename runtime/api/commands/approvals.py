@@ -1,10 +1,10 @@
 """The policy, and the rules that stand."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.options import PolicyName
+from bandstand.runtime.base.frozen import frozen
 
 RuleKind = Literal["command", "exact", "read", "edit", "host", "tool"]
 Scope = Literal["conversation", "project", "settings"]
@@ -18,7 +18,7 @@ class SetPolicy(Command[None]):
     answers_waiting: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class RuleInfo:
     """Something that the user has allowed always."""
 
@@ -40,7 +40,7 @@ class RevokeRule(Command[None]):
     rule: RuleInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class OfferedRule:
     """Something that another tool's settings allow. It has no effect here until the user imports it."""
 

@@ -1,11 +1,10 @@
 """Seeing and reversing what the agents changed."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class TurnInfo:
     """One of the user's turns, to which /undo can go back."""
 
@@ -16,7 +15,7 @@ class TurnInfo:
     paths: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangedFile:
     """A file that differs from an earlier state."""
 
@@ -30,7 +29,7 @@ class ChangedFile:
     authors: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Changes:
     """Changed files, with their unified diff."""
 

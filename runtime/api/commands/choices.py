@@ -1,11 +1,11 @@
 """The conversation's options and the settings, and what they put in the model's window."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.options import Options
 from bandstand.runtime.api.updates import LEAD
+from bandstand.runtime.base.frozen import frozen
 
 
 class Choose(Command[None]):
@@ -34,7 +34,7 @@ class SaveTheme(Command[None]):
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ContextReport:
     """What fills an agent's window."""
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from bandstand.runtime.api.client import Target
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 
 class Rename(Command[None]):
@@ -56,7 +57,7 @@ class CopyConversation(Command[str]):
     id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Tour:
     """Where the tour takes place, and the message that sets it going."""
 

@@ -1,14 +1,13 @@
 """The user's agents, personas and skills."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 # Put before the name of a skill or a command that a built-in command would otherwise answer to: `/own:model`.
 OWN_PREFIX = "own:"
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolSwitch:
     """A tool, or a group of them, that the agent form can turn on or off."""
 
@@ -17,7 +16,7 @@ class ToolSwitch:
     is_on: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentInfo:
     """The part of an agent's file that the chat shows and edits. A new agent has no id yet."""
 
@@ -34,7 +33,7 @@ class AgentInfo:
         return self.name or self.id
 
 
-@dataclass(frozen=True)
+@frozen
 class Described:
     """A persona or a skill."""
 
@@ -44,7 +43,7 @@ class Described:
     folder: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class LibraryListing:
     """All that the user can choose from."""
 

@@ -1,15 +1,15 @@
 """Leaving a conversation with or without its work, and finding those that are live."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import BandstandError
 
 LiveState = Literal["working", "needs you", "paused", "idle"]
 
 
-@dataclass(frozen=True)
+@frozen
 class LiveConversation:
     """A conversation that some process has open."""
 

@@ -1,12 +1,13 @@
 """Finding models, and giving Bandstand a way to reach them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelListing:
     """A model that the user might choose."""
 
@@ -22,7 +23,7 @@ class ListModels(Command[list[ModelListing]]):
     """List the models at hand, then the catalog's, those with a key first."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelCheck:
     """What stands in the way of using a model."""
 
@@ -44,7 +45,7 @@ class UseModel(Command[None]):
     address: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ServedModel:
     """A model that a running server offers."""
 
@@ -59,7 +60,7 @@ class FindServedModels(Command[list[ServedModel]]):
     address: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class ProviderInfo:
     """A hosted provider, and whether the user has its key."""
 

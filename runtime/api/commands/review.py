@@ -1,13 +1,14 @@
 """Reviewing changes: those in an agent's private copy, and those made in a shared workspace."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.state import CheckResult, CopyState
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Hunk:
     """A run of changed lines with the lines around it, as git divides a diff."""
 
@@ -20,7 +21,7 @@ class Hunk:
     lines: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class FileDiff:
     """How one file differs from what it was."""
 
@@ -43,7 +44,7 @@ class FileDiff:
     entangled: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """Something to review: an agent's private copy, or one author's or everyone's changes in the shared workspace."""
 
@@ -60,7 +61,7 @@ class Subject:
     attempts: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Review:
     """A subject with its changes."""
 
@@ -75,7 +76,7 @@ class Review:
     version: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pick:
     """A file of a `Review`, or some of its hunks. It is refused if the file is no longer as it was shown."""
 
@@ -86,7 +87,7 @@ class Pick:
     hunks: list[int] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class MergeOutcome:
     """What came of a merge. Unless it is "merged", nothing has landed.
 

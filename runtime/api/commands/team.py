@@ -1,8 +1,7 @@
 """Directing subagents and their commands. An agent is named by its id or its name."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 
 class Pause(Command[None]):
@@ -47,7 +46,7 @@ class CarryOn(Command[None]):
     agent: str
 
 
-@dataclass(frozen=True)
+@frozen
 class JobInfo:
     """A command that is still running."""
 

@@ -1,10 +1,10 @@
 """Talking to the agents, and answering them."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.updates import LEAD
+from bandstand.runtime.base.frozen import frozen
 
 
 class Send(Command[None]):
@@ -40,7 +40,7 @@ class RunCommand(Command[None]):
     command: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     """The user's reply to an `Asked` update."""
 

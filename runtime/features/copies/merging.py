@@ -4,7 +4,7 @@ import asyncio
 import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeVar
 
 from bandstand.runtime.api.commands.changes import ChangedFile
@@ -13,6 +13,7 @@ from bandstand.runtime.api.state import CheckResult, MergeRecord, is_unmerged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.hooks.results import Intent
@@ -35,7 +36,7 @@ _TRIES = 3
 _MERGES_KEPT = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """A merge that someone wants. The trees fix what is merged, whatever the copy's agent does afterwards."""
 
@@ -50,7 +51,7 @@ class Request:
     kept: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """What a merge would do to the files as they are now."""
 

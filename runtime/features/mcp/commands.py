@@ -1,11 +1,10 @@
 """What a front end can ask about the MCP servers."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class McpServerInfo:
     """How one server is doing."""
 

@@ -1,16 +1,16 @@
 """Which servers may start: the user's trust in each file, and the servers that they have turned off."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from bandstand.runtime.approvals.rules import ProjectFile
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.features.mcp.config import ServerFile
 from bandstand.runtime.features.mcp.spec import ServerSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfiguredServer:
     """The entry that applies to a server's name, with the file that it came from and whether it may start."""
 

@@ -1,9 +1,9 @@
 """What servers say about the use of their tools, given to the model without disturbing the start of its prompt."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 
 from bandstand.runtime.base.display import Display, display_of
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.records import Record
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.hooks import effects as fx
@@ -49,7 +49,7 @@ class Briefed(Record):
     mcp_instructions: Mapping[str, str] = {}
 
 
-@dataclass(frozen=True)
+@frozen
 class Briefing:
     """Divides the instructions for an agent into those in its prompt, and those that came too late for it."""
 

@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from dataclasses import dataclass
 from typing import Any
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.runtime.features.mcp.content import Content
@@ -12,7 +12,7 @@ from bandstand.runtime.features.mcp.server import Server
 from bandstand.runtime.features.mcp.wire import ServerError
 
 
-@dataclass(frozen=True)
+@frozen
 class Prompt:
     """A prompt that a server lists, which is fetched with the arguments that the user types after its command."""
 

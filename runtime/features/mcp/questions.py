@@ -1,11 +1,11 @@
 """A server's questions to the user (elicitation), put on the card one field at a time."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from bandstand.runtime.api.updates import Asked, Notice
 from bandstand.runtime.approvals.requests import Requests
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import head_and_tail, one_line
 from bandstand.runtime.features.mcp.spec import is_address
@@ -31,7 +31,7 @@ _BOUNDS = {
 Data = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class FormField:
     """One value that a server asks for: how to put it to the user, and how to read what they type."""
 
@@ -130,7 +130,7 @@ def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-@dataclass(frozen=True)
+@frozen
 class Questions:
     """Answers a server's request for input with what the user says. The model sees neither question nor answer."""
 

@@ -2,10 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import one_line, well_formed
 from bandstand.runtime.features.mcp.naming import hashed
 
@@ -36,7 +36,7 @@ class UnusableToolError(ValueError):
     """The message completes "The tool was dropped because …"."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     """A server's tool after mending, in a form that providers accept."""
 

@@ -1,11 +1,10 @@
 """What a front end can ask of the shared notes."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
+from bandstand.runtime.base.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class NoteInfo:
     """A note, as people read it."""
 

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.config.skills import Skill
 from bandstand.runtime.exceptions import BandstandError
 
@@ -14,7 +14,7 @@ _WORD = re.compile(r"""(?<!\S)(?:"([^"]*)"|'([^']*)')(?!\S)|(\S+)""")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*""", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Insert:
     """A command whose output belongs at this place. As text it is the command itself, not yet run."""
 

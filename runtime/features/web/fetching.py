@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import re
 import socket
-from dataclasses import dataclass
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -14,6 +13,7 @@ from bandstand.runtime.approvals.hosts import host_of
 from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import decode_document
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.llm.http import load_client
@@ -30,7 +30,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _HTML_START = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     """What a server answered to one request: either a redirect, or a body that may have been cut at its limit."""
 

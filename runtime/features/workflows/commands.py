@@ -1,14 +1,13 @@
 """What a front end may ask about workflows."""
 
-from dataclasses import dataclass
-
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.api.options import Options
+from bandstand.runtime.base.frozen import frozen
 
 HOW_TO_ADD = "Write one as .agents/workflows/NAME/WORKFLOW.md: a prompt, below any settings in YAML."
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkflowInfo:
     """A workflow as people are shown it."""
 
@@ -24,7 +23,7 @@ class WorkflowInfo:
     digest: str
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkflowListing:
     """The workflows of a project, and a line on each file that was skipped."""
 
@@ -32,7 +31,7 @@ class WorkflowListing:
     skipped: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     """One run of a workflow, with its file and the user's choices put together."""
 

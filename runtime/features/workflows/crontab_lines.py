@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -12,6 +11,7 @@ from crontab import CronItem, CronTab
 from filelock import FileLock
 
 from bandstand.runtime.base.files import make_private_folder
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home, folder_key
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import BandstandError
@@ -23,7 +23,7 @@ _OURS = re.compile(r" # bandstand:([0-9a-f]{16}):(\S+)\s*$")
 _DAEMONS = ("cron", "crond", "cronie", "fcron")
 
 
-@dataclass(frozen=True)
+@frozen
 class CronLine:
     """One of our lines. The user may have edited its times, or made it a comment."""
 

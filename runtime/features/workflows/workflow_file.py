@@ -5,12 +5,12 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bandstand.runtime.api.options import POLICY_NAMES, PolicyName
 from bandstand.runtime.base.frontmatter import parse_yaml, read_with_frontmatter
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.text import one_line, parse_dollars, suggestion
 from bandstand.runtime.config.sources import Place, ignored_grants
@@ -28,7 +28,7 @@ _WHOLLY_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^']|'')*')(\s+#.*)?""")
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-@dataclass(frozen=True)
+@frozen
 class Workflow:
     """A saved prompt, with the agent, the policy and the limits of a run. None leaves a choice to the settings."""
 

@@ -1,9 +1,9 @@
 """What a wire format is given, and what it must provide."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.llm.assembly import Chunk
 from bandstand.runtime.llm.catalog import ModelInfo
 from bandstand.runtime.llm.messages import Wire
@@ -11,7 +11,7 @@ from bandstand.runtime.llm.messages import Wire
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """One model call in neutral terms: messages and options as chat completions would have them."""
 
@@ -26,7 +26,7 @@ class Call:
     refused: Collection[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """What is posted."""
 
@@ -45,7 +45,7 @@ class Reader(Protocol):
         """The chunks for a reply that was not streamed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WireFormat:
     """One way of talking to a model over HTTP."""
 

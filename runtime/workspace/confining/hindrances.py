@@ -2,9 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import short_path
 
 # Errors come at the start or at the end, and output can be megabytes long.
@@ -19,7 +19,7 @@ _DENIED = re.compile(r"permission denied|EACCES", re.IGNORECASE)
 _PATH = re.compile(r"[\w.~@+/-]*[\w~@+]")
 
 
-@dataclass(frozen=True)
+@frozen
 class Hindrance:
     """One way in which the sandbox stopped a command: a few words for its row, and a sentence with the remedy."""
 
@@ -58,7 +58,7 @@ _SIGNS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Sight:
     """What one command could see."""
 

@@ -3,9 +3,9 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.confining.git_settings import UserSettings
 from bandstand.runtime.workspace.confining.hiding import Hidden, Hiding
@@ -24,7 +24,7 @@ _UNSET = (
 _PROVIDED = "/run/bandstand"
 
 
-@dataclass(frozen=True)
+@frozen
 class Mounts:
     """The words for one command, and what they let it see."""
 

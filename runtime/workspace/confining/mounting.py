@@ -7,9 +7,9 @@ import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
+from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.workspace.boundary import PACKAGE_FOLDERS, Boundary
 from bandstand.runtime.workspace.confining.bubblewrap import has_overlays
 from bandstand.runtime.workspace.confining.survey import Findings, Survey
@@ -18,7 +18,7 @@ from bandstand.runtime.workspace.confining.survey import Findings, Survey
 OBJECT_LINKS = "objects"
 
 
-@dataclass(frozen=True)
+@frozen
 class Placing:
     """The mounts that one command needs in order to work in a copy."""
 
