@@ -1,7 +1,7 @@
 """What the user types to invoke a skill, or a command from another tool's folder."""
 
 from bandstand.app.command_list import find_command
-from bandstand.runtime.api.commands.library import OWN_PREFIX
+from bandstand.runtime.api.state import OWN_PREFIX
 
 # These built-in commands are only prompts, so a skill or a command of the same name replaces them.
 REPLACEABLE = ("init", "review")

@@ -1,19 +1,23 @@
 """The process that the shell waits for. It forks the chat, so that the chat can stay while the prompt comes back.
 
-It starts no thread and loads nothing heavy, so it can fork again for another conversation.
+It starts no thread, so it can fork again for another conversation. What it loads stays in memory beside the chat's own
+copy, so it does without even `socket`, `threading` and `typing`, which together take a megabyte.
 """
+
+from __future__ import annotations
 
 import os
 import select
 import signal
-import socket
 import sys
 import termios
-import threading
 import time
 from contextlib import suppress
 from functools import cache
-from typing import Any, NoReturn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _HEARD = (*_PASSED_ON, signal.SIGTSTP, signal.SIGCHLD)
@@ -26,10 +30,12 @@ _PLAIN_TERMINAL = b"\x1b[?1000;1003;1004;1006;1015;1016;2004;2048l\x1b[?7h\x1b[<
 class Supervisor:
     """The child's line to the parent. If the parent is killed outright, the child dies with it."""
 
-    def __init__(self, line: socket.socket, handed_over: bytes) -> None:
+    def __init__(self, from_parent: int, to_parent: int, handed_over: bytes) -> None:
+        import threading
+
         # What the child before this one left for it; empty for the first.
         self.handed_over = handed_over
-        self._line = line
+        self._from_parent, self._to_parent = from_parent, to_parent
         self._has_left = False
         threading.Thread(target=self._die_with_parent, name="supervisor", daemon=True).start()
 
@@ -37,13 +43,11 @@ class Supervisor:
         """Give up the terminal. The parent exits with `status` or, given something to hand over, forks a new child."""
         let_go_of_terminal()
         self._has_left = True
-        with suppress(OSError):
-            self._line.sendall(bytes([status]) + hand_over)
-            self._line.shutdown(socket.SHUT_WR)
+        with suppress(OSError), open(self._to_parent, "wb") as line:
+            line.write(bytes([status]) + hand_over)
 
     def _die_with_parent(self) -> None:
-        with suppress(OSError):
-            self._line.recv(1)
+        os.read(self._from_parent, 1)  # The parent writes nothing, so this returns when its end closes.
         if not self._has_left:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -66,20 +70,25 @@ def fork_chat() -> Supervisor:
     modes = termios.tcgetattr(0)
     handed_over = b""
     while True:
-        ours, theirs = socket.socketpair()
+        (from_parent, to_child), (from_child, to_parent) = os.pipe(), os.pipe()
         # A signal that comes now waits until each process is ready for it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HEARD)
         if not (child := os.fork()):
-            ours.close()
+            _close(to_child, from_child)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            return Supervisor(theirs, handed_over)
-        theirs.close()
-        with ours:
-            handed_over = _supervise(child, ours, modes)
+            return Supervisor(from_parent, to_parent, handed_over)
+        _close(from_parent, to_parent)
+        handed_over = _supervise(child, from_child, modes)
+        _close(to_child, from_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _supervise(child: int, line: socket.socket, modes: list[Any]) -> bytes:
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _supervise(child: int, line: int, modes: list[Any]) -> bytes:
     """Returns what the child hands over to the next. If there is to be none, it exits as the child does."""
     signals, wake_up = os.pipe()
     os.set_blocking(wake_up, False)
@@ -87,12 +96,12 @@ def _supervise(child: int, line: socket.socket, modes: list[Any]) -> bytes:
     handlers = {number: signal.signal(number, lambda *_: None) for number in _HEARD}
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _HEARD)
     message = b""
-    watched: list[Any] = [line, signals]
+    watched = [line, signals]
     try:
         while True:
             if line in select.select(watched, [], [])[0]:
                 # The child writes only as it leaves, so this ends at once.
-                message = b"".join(iter(lambda: line.recv(1 << 16), b""))
+                message = b"".join(iter(lambda: os.read(line, 1 << 16), b""))
                 watched.remove(line)
                 if message:
                     break
@@ -107,8 +116,7 @@ def _supervise(child: int, line: socket.socket, modes: list[Any]) -> bytes:
         signal.set_wakeup_fd(-1)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        os.close(signals)
-        os.close(wake_up)
+        _close(signals, wake_up)
     if len(message) == 1:
         os._exit(message[0])
     return message[1:]

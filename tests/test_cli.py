@@ -125,6 +125,8 @@ def test_only_what_is_needed_is_imported(server):
     assert imported_by(main(["--help"])).isdisjoint({"textual", "litellm", "pydantic", "aiohttp"})
     assert imported_by(main(["run", "hi"])).isdisjoint({"textual", "litellm", "mcp", "pydantic_monty", "pypdf"})
     assert imported_by("import bandstand.app.application").isdisjoint({"litellm", "pydantic", "aiohttp", "yaml"})
+    the_parent = imported_by("import bandstand.app.main, bandstand.app.supervisor")
+    assert the_parent.isdisjoint({"click", "socket", "logging", "dataclasses"})
 
 
 def test_agents_from_the_command_line(server, home):

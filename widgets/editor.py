@@ -86,7 +86,8 @@ class Editor(TextArea, Guarded, inherit_bindings=False):
 
     def paint_now(self) -> None:
         """Show what was typed. Textual's own frame comes several passes of the loop later, behind other drawing."""
-        if time.monotonic() - self._painted_at > BURST_SECONDS and self.is_attached and self.screen.is_active:
+        is_shown = self.is_attached and self.screen.is_active and self.outer_size
+        if is_shown and time.monotonic() - self._painted_at > BURST_SECONDS:
             self.screen._compositor.update_widgets({self})
             self.screen._compositor_refresh()
             self._painted_at = time.monotonic()

@@ -10,6 +10,9 @@ from bandstand.runtime.api.goal import GoalRecord
 from bandstand.runtime.api.options import PolicyName
 from bandstand.runtime.base.records import Record
 
+# Put before the name of a skill or a command that a built-in command would otherwise answer to: `/own:model`.
+OWN_PREFIX = "own:"
+
 
 class Todo(TypedDict):
     """One item of an agent's todo list."""

@@ -3,9 +3,6 @@
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.base.frozen import frozen
 
-# Put before the name of a skill or a command that a built-in command would otherwise answer to: `/own:model`.
-OWN_PREFIX = "own:"
-
 
 @frozen
 class ToolSwitch:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import repeat
 
-from bandstand.runtime.api.commands.library import OWN_PREFIX
+from bandstand.runtime.api.state import OWN_PREFIX
 from bandstand.runtime.api.updates import Notice
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS

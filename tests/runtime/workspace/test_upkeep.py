@@ -10,7 +10,7 @@ from bandstand.runtime import Options
 from bandstand.runtime.base.disk import in_use, size_of
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.store.listing import delete_conversation
-from bandstand.runtime.workspace import upkeep
+from bandstand.runtime.workspace import checkpoints, upkeep
 from bandstand.runtime.workspace.cleaning import clean_up
 from support.driving import Driven, until
 from support.server import sh
@@ -108,3 +108,26 @@ async def test_a_large_store_is_pruned_as_a_conversation_closes_once_a_week(
     await delete_a_megabyte("third")
     assert 2 * MEGABYTE < size_of(home.checkpoints) < 2.5 * MEGABYTE
     assert await undone("second", project)
+
+
+async def test_many_files_go_straight_into_packs_and_come_back_as_they_last_were(
+    server, project, home, write, monkeypatch
+):
+    monkeypatch.setattr(checkpoints, "_FILES_A_PACK", 250)
+    write(project / ".gitattributes", "* text=auto ident\n")
+    files = [write(project / "src" / f"{number}.py", "") for number in range(700)]
+    (project / "src" / "link").symlink_to("0.py")
+    for sitting in ("first", "second"):
+        contents = [f"$Id: {sitting} $ {path.name}\r\n".encode() for path in files]
+        for path, content in zip(files, contents, strict=True):
+            path.write_bytes(content)
+        server.script(sh("rm -r src"), "ok")
+        async with Driven(FREE) as chat:
+            await chat.ask("go")
+            assert not (project / "src").exists()
+            await chat.do(chat.undo())
+        assert [path.read_bytes() for path in files] == contents
+        assert os.readlink(project / "src" / "link") == "0.py"
+    [store] = [each for each in home.checkpoints.iterdir() if each.is_dir()]
+    assert not list(store.glob("scratch-*"))
+    assert len(list(store.glob("objects/??/*"))) < 50
