@@ -3,7 +3,7 @@
 import os
 import stat
 import subprocess
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -14,15 +14,13 @@ from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.new_files import NewFiles, may_change_unnoticed
-from bandstand.runtime.workspace.trees import Trees
 from bandstand.runtime.workspace.versions import VersionStore, with_permissions, without_permissions
 
 MAX_FILES = 50_000
 MAX_TOTAL_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
 _MANY_FILES = 500
-# Git compares each file that it packs with all that it has packed before, so a large pack is slow to write.
-_FILES_A_PACK = 2500
+_BYTES_WORTH_A_CORE = 20_000_000
 
 
 @frozen
@@ -179,7 +177,7 @@ class Checkpointer:
         left_out = {name for name in present if name not in sizes}
         self._forget(left_out - self._left_out)
         self._left_out = {name for name in left_out if os.path.isfile(self._store.workspace / name)}
-        to_store = [name for name in sizes if name not in indexed]
+        to_store = {name: size for name, size in sizes.items() if name not in indexed}
         if len(to_store) > _MANY_FILES:
             _store_in_packs(self._store, to_store)
         self._update_index(to_store, "--add", "--remove", "--replace")
@@ -243,18 +241,32 @@ class Checkpointer:
         )
 
 
-def _store_in_packs(store: VersionStore, names: Sequence[str]) -> None:
-    """Store many files' contents on several cores, so that the index need only hash them."""
-    # Git writes large files straight into a pack, which for many small ones is quicker and far smaller too.
-    command = ("-c", "core.bigFileThreshold=0", "-c", "pack.compression=1", "update-index", "--add", "-z", "--stdin")
+def _store_in_packs(store: VersionStore, sizes: Mapping[str, int]) -> None:
+    """Store many files' contents at once, which is far quicker and smaller than one by one.
 
-    def pack(start: int) -> None:
-        # Whatever fails here, as when a file has just gone, is done again or reported when the real index is updated.
-        with suppress(StoreError), Trees.of(store) as scratch:
-            scratch.git(*command, given="".join(f"{name}\0" for name in names[start : start + _FILES_A_PACK]))
+    Updating the index then need only hash them. It also stores, or reports, whatever has changed or failed here.
+    """
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(pack, range(0, len(names), _FILES_A_PACK)))
+    def pack(names: list[str]) -> None:
+        command = ("-c", "pack.compression=1", "fast-import", "--quiet", "--depth=0")
+        with suppress(BrokenPipeError), store.start_git(*command) as packer:
+            assert packer.stdin
+            for name in names:
+                content = _content_of(f"{store.workspace}/{name}", sizes[name])
+                packer.stdin.write(b"blob\ndata %d\n%b\n" % (len(content), content))
+            packer.communicate()
+
+    packs = min(os.cpu_count() or 1, 1 + sum(sizes.values()) // _BYTES_WORTH_A_CORE)
+    with ThreadPoolExecutor(packs) as pool:
+        list(pool.map(pack, (list(sizes)[start::packs] for start in range(packs))))
+
+
+def _content_of(path: str, size: int) -> bytes:
+    """Empty for a link, or for what has stopped being a file that can be read."""
+    careful = os.O_NOFOLLOW | os.O_NONBLOCK
+    with suppress(OSError), open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | careful)) as file:
+        return file.read(size) or b""
+    return b""
 
 
 def _ignore_rules_outside_the_tree(workspace: Path) -> bytes:

@@ -13,7 +13,7 @@ from bandstand.runtime.api.state import MergeRecord, Tally
 from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import StoreError
-from bandstand.runtime.workspace.versions import NO_CONVERSIONS, GitStore, VersionStore, without_permissions
+from bandstand.runtime.workspace.versions import GitStore, VersionStore, without_permissions
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 FILES_TALLIED = 20
@@ -57,7 +57,7 @@ class Trees(GitStore):
                 (folder / "objects").symlink_to(store.folder / "objects")
                 (folder / "HEAD").write_text("ref: refs/heads/none\n")
                 # A project's attributes may choose how a file merges, but not hide its lines from a review.
-                (folder / "info/attributes").write_text(f"* {NO_CONVERSIONS} !diff !conflict-marker-size\n")
+                (folder / "info/attributes").write_text("* -text -filter !diff !conflict-marker-size\n")
                 yield cls(folder, store.workspace)
         except OSError as error:
             raise StoreError(f"The files could not be compared ({error.strerror}). Nothing was changed.") from error

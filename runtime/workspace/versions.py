@@ -20,8 +20,6 @@ from bandstand.runtime.base.home import Home, folder_key
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.exceptions import StoreError
 
-# With these attributes bytes are stored as they are, whatever the project's .gitattributes says.
-NO_CONVERSIONS = "-text -filter -ident -working-tree-encoding"
 _PLAIN, _EXECUTABLE, _LINK = "100644", "100755", "120000"
 _PATHS_A_COMMAND = 500
 # Git does not always say that a full disk is why it failed.
@@ -175,7 +173,8 @@ class VersionStore(GitStore):
                     self._original.create()
                     (self.folder / "objects").symlink_to(self._original.folder / "objects")
                 self.git("init", "--quiet", "--template=", "--object-format=sha1")
-                write_whole(attributes, f"* {NO_CONVERSIONS}\n".encode())
+                # Bytes are stored as they are, whatever the project's .gitattributes says.
+                write_whole(attributes, b"* -text -filter -ident -working-tree-encoding\n")
 
     def unusual_permissions(self, mode: int) -> int | None:
         """The permissions in a file's or a folder's mode, unless they are those that a new one would get."""

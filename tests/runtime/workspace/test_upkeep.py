@@ -113,7 +113,7 @@ async def test_a_large_store_is_pruned_as_a_conversation_closes_once_a_week(
 async def test_many_files_go_straight_into_packs_and_come_back_as_they_last_were(
     server, project, home, write, monkeypatch
 ):
-    monkeypatch.setattr(checkpoints, "_FILES_A_PACK", 250)
+    monkeypatch.setattr(checkpoints, "_BYTES_WORTH_A_CORE", 5000)
     write(project / ".gitattributes", "* text=auto ident\n")
     files = [write(project / "src" / f"{number}.py", "") for number in range(700)]
     (project / "src" / "link").symlink_to("0.py")
@@ -129,5 +129,4 @@ async def test_many_files_go_straight_into_packs_and_come_back_as_they_last_were
         assert [path.read_bytes() for path in files] == contents
         assert os.readlink(project / "src" / "link") == "0.py"
     [store] = [each for each in home.checkpoints.iterdir() if each.is_dir()]
-    assert not list(store.glob("scratch-*"))
     assert len(list(store.glob("objects/??/*"))) < 50
