@@ -44,26 +44,30 @@ def copies(setting, scale):
         program.enter("bench-review")
         yield "Key echo while a copy of 30,000 files is made, ms", program.echoes_until(END)
 
-    shutil.rmtree(setting.home / "checkpoints")
     server = ScriptedServer()
     environment = {"BANDSTAND_HOME": str(setting.home), "HOME": str(setting.root), "OPENAI_API_KEY": "none"}
+    firsts, rounds = [], []
     try:
         with mock.patch.dict(os.environ, environment), chdir(project):
-            rounds = asyncio.run(_rounds(server, project, add_worktree))
+            for number in range(ROUNDS):
+                shutil.rmtree(setting.home / "checkpoints")
+                (worktree, ready, _, _), later = asyncio.run(_two_rounds(server, project, add_worktree, 2 * number))
+                firsts.append(ready / worktree)
+                rounds.append(later)
     finally:
         server.close()
-    worktree, ready, extra, merge = (statistics.median(column) for column in zip(*rounds[1:], strict=True))
+    worktree, ready, extra, merge = (statistics.median(column) for column in zip(*rounds, strict=True))
     yield "`git worktree add` of 30,000 files, s", worktree
     yield "From asking for a child until its copy is ready: over that, times", ready / worktree
-    yield "The same in a project that has no checkpoint yet, times", rounds[0][1] / worktree
+    yield "The same in a project that has no checkpoint yet, times", statistics.median(firsts)
     yield "A copy's disk beyond a worktree's, with 500 MB ignored, MB", extra / 1e6
     yield "Merging 10 files, ms", 1000 * merge
 
 
-async def _rounds(server, project, add_worktree):
+async def _two_rounds(server, project, add_worktree, first):
     crew, rounds = Crew(None, server, project), []
     async with Driven(Options(api_base=server.url, approval_policy="high-risk"), attended=True) as crew.chat:
-        for number in range(ROUNDS + 1):
+        for number in (first, first + 1):
             worktree, worktree_size = add_worktree()
             name, marks = f"child{number}", []
 
