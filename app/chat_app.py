@@ -14,6 +14,7 @@ from functools import partial
 
 from textual.worker import WorkerFailed
 
+from bandstand.app.collector import resume_collections
 from bandstand.app.logs import log_file
 from bandstand.app.opening import Opening
 from bandstand.app.screens.chat import ChatOwner, ChatScreen
@@ -104,12 +105,8 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             self.failure = describe_error(error)
             self.exit(return_code=1)
             return
-        # The command line turned the collector off for launch. What exists by this point need never be scanned.
-        gc.freeze()
-        # A collection holds up every thread, so the young ones are kept small, and the full ones rare. Only a full
-        # one frees Textual's old strips, which refer to themselves, so making them rarer still would cost megabytes.
-        gc.set_threshold(2000, 1, 25)
-        gc.enable()
+        gc.freeze()  # What exists by the end of launch need never be scanned.
+        resume_collections()
         self.chat.opened()
         self.set_timer(LOAD_AHEAD_AFTER_SECONDS, threading.Thread(target=prepare_markdown, daemon=True).start)
         if self._first_command:

@@ -1,6 +1,5 @@
 """A runtime with no terminal: one that was detached, or that `run --detach` started."""
 
-import gc
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 import click
 
 from bandstand.app.cli.tables import warn
+from bandstand.app.collector import resume_collections
 from bandstand.app.supervisor import let_go_of_terminal
 from bandstand.runtime.api.client import News, Open, Target
 from bandstand.runtime.api.command import Command
@@ -32,7 +32,7 @@ _STARTED, _FAILED = "+", "-"
 def work_until_done(client: LocalClient, seconds: float | None = None) -> None:
     """Keep the process alive until the runtime ends, and end that on a signal or after `seconds`."""
     client.listen(lambda news: None)
-    gc.enable()
+    resume_collections()
     signal.signal(signal.SIGHUP, lambda *_: None)  # An ignored signal would be ignored by the agents' commands too.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: client.shut_down())

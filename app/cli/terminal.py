@@ -1,6 +1,5 @@
 """Putting a screen and a runtime together in this terminal, and parting them again."""
 
-import gc
 import pickle
 import sys
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from bandstand.app import launch
+from bandstand.app.collector import pause_collections
 from bandstand.app.logs import start_logging
 from bandstand.app.supervisor import fork_chat
 from bandstand.runtime.base.home import Home
@@ -28,7 +28,7 @@ def need_terminal(instead: str) -> None:
 
 def open_screen(first: Callable[[Home], "Opening"]) -> NoReturn:
     """Run the chat on what `first` gives, and on each conversation that the user then leaves it for."""
-    gc.disable()  # Launch makes no garbage worth collecting. `ChatApp` turns the collector back on.
+    pause_collections()  # `ChatApp` resumes them.
     supervisor = fork_chat()
     home = Home.find()
     start_logging(home)
