@@ -54,10 +54,14 @@ class Gate(Hook):
         workspace = self._workspace()
         caution = next(filter(None, (each(tool, intent) for each in self._cautions)), "")
 
+        # Threads finish in any order. A call that names nothing to look up takes none, and so keeps its place.
+        names_something = intent.reads or intent.writes or intent.command or intent.url
+
         async def judge() -> Ask | None:
             while True:  # Judging reads the disk, and the policy or the rules may change meanwhile.
                 before = self._policy.name, dict(self._policy.rules.by_scope)
-                ask = await THREADS.run(self._policy.within(workspace).judge, tool, intent)
+                policy = self._policy.within(workspace)
+                ask = await THREADS.run(policy.judge, tool, intent) if names_something else policy.judge(tool, intent)
                 if before == (self._policy.name, self._policy.rules.by_scope):
                     # No rule lifts a caution, so the card offers none.
                     return Ask("; ".join(filter(None, [ask.why if ask else "", caution]))) if caution else ask

@@ -28,7 +28,7 @@ class Blackboard(ToolSource):
     team: Team
     posts: deque[Posted] = field(default_factory=lambda: deque(maxlen=BOARD_SIZE))
 
-    @tool(Risk.LOW)
+    @tool(Risk.LOW, parallel=False)
     async def post_to_blackboard(self, context: ToolContext, text: str) -> ToolResult:
         """Share a short finding with every agent, such as a located file or a dead end."""
         if not text.strip() or len(text) > MAX_POST_CHARACTERS:

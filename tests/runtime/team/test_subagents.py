@@ -1,12 +1,14 @@
 import asyncio
 import json
 import re
+import threading
 
 import pytest
 
 from bandstand.runtime import Options
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.commands.choices import Reload
+from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.hooks.base import Hook
 from bandstand.runtime.team import schemas
 from support.driving import Driven, alive, pid_in, until
@@ -641,3 +643,27 @@ async def test_a_stop_that_lands_just_after_an_answer_does_not_lose_it(start, se
     await chat.ask("and?")
     (result,) = [each for each in last_results(server) if each["name"] == "b"]
     assert (result["answer"], "reason" in result) == ("found it", False)
+
+
+@pytest.mark.parametrize(
+    ("calls", "landed"),
+    [
+        ([spawn(name) for name in "abc"], lambda view: [child.name for child in view.subagents()]),
+        ([call("post_to_blackboard", text=text) for text in "abc"], lambda view: [post.text for post in view.board]),
+    ],
+    ids=["subagents", "posts"],
+)
+async def test_what_one_reply_asks_for_lands_in_order_though_a_thread_starts_late(
+    start, server, monkeypatch, calls, landed
+):
+    delays = iter([])
+    monkeypatch.setattr(THREADS, "start", lambda job: threading.Timer(next(delays, 0), job).start())
+    asking = held(calls=calls)
+    server.respond = cast([asking, WAIT, "end"], a=["A"], b=["B"], c=["C"])
+    chat = await start()
+    await chat.say("go")
+    await until(lambda: server.requests)
+    delays = iter([0.2])
+    asking.hold.set()
+    await until(lambda: len(landed(chat.view)) == 3)
+    assert landed(chat.view) == ["a", "b", "c"]
