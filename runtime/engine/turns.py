@@ -56,8 +56,7 @@ class Turns:
 
     def begin(self, messages: list[ChatMessage], work: Work | None = None) -> None:
         lead = self._lead
-        if lead.live:
-            raise BandstandError("The agent is working. Wait for it, or interrupt it with Esc.")
+        self._refuse_while_working()
         self._reload()
         self._unfinished_before_aside = self._turn_is_unfinished()
         self._aside = work is not None
@@ -80,6 +79,7 @@ class Turns:
 
     def retry(self) -> None:
         """Go on from the history as it stands, after a failure, a limit or an interrupt."""
+        self._refuse_while_working()
         messages = self._lead.history.messages
         if not self._turn_is_unfinished():
             raise BandstandError("There is nothing to retry.")
@@ -91,6 +91,10 @@ class Turns:
     def expect_results(self) -> None:
         """Give the lead a turn when its children end, as if it had just started them."""
         self._quiet = False
+
+    def _refuse_while_working(self) -> None:
+        if self._lead.live:
+            raise BandstandError("The agent is working. Wait for it, or interrupt it with Esc.")
 
     def _turn_is_unfinished(self) -> bool:
         """Whether the latest turn ended early. A chore since then makes no difference."""

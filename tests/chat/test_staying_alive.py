@@ -221,6 +221,15 @@ async def test_retry_goes_on_after_a_compaction(chat, server):
         await user.sees("nothing to retry")
 
 
+async def test_retry_during_a_turn_says_to_wait(chat, server):
+    server.script(held())
+    async with chat() as user:
+        await user.send("go")
+        await until(lambda: server.requests)
+        await user.send("/retry")
+        await user.sees("The agent is working")
+
+
 async def test_two_windows_in_one_folder_each_keep_their_draft(chat, home):
     async with chat() as first:
         await first.type("the first's")

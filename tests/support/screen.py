@@ -77,6 +77,7 @@ class User:
         await until(lambda: self.app.screen is self.chat)
 
     async def idle(self):
+        await self.caught_up()  # Otherwise the view might not know yet of a turn that has just begun.
         await until(lambda: self.view.lead.ended_at and not self.view.busy and not self.app.unread)
 
     async def caught_up(self):
