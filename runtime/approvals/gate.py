@@ -54,7 +54,8 @@ class Gate(Hook):
         workspace = self._workspace()
         caution = next(filter(None, (each(tool, intent) for each in self._cautions)), "")
 
-        # Threads finish in any order. A call that names nothing to look up takes none, and so keeps its place.
+        # A call that names no file, command or address is judged without the disk, so it needs no thread. Threads
+        # finish in any order, which would shuffle the subagents that one reply starts.
         names_something = intent.reads or intent.writes or intent.command or intent.url
 
         async def judge() -> Ask | None:

@@ -663,7 +663,7 @@ async def test_what_one_reply_asks_for_lands_in_order_though_a_thread_starts_lat
     chat = await start()
     await chat.say("go")
     await until(lambda: server.requests)
-    delays = iter([0.2])
+    delays = iter([0.2])  # The first thread after the reply starts late.
     asking.hold.set()
     await until(lambda: len(landed(chat.view)) == 3)
     assert landed(chat.view) == ["a", "b", "c"]
