@@ -8,6 +8,7 @@ import inspect
 from types import CodeType
 from typing import Any, TypeVar
 
+from bandstand.runtime.base.syntax_trees import parse_python
 from bandstand.runtime.repl.base import top_level
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -23,7 +24,7 @@ _WHOLE_NAMESPACE = {"locals": "globals()", "vars": "globals()", "dir": "sorted(g
 
 
 def compile_turn(source: str, filename: str) -> CodeType:
-    tree = ast.parse(source, filename)
+    tree = parse_python(source, filename)
     last = tree.body[-1] if tree.body else None
     if isinstance(last, ast.Expr):
         tree.body[-1] = ast.copy_location(ast.Expr(_call(SHOW, last.value)), last)
@@ -37,7 +38,7 @@ def compile_turn(source: str, filename: str) -> CodeType:
 
 
 def _function_code(body: list[ast.stmt], filename: str) -> CodeType:
-    module = ast.parse("def turn(): pass")
+    module = parse_python("def turn(): pass")
     function: Any = module.body[0]
     function.body = body
     code = compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True)
@@ -49,7 +50,7 @@ def _call(name: str, *arguments: ast.expr) -> ast.Call:
 
 
 def _parsed(source: str, place: ast.AST) -> Any:
-    statement = ast.parse(source).body[0]
+    statement = parse_python(source).body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, place)
     return statement

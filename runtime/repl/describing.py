@@ -9,6 +9,7 @@ from textwrap import indent
 from typing import Any
 
 from bandstand.runtime.base.previews import preview
+from bandstand.runtime.base.syntax_trees import PARSING
 from bandstand.runtime.base.text import count, head_and_tail
 from bandstand.runtime.repl.descriptions import description_of, forget_unused
 
@@ -89,7 +90,9 @@ def is_function(value: object) -> bool:
 
 def _describe_function(name: str, function: Callable[..., Any], limit: int, *, brief: bool = False) -> str:
     try:
-        signature = _ADDRESS.sub("", str(inspect.signature(function)))
+        with PARSING:  # A built-in function's signature is parsed from text.
+            found = inspect.signature(function)
+        signature = _ADDRESS.sub("", str(found))
     except (TypeError, ValueError):
         signature = "(...)"
     if inspect.iscoroutinefunction(function):

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bandstand.runtime.base.executor import THREADS, blocking
+from bandstand.runtime.base.syntax_trees import parse_python
 from bandstand.runtime.base.text import well_formed
 from bandstand.runtime.exceptions import MissingAwaitError, REPLTimeoutError, SandboxError
 from bandstand.runtime.hooks.results import Continue, ExecResult, Raise, Return
@@ -95,7 +96,7 @@ class SandboxSession(REPLSession):
         self.output = Output()
         code = well_formed(code)
         try:
-            tree = await THREADS.run(ast.parse, code, "<code>")
+            tree = await THREADS.run(parse_python, code, "<code>")
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             return Continue("", error)
         read, bound = names_used(tree)

@@ -13,6 +13,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID, uuid4
 
+from bandstand.runtime.base.syntax_trees import parse_expression
 from bandstand.runtime.base.text import well_formed
 from bandstand.runtime.llm.messages import new_id
 from bandstand.runtime.repl.describing import is_function
@@ -135,4 +136,4 @@ def type_from(given: object) -> Any:
                 return typing.Union[build(node.left), build(node.right)]  # noqa: UP007
         raise TypeError(f"ReturnType in the sandbox takes built-in types, such as list[str]; got {given!r:.80}.")
 
-    return build(ast.parse(given, mode="eval").body) if isinstance(given, str) else given
+    return build(parse_expression(given)) if isinstance(given, str) else given

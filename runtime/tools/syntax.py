@@ -1,6 +1,5 @@
 """Noticing that a change has broken a file's syntax, so that the model hears of it before a test does."""
 
-import ast
 import json
 import re
 import sys
@@ -8,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import PurePath
 
+from bandstand.runtime.base.syntax_trees import parse_python
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.tools.likeness import numbered
 
@@ -47,7 +47,7 @@ def broken_by_change(name: str, before: str | None, after: str) -> str:
 
 def _python(text: str) -> Fault:
     try:
-        ast.parse(text, _SOURCE_NAME)
+        parse_python(text, _SOURCE_NAME)
     except SyntaxError as error:
         return error.lineno or 1, error.msg
     return None
