@@ -51,6 +51,8 @@ class Agent:
     inbox: list[ChatMessage] = field(default_factory=list)
     # The ids of inbox messages that a query has begun to read. The user can no longer take those back.
     claimed: set[str] = field(default_factory=set)
+    # A place for each child that it has asked for, and that has yet to start.
+    preparing: list[object] = field(default_factory=list)
 
     task: "asyncio.Task[str] | None" = None
     run: Run | None = None

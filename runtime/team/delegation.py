@@ -3,6 +3,8 @@
 import json
 import re
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
@@ -64,19 +66,21 @@ class Delegation(ToolSource):
             tools: Some of your tools; all by default.
             resultSchema: A JSON Schema of type object that its answer must match.
         """
-        spec = await self.brief(
-            context,
-            task,
-            name,
-            persona,
-            model,
-            tools,
-            schema=resultSchema,
-            iterations=maxIterations,
-            max_cost=maxCostUSD,
-            isolation=isolation,
-        )
-        child = self.launch(spec, await self._base_for(spec), context.invocation)
+        async with self._keeping_order(context):
+            spec = await self.brief(
+                context,
+                task,
+                name,
+                persona,
+                model,
+                tools,
+                schema=resultSchema,
+                iterations=maxIterations,
+                max_cost=maxCostUSD,
+                isolation=isolation,
+            )
+            base = await self._base_for(spec)
+        child = self.launch(spec, base, context.invocation)
         value = {"agentId": child.id, "name": child.name, "status": str(self.team.state(child))}
         return ToolResult(json.dumps(value), display=Display(summary=one_line(task, 80)), value=value)
 
@@ -96,20 +100,22 @@ class Delegation(ToolSource):
         isolation: Literal["worktree"] | None = None,
     ) -> ToolResult:
         """As spawn_subagent, once for each input, which replaces {{input}} in the task."""
-        spec = await self.brief(
-            context,
-            task,
-            name,
-            persona,
-            model,
-            tools,
-            schema=resultSchema,
-            iterations=maxIterations,
-            max_cost=maxCostUSD,
-            isolation=isolation,
-        )
-        self._check_room(len(inputs))
-        ids, base = [], await self._base_for(spec)
+        async with self._keeping_order(context):
+            spec = await self.brief(
+                context,
+                task,
+                name,
+                persona,
+                model,
+                tools,
+                schema=resultSchema,
+                iterations=maxIterations,
+                max_cost=maxCostUSD,
+                isolation=isolation,
+            )
+            self._check_room(len(inputs))
+            base = await self._base_for(spec)
+        ids = []
         for number, value in enumerate(inputs, 1):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             own_task = task.replace("{{input}}", text) if "{{input}}" in task else f"{task}\n\nInput: {text}"
@@ -261,6 +267,19 @@ class Delegation(ToolSource):
             if any(each.risk in (Risk.WRITE, Risk.COMMAND) for each in self.equipment.tools(stand_in)):
                 return replace(spec, isolation="worktree")
         return spec
+
+    @asynccontextmanager
+    async def _keeping_order(self, context: ToolContext) -> AsyncIterator[None]:
+        """An agent's requests for children are prepared together, but leave this block in the order that they came."""
+        line = self._caller(context).preparing
+        place = object()
+        line.append(place)
+        try:
+            yield
+            await self.team.changed.until(lambda: line[0] is place)
+        finally:
+            line.remove(place)
+            self.team.changed.notify()
 
     async def _base_for(self, spec: AgentAdded) -> str:
         """The files from which a child's private copy begins, if it gets one."""

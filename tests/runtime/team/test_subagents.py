@@ -645,16 +645,23 @@ async def test_a_stop_that_lands_just_after_an_answer_does_not_lose_it(start, se
     assert (result["answer"], "reason" in result) == ("found it", False)
 
 
+def names_in(view):
+    return [child.name for child in view.subagents()]
+
+
 @pytest.mark.parametrize(
     ("calls", "landed"),
     [
-        ([spawn(name) for name in "abc"], lambda view: [child.name for child in view.subagents()]),
+        ([spawn(name) for name in "abc"], names_in),
+        ([spawn(name, resultSchema=SCHEMA) for name in "abc"], names_in),
+        ([spawn("a", isolation="worktree"), spawn("b"), spawn("c", isolation="worktree")], names_in),
+        ([spawn("refused", resultSchema={"type": "array"}), *(spawn(name) for name in "abc")], names_in),
         ([call("post_to_blackboard", text=text) for text in "abc"], lambda view: [post.text for post in view.board]),
     ],
-    ids=["subagents", "posts"],
+    ids=["subagents", "with schemas", "with copies", "behind a refused one", "posts"],
 )
 async def test_what_one_reply_asks_for_lands_in_order_though_a_thread_starts_late(
-    start, server, monkeypatch, calls, landed
+    start, server, git, monkeypatch, calls, landed
 ):
     delays = iter([])
     monkeypatch.setattr(THREADS, "start", lambda job: threading.Timer(next(delays, 0), job).start())
