@@ -17,6 +17,8 @@ class History:
         self.token_ratio = 1.0
         # The server's last count, of a prompt and its reply.
         self.counted_tokens = 0
+        # The prompt's part of that count.
+        self.counted_prompt_tokens = 0
         # The list of messages that it counted, and that list's length then, since messages are appended in place.
         self._counted_list: list[ChatMessage] = []
         self._counted_length = 0
@@ -44,6 +46,7 @@ class History:
     def note_count(self, usage: Usage) -> None:
         """Record the server's token count for the history as it stands."""
         self.counted_tokens = usage.total_tokens
+        self.counted_prompt_tokens = usage.prompt_tokens
         self._counted_list = self.messages
         self._counted_length = len(self.messages)
 

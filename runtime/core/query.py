@@ -145,10 +145,10 @@ class _Query:
                 options["tool_choice"] = "none"
         wire = for_wire(messages, llm.issuer, vision=llm.info.vision is not False)
         rationed = bool(limit and limit < own_limit)
-        # Anthropic's rate limits leave out cached tokens, and all that the server has counted is taken to be cached.
-        fresh = max(0, estimate - run.history.counted_tokens) if llm.provider == "anthropic" else estimate
+        # Anthropic's rate limits leave out cached tokens, and the last prompt is taken to be cached.
+        cached = run.history.counted_prompt_tokens if llm.provider == "anthropic" else 0
         retries = Retries(llm.retry_max_attempts, shortest_wait=llm.retry_wait_min, longest_wait=llm.retry_wait_max)
-        with llm.limiter.place(llm.model, fresh, retries, is_lead=run.depth == 1) as place:
+        with llm.limiter.place(llm.model, estimate, retries, cached=cached, is_lead=run.depth == 1) as place:
             while True:
                 if not llm.limiter.admit(place):
                     await self._notify_progress(None)
@@ -205,7 +205,7 @@ class _Query:
         if not isinstance(error, errors.RateLimitError):
             return None
         most = error.tokens_a_minute or llm.limiter.tokens_a_minute(llm.model)
-        if not most or place.tokens <= most:
+        if not most or place.fresh_tokens <= most:
             return None
         llm.largest_request = most
         return errors.request_too_large(llm.provider, most)

@@ -68,6 +68,8 @@ class Place:
 
     model: str
     tokens: int
+    # How many of those the provider is expected to have cached, and so to leave out of its limit.
+    cached: int
     is_lead: bool
     retries: Retries
     number: int
@@ -80,9 +82,13 @@ class Place:
     # It was refused although the limit had refilled, so it may never fit, and must not hold up the rest.
     stands_aside: bool = False
 
+    @property
+    def fresh_tokens(self) -> int:
+        return max(0, self.tokens - self.cached)
+
     def needs(self, kind: str) -> int:
         """How much of an allowance the call takes. Its tokens are an estimate, so a margin is added."""
-        return round(self.tokens * 1.05) if kind == "tokens" else 1
+        return round(self.fresh_tokens * 1.05) if kind == "tokens" else 1
 
 
 @dataclass
@@ -121,10 +127,10 @@ class Limiter:
         self._version = 0
 
     @contextmanager
-    def place(self, model: str, tokens: int, retries: Retries, *, is_lead: bool) -> Iterator[Place]:
+    def place(self, model: str, tokens: int, retries: Retries, *, cached: int, is_lead: bool) -> Iterator[Place]:
         with self._lock:
             self._places += 1
-        place = Place(model, tokens, is_lead, retries, next(self._numbers))
+        place = Place(model, tokens, cached, is_lead, retries, next(self._numbers))
         try:
             yield place
         finally:
@@ -214,9 +220,12 @@ class Limiter:
         return int(allowance.size) if allowance else 0
 
     def _may_hold_up_others(self, place: Place) -> bool:
-        """Whether a much smaller call waits behind this one, and might get through where this one does not."""
+        """Whether a much smaller call waits behind this one, and might get through where this one does not.
+
+        This call's whole prompt is counted, because a cache that has lapsed may be why it is refused.
+        """
         behind = (each for each in self._line if each.model == place.model and not each.stands_aside)
-        return not place.stands_aside and any(2 * each.tokens < place.tokens for each in behind)
+        return not place.stands_aside and any(2 * each.fresh_tokens < place.tokens for each in behind)
 
     def _give_up(self, place: Place, error: RateLimitError) -> None:
         message = f"{error} The limit has not lifted. "

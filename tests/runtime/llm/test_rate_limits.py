@@ -167,6 +167,33 @@ async def test_a_request_larger_than_the_whole_limit_holds_nobody_up(speak, star
     assert "shorten" in chat.notices("a1") or "/compact" in chat.notices("a1")
 
 
+async def test_a_long_reply_is_not_taken_for_cached_in_the_next_prompt(speak, start, server):
+    speak("messages")
+    replies = iter([call("write_file", path="long.txt", content="word " * 30_000)])
+    server.respond = lambda request: next(replies, "done")
+    server.respond = limited_after_the_first(server, tokens=30_000, per=0.5)
+    await (await start(approval_policy="high-risk")).ask("go")
+    # The first refusal names the limit, which shows that no wait would help.
+    assert server.throttled == 1
+
+
+async def test_a_lead_whose_cache_has_lapsed_does_not_take_its_children_down(speak, start, server):
+    speak("messages")
+    server.respond = cast([[spawn(name) for name in "abc"], "started"], others=["done"])
+    # The server counts the whole of each prompt, as Anthropic does once its cache has lapsed.
+    server.respond = limited_after_the_first(server, tokens=30_000, per=0.5, headers=False)
+
+    class LeadFirst(Hook):
+        async def on_llm_query_enter(self, event):
+            if event.run.depth > 1:
+                await until(lambda: server.throttled > 3)
+
+    chat = await start(hooks=[LeadFirst()])
+    await chat.say("word " * 30_000)
+    await until(lambda: sum(state.ended for state in states(chat)) == 3)
+    assert states(chat) == ["done"] * 3
+
+
 def limited_after_the_first(server, **limit):
     respond = server.respond
 
