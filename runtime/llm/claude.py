@@ -13,6 +13,8 @@ from bandstand.runtime.llm.messages import CLAUDE_BLOCKS, Wire, text_of
 Json = dict[str, Any]
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
+# litellm adds fields of its own to a thinking block, and the API refuses any that it does not know.
+_THINKING_FIELDS = ("type", "thinking", "signature", "data")
 REPLAYED_BLOCKS = (*THINKING_BLOCKS, "text", "tool_use")
 # The API demands an output limit. This one is for a model that the catalog does not know.
 FALLBACK_OUTPUT_TOKENS = 32_000
@@ -117,7 +119,10 @@ def reply_blocks(message: Json) -> list[Json]:
     ordered = [next(remaining) if block["type"] == "tool_use" else block for block in blocks if _is_acceptable(block)]
     while ordered and ordered[-1]["type"] in THINKING_BLOCKS:  # The API refuses a reply that ends in thought.
         ordered.pop()
-    return ordered
+    return [
+        {key: block[key] for key in block if key in _THINKING_FIELDS} if block["type"] in THINKING_BLOCKS else block
+        for block in ordered
+    ]
 
 
 def _is_acceptable(block: Json) -> bool:
