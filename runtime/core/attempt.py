@@ -9,6 +9,7 @@ from typing import Any
 
 from bandstand.runtime.llm.assembly import Assembler, Chunk
 from bandstand.runtime.llm.base import BaseLLM
+from bandstand.runtime.llm.catalog import FREE
 from bandstand.runtime.llm.errors import APIError, APITimeoutError, LLMError, RateLimitError, ended_early
 from bandstand.runtime.llm.messages import Wire
 from bandstand.runtime.llm.rate_limits import Place
@@ -58,7 +59,7 @@ class Attempt:
         response = self.assembler.response(self._prompt_estimate, used_ids)
         if not response.usage.estimated:
             self._record_pace(response.usage)
-        elif llm.info.reasoning:
+        elif llm.info.reasoning or llm.info.price != FREE:  # Where nothing is charged, a guess would only mislead.
             response = replace(response, usage=self._with_silent_output(response.usage))
         return llm.priced(response)
 

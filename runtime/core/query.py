@@ -139,6 +139,9 @@ class _Query:
             chosen = output_ceiling(llm, estimate, most=llm.model_settings["maxOutputTokens"])
         if chosen:
             options[limit_name] = chosen
+        if limit and (body := options.get("extra_body")):  # These fields are sent in place of the request's own.
+            lowered = {name: min(body[name] or chosen, chosen) for name in OUTPUT_LIMIT_NAMES if name in body}
+            options["extra_body"] = body | lowered
         if run.tool_schemas:
             options["tools"] = list(run.tool_schemas)
             if text_only:

@@ -88,7 +88,8 @@ class BaseLLM:
     @property
     def chosen_output_limit(self) -> int | None:
         """The limit in the request's own options, if they have one."""
-        return next(filter(None, map(self.request_defaults.get, OUTPUT_LIMIT_NAMES)), None)
+        options = self.request_defaults | (self.request_defaults.get("extra_body") or {})
+        return next(filter(None, map(options.get, OUTPUT_LIMIT_NAMES)), None)
 
     @property
     def limit_covers_reasoning(self) -> bool:

@@ -187,3 +187,21 @@ def test_spend_counts_the_library_too_but_not_a_reply_that_a_hook_supplied(serve
     spend = json.loads(subprocess.check_output([BANDSTAND, "spend", "--json"]))
     assert {name: each["calls"] for name, each in spend["byAgent"].items()} == {"invoke": 2, "AgentCall": 1}
     assert spend["costUSD"] == pytest.approx(true_spend(server))
+
+
+@pytest.mark.parametrize("api", FORMATS)
+async def test_an_output_limit_in_extra_body_does_not_lift_the_caps(speak, start, server, configure, api):
+    model = speak(api)
+    options = {"extra_body": {"max_output_tokens" if api == "responses" else "max_tokens": 64_000}}
+    prices = {"inputCostPerMillion": 2, "outputCostPerMillion": 10}
+    configure(models={model: prices | {"api": api, "options": options}})
+    server.respond = lambda request: Reply("word " * 60_000, size=4000)
+    await (await start(attended=False, max_cost=0.3)).ask("go")
+    assert 0.1 < true_spend(server) <= 0.3
+
+
+async def test_a_whole_reply_without_usage_is_charged_for_the_thought_that_it_may_hide(start, server):
+    server.script(Reply("done", hidden=60, think_seconds=0.5, usage_at="nowhere"))
+    total = (await (await start()).ask("go")).total
+    assert total.estimated
+    assert total.completion_tokens >= server.requests[0].completion_tokens > 60

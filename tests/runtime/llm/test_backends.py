@@ -142,7 +142,10 @@ async def test_cache_tokens_are_each_priced_once(route, start, server, configure
 
 
 @pytest.mark.parametrize("where", ["own", "last", "nowhere"])
-async def test_usage_is_found_wherever_it_is(openai_route, start, server, where):
+async def test_usage_is_found_wherever_it_is(openai_route, start, server, configure, where):
+    # This model is known not to reason, so it is charged only for what it wrote.
+    model = "openai/gpt-4o-mini"
+    configure(model=model, models={model: {"inputCostPerMillion": 2, "outputCostPerMillion": 10}})
     server.script(Reply("word " * 100, usage_at=where))
     total = (await (await start()).ask("hi")).total
     counted = server.requests[0].prompt_tokens, 125
