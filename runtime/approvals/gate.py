@@ -52,7 +52,8 @@ class Gate(Hook):
     async def refusal(self, tool: str, intent: Intent, arguments: Mapping[str, Any], call_id: str) -> str:
         """Wait for the verdict. It is empty if the call may run, and otherwise what the model is told."""
         workspace = self._workspace()
-        caution = next(filter(None, (each(tool, intent) for each in self._cautions)), "")
+        # A caution about a command may list every file of a folder.
+        caution = await THREADS.run(self._caution, tool, intent) if intent.command else self._caution(tool, intent)
 
         # A call that names no file, command or address is judged without the disk, so it needs no thread. Threads
         # finish in any order, which would shuffle the subagents that one reply starts.
@@ -85,6 +86,9 @@ class Gate(Hook):
                 self._requests.publish(Notice(self._agent, f"The rule was not saved. {error}", "warning"))
             await self._requests.release_allowed()
         return ""
+
+    def _caution(self, tool: str, intent: Intent) -> str:
+        return next(filter(None, (each(tool, intent) for each in self._cautions)), "")
 
     def _request(self, tool: str, intent: Intent, given: Mapping[str, Any], call_id: str, ask: Ask) -> Asked:
         plain = not (intent.command or intent.diff or intent.reads or intent.url)

@@ -13,7 +13,7 @@ READ_ONLY = (
 # Plan mode runs these too, since it has no other way to let them through.
 ALSO_READ_ONLY = (
     *("sed -n", "git shortlog", "git rev-list", "git describe", "git merge-base", "git ls-tree", "git for-each-ref"),
-    *("git show-ref", "git reflog show", "git stash list"),
+    *("git show-ref", "git reflog show", "git stash list", "git stash show", "git cat-file -p"),
 )
 
 # Their arguments are only words: never files to open, and never flags that matter.

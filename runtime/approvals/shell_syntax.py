@@ -48,6 +48,8 @@ class Simple:
 
     words: list[Word] = field(default_factory=list)
     assigned: list[str] = field(default_factory=list)
+    # Its input is the output of the command before it.
+    is_piped_into: bool = False
 
 
 @dataclass
@@ -141,7 +143,8 @@ class _Reader:
         return node.type == "comment" and before in (b"", b" ", b"\t", b"\n")
 
     def command(self, node: "Node") -> None:
-        simple = Simple()
+        before = self.source[: node.start_byte].rstrip()
+        simple = Simple(is_piped_into=before.endswith((b"|", b"|&")) and not before.endswith(b"||"))
         for child in self.children(node, _BETWEEN_WORDS):
             if child.type == "variable_assignment":
                 name, _, *values = child.children

@@ -1,24 +1,24 @@
 """Holds a tool call against restrictions."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bandstand.runtime.approvals import programs
 from bandstand.runtime.approvals.hosts import host_of
 from bandstand.runtime.approvals.shell_syntax import parse
+from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.limits import Limit, Restriction, Subject, deciding
 from bandstand.runtime.config.toolbox import Toolbox
+from bandstand.runtime.features.roles.command_reach import CommandReach
 from bandstand.runtime.hooks import events as ev
 from bandstand.runtime.hooks.base import Effects, Hook
 from bandstand.runtime.hooks.effects import SupplyToolResult
 from bandstand.runtime.hooks.results import Intent, ToolResult
 from bandstand.runtime.team.agent import Agent
 
-# An argument of one of these counts as a file that is read.
-_SHOW_FILES = frozenset({"cat", "head", "tail", "sed", "awk", "grep", "rg", "less", "more", "nl", "cut", "sort", "jq"})
 _VERBS = {"command": "run", "read": "read", "edit": "edit", "host": "fetch from", "tool": "use", "outside": "reach"}
 # A thing that a call touches, in the forms that a pattern may name it by. It has none if it is unknown.
 _Touched = tuple[Subject, list[str]]
@@ -37,7 +37,9 @@ class Holding(Hook):
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
         for each in self.restrictions():
-            if why := self._objection(each, event.name, event.intent):
+            objection = partial(self._objection, each, event.name, event.intent)
+            # Judging a command may list every file of a folder.
+            if why := await THREADS.run(objection) if event.intent.command else objection():
                 text = f"Not run: {why}. Do what you can without it, and report that."
                 return [SupplyToolResult(ToolResult.refusal(text))]
         return None
@@ -62,7 +64,8 @@ class Holding(Hook):
             return ""
         (subject, forms), last = held
         if restriction.is_list_of_exceptions:
-            return f"{source} does not let you {_VERBS[subject]} {forms[0] if forms else last.pattern}"
+            way_round = " (the grep tool passes over such files)" if subject == "read" and intent.command else ""
+            return f"{source} does not let you {_VERBS[subject]} {forms[0] if forms else last.pattern}{way_round}"
         if not forms:
             return f"{source} is limited to certain commands, and this line is too involved to check"
         allowed = [each.pattern for each in limits if each.subject == subject and not each.holds]
@@ -78,7 +81,8 @@ class Holding(Hook):
         if not limits:
             return None
         lenient = restriction.is_list_of_exceptions
-        for subject, forms in list(self._touched(intent, with_files=lenient)) or [("tool", [tool])]:
+        with_searches = any(each.subject == "read" for each in limits)
+        for subject, forms in list(self._touched(intent, lenient, with_searches)) or [("tool", [tool])]:
             own = [each for each in limits if each.subject in (subject, "tool")]
             last = deciding(own, forms)
             if not (forms or last):
@@ -88,9 +92,9 @@ class Holding(Hook):
                 return (("tool", [tool]) if last.subject == "tool" else (subject, forms)), last
         return None
 
-    def _touched(self, intent: Intent, *, with_files: bool) -> Iterator[_Touched]:
+    def _touched(self, intent: Intent, with_files: bool, with_searches: bool) -> Iterator[_Touched]:
         if intent.command:
-            yield from self._in_command(intent, with_files)
+            yield from self._in_command(intent, with_files, with_searches)
         yield from (("edit", self._forms(path)) for path in intent.writes)
         yield from (("read", self._forms(path)) for path in intent.reads)
         boundary = self.agent.workspace.boundary
@@ -100,24 +104,24 @@ class Holding(Hook):
         if intent.url:
             yield "host", [host_of(intent.url)]
 
-    def _in_command(self, intent: Intent, with_files: bool) -> Iterator[_Touched]:
+    def _in_command(self, intent: Intent, with_files: bool, with_searches: bool) -> Iterator[_Touched]:
         script = parse(intent.command)
         if script.problem:
             yield "command", []
-        read = [word.text for word in script.reads]
         for simple in script.commands:
             words = [word.text for word in simple.words]
             words = words[programs.unwrap(words)[0] :]  # `timeout 5 git push` is `git push`.
             yield "command", [] if None in words[:2] else [" ".join(word or "" for word in words)]
-            read += words[1:] if words and words[0] in _SHOW_FILES else []
-        if with_files:
-            yield "command", [intent.command.strip()]  # A rule may span a pipe: `curl * | sh`.
-            folder = intent.folder or self.agent.bench.folder
-            for name in filter(None, read):
-                if os.path.lexists(path := folder / os.path.expanduser(name)):
-                    yield "read", self._forms(Path(os.path.realpath(path)))
-            for name in filter(None, (word.text for word in script.writes)):
-                yield "edit", self._forms(Path(os.path.realpath(folder / os.path.expanduser(name))))
+        if not with_files:
+            return
+        yield "command", [intent.command.strip()]  # A rule may span a pipe: `curl * | sh`.
+        reach = CommandReach(script, intent.folder or self.agent.bench.folder)
+        yield from (("command", [each]) for each in reach.plain_commands)
+        yield from (("read", self._forms(path)) for path in reach.reads)
+        yield from (("edit", self._forms(path)) for path in reach.writes)
+        for folder, names in reach.searched() if with_searches else ():
+            starts = [f"{form}/".removeprefix("./") for form in self._forms(folder)]
+            yield from (("read", [start + name for start in starts]) for name in names)
 
     def _forms(self, path: Path) -> list[str]:
         boundary = self.agent.workspace.boundary

@@ -48,6 +48,24 @@ async def test_claudes_denials_hold_under_any_policy(files, anything_goes, serve
     assert (project / "lock.json").read_text() == "{}"
 
 
+async def test_a_denial_follows_cd_patterns_searches_and_gits_options(files, anything_goes, server, project, git):
+    files({".claude/settings.json": {"permissions": {"deny": [*DENIED, "Read(.hidden)", "Read(ignored)"]}}})
+    files({"vault/a.txt": "needle hidden", "src/b.txt": "needle open", ".gitignore": "ignored"})
+    files({"lib/c.txt": "needle open", "lib/.hidden": "needle hidden", "lib/ignored": "needle hidden"})
+    git("add", ".")
+    refused = ["cd vault && cat a.txt", "cat vault/*", "cd src && echo x > ../lock.json", "rg needle"]
+    refused += ["rg needle vault", "grep -r needle lib", "git grep needle", "git -C lib grep needle", "rg src"]
+    refused += [f"git -C {project} push origin", "git --no-pager -c a.b=c push", "/usr/bin/git push"]
+    allowed = ["cd src && grep -rn needle", "rg -e needle src", "rg needle lib", "cat src/* | rg needle"]
+    allowed += ["git grep needle -- src", "git -C src grep needle"]
+    server.script([sh(each) for each in (*refused, *allowed)], "done")
+    await (await anything_goes()).ask("go")
+    said = dict(zip((*refused, *allowed), results(server), strict=True))
+    assert [each for each in said if said[each].startswith("Not run")] == refused
+    assert "grep tool" in said["rg needle"]
+    assert "needle hidden" not in "".join(said.values())
+
+
 async def test_a_slip_in_the_settings_lifts_no_denial(files, anything_goes, server):
     files({".claude/settings.json": {"permissions": {"deny": ["Bash(echo:*)"]}}})
     server.script("hello", sh("echo a"), "done")

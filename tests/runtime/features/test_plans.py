@@ -47,7 +47,7 @@ async def test_the_whole_tree_reads_unasked_and_changes_nothing(start, server, h
     reads = [
         call("read_file", path="till.py"),
         sh("git --no-pager log --oneline | head -5"),
-        sh("git blame till.py && git shortlog HEAD"),
+        sh("git blame till.py && git cat-file -p HEAD && git shortlog HEAD"),
         sh("sed -n 1p till.py"),
     ]
     changes = [
