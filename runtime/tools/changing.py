@@ -20,7 +20,7 @@ from bandstand.runtime.base.unified_diff import diff_summary, unified_diff
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.tools.arguments import spelling
-from bandstand.runtime.tools.context import ToolContext, Workbench
+from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.folding import FOLD
 from bandstand.runtime.tools.habits import OTHER_TOOLS
 from bandstand.runtime.tools.paths import located, look_alikes, no_such_file, spelled_out
@@ -35,10 +35,6 @@ from bandstand.runtime.workspace.sandbox import Sandbox
 _MAY_READ = {"readfile", "executecommand", *OTHER_TOOLS["read_file"], *OTHER_TOOLS["execute_command"]}
 # Checking that a file is unchanged and replacing it must be one step, whichever agent does it.
 _writing = threading.Lock()
-
-
-def note_seen(bench: Workbench, real: Path, data: bytes) -> None:
-    bench.seen.add(bench.agent, str(bench.boundary.in_project(real)), data)
 
 
 @dataclass
@@ -92,7 +88,7 @@ class Draft:
         if not file.is_known:
             raise ToolError(
                 f"{file.shown} has changed since you last read it, and this would undo that, so nothing was written. "
-                "Read it again."
+                "Read it again, all of it, and write in a later reply; or use edit_file."
             )
         text = TextFile.of(file.after or b"")
         self._set(file, text, text.rewritten(content))
@@ -107,7 +103,9 @@ class Draft:
     def delete(self, path: str) -> None:
         file = self._open_to_remove(path)
         if not file.is_known:
-            raise ToolError(f"{file.shown} has changed since you last read it, so nothing was done. Read it again.")
+            raise ToolError(
+                f"{file.shown} has changed since you last read it, so nothing was done. Read it again, all of it."
+            )
         file.after = None
 
     def move(self, path: str, to: str) -> None:
@@ -186,17 +184,17 @@ def changing(context: ToolContext, plan: Callable[[Draft], None]) -> Action:
 
     Files may change while the call waits, so the plan is made again at the end. It lands if it changes the same lines.
     """
-    judged = Draft(context)
+    bench, judged = context.bench, Draft(context)
     try:
         plan(judged)
     except (ToolError, OSError) as error:
         # Even the error tells something of the files' content, so it is judged as a read.
-        shown = context.bench.show(list(judged.paths)[-1]) if judged.paths else ""
+        shown = bench.show(list(judged.paths)[-1]) if judged.paths else ""
         return Action.failing(Intent(Risk.READ, "read a file", shown, reads=tuple(judged.paths)), error)
     subject = one_line(", ".join(file.shown for file in judged.changed))
     if not judged.changed:
         result = ToolResult("Nothing changed: that is the content already.", display=Display(summary="no change"))
-        shown = context.bench.show(next(iter(judged.paths)))
+        shown = bench.show(next(iter(judged.paths)))
         return Action(Intent(Risk.READ, "read a file", shown, reads=tuple(judged.paths)), lambda: result)
 
     def perform() -> ToolResult:
@@ -211,11 +209,11 @@ def changing(context: ToolContext, plan: Callable[[Draft], None]) -> Action:
                 raise ToolError(
                     f"{subject} changed after this call was prepared, so nothing was written. Read it again."
                 )
-            _write_all(context.bench.workspace.sandbox, draft.changed)
+            _write_all(bench.workspace.sandbox, draft.changed)
         for file in draft.changed:
             for data in (file.before, file.after) if file.is_known else ():
                 if data is not None:
-                    note_seen(context.bench, file.real, data)
+                    bench.seen.add(bench.agent, str(bench.boundary.in_project(file.real)), data)
         text = "\n".join(line for file in draft.changed for line in file.report() if line)
         return ToolResult(text, display=_display(draft.changed))
 

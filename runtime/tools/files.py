@@ -18,12 +18,13 @@ from bandstand.runtime.base.text import count
 from bandstand.runtime.exceptions import ToolError
 from bandstand.runtime.hooks.results import Intent, Risk, ToolResult
 from bandstand.runtime.tools.arguments import wrong_call
-from bandstand.runtime.tools.changing import changing, note_seen
+from bandstand.runtime.tools.changing import changing
 from bandstand.runtime.tools.context import ToolContext
 from bandstand.runtime.tools.documents import is_pdf, pdf_text
 from bandstand.runtime.tools.folding import folded
 from bandstand.runtime.tools.paths import located, no_such_file, spelled_out
 from bandstand.runtime.tools.replacing import Edited, replaced
+from bandstand.runtime.tools.seen import Reading, version_of
 from bandstand.runtime.tools.tool import Action, tool
 from bandstand.runtime.workspace.boundary import real_paths
 
@@ -73,7 +74,6 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
             return _picture(context, media, true_name)
         data = read_start(real, MAX_READ_BYTES + 1)
         text, note = _text_of(data, real)
-        note_seen(context.bench, real, data)
         lines = text.removesuffix("\n").split("\n") if text else []
         first = max(offset, 1)
         if first > max(len(lines), 1):
@@ -90,9 +90,15 @@ def read_file(context: ToolContext, path: str, offset: Count = 0, limit: Count =
         last = first + len(shown) - 1
         summary = count(len(lines), "line") if len(shown) == len(lines) else f"lines {first}–{last} of {len(lines):,}"
         more = f"[{summary}; read on with offset={last + 1}]" if last < len(lines) else ""
-        value = None
+        bench, value = context.bench, None
+        read = Reading(str(bench.boundary.in_project(real)), version_of(data), first - 1, last, len(lines))
         if context.from_code:
+            # Code gets every line that it asked for, and gets them at once.
+            bench.seen.add_reading(bench.agent, read._replace(end=read.start + len(wanted)))
+            bench.seen.deliver(bench.agent)
             value = text if len(wanted) == len(lines) else "\n".join(wanted)
+        else:
+            bench.seen.add_reading(bench.agent, read)
         text = "\n".join(filter(None, [*shown, more, note, true_name])) or "(empty file)"
         return ToolResult(text, display=Display(summary=summary), value=value)
 

@@ -66,6 +66,7 @@ class ToolCalls(Protocol):
 
     async def run_calls(self, run: Run, calls: Sequence[ToolCall]) -> None:
         """Give each call exactly one result in the history, however this ends."""
+        self.bench.seen.deliver(self.bench.agent)
         unanswered = {call["id"]: (call, self.context(run, call["id"])) for call in calls}
 
         async def answer(call: ToolCall) -> None:

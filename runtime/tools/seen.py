@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from bandstand.runtime.api.updates import USER, FilesChanged
 
@@ -11,15 +12,43 @@ def version_of(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
+class Reading(NamedTuple):
+    """The lines of one version of a file that a call showed. They count from 0."""
+
+    file: str
+    version: str
+    start: int
+    end: int
+    lines_in_file: int
+
+
 class SeenVersions:
     """One for a whole team. Files are named by their place in the project, whichever copy of it they are in."""
 
     def __init__(self) -> None:
         # By agent and file, the latest last.
         self._versions: dict[tuple[str, str], list[str]] = {}
+        # By agent, what its latest reply has read. The model sees none of it before that reply's calls are over.
+        self._undelivered: dict[str, list[Reading]] = {}
+        # By agent, file and version: how many lines it has read from the top, with no gap.
+        self._read_up_to: dict[tuple[str, str, str], int] = {}
 
     def add(self, agent: str, file: str, data: bytes) -> None:
+        """The agent knows all of this content from now on, which outdates what it has read of the file."""
+        self._undelivered[agent] = [each for each in self._undelivered.get(agent, []) if each.file != file]
         self._versions.setdefault((agent, file), []).append(version_of(data))
+
+    def add_reading(self, agent: str, reading: Reading) -> None:
+        self._undelivered.setdefault(agent, []).append(reading)
+
+    def deliver(self, agent: str) -> None:
+        """The agent has now seen what it read. An older copy is replaced only once it has read all of the new one."""
+        for file, version, start, end, lines_in_file in sorted(self._undelivered.pop(agent, [])):
+            reached = self._read_up_to.get((agent, file, version), 0)
+            if start <= reached:
+                reached = self._read_up_to[agent, file, version] = max(reached, end)
+            if reached >= lines_in_file or not self.has_any(agent, file):
+                self._versions.setdefault((agent, file), []).append(version)
 
     def has_any(self, agent: str, file: str) -> bool:
         return (agent, file) in self._versions
