@@ -348,6 +348,9 @@ def problem_with_arguments(arguments: str) -> str:
 
     try:
         value = json.loads(arguments, parse_constant=refuse)
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return "The arguments hold a lone surrogate, which is only half of a character"
     except (ValueError, RecursionError) as error:
         return f"The arguments are cut off or are not valid JSON ({error})"
     return "" if isinstance(value, dict) else "The arguments must be one JSON object"

@@ -3,6 +3,7 @@
 None of this is in a schema, where it would be paid for in every request.
 """
 
+import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping
@@ -132,6 +133,10 @@ def _find(arguments: Arguments) -> None:
 
 
 def _read_file(arguments: Arguments) -> None:
+    match arguments.get("view_range"):
+        case [int(start), int(end)] if not arguments.keys() & {"offset", "limit", "end_line"}:
+            del arguments["view_range"]
+            arguments |= {"offset": start} if end == -1 else {"offset": start, "end_line": end}
     first, last = arguments.get("offset", 1), arguments.get("end_line")
     if isinstance(first, int) and isinstance(last, int) and last >= max(first, 1) and "limit" not in arguments:
         arguments["limit"] = arguments.pop("end_line") - max(first, 1) + 1
@@ -141,7 +146,7 @@ def _execute_command(arguments: Arguments) -> None:
     match arguments.get("command"):
         case ["bash" | "sh" | "/bin/bash" | "/bin/sh", "-c" | "-lc", str(script)]:
             arguments["command"] = script
-        case [str(), *_] as words if all(isinstance(word, str) and _is_plain_word(word) for word in words):
+        case [str(), *_] as words if all(isinstance(word, str) for word in words) and _is_one_command(words):
             arguments["command"] = shlex.join(words)
     milliseconds = arguments.get("timeout_ms")
     if isinstance(milliseconds, int | float) and 0 < milliseconds < sys.maxsize and "timeout" not in arguments:
@@ -158,9 +163,24 @@ def _execute_command(arguments: Arguments) -> None:
             arguments["command"] = f"cd {shlex.quote(folder)} && " + (command if is_one_chain else f"{{\n{command}\n}}")
 
 
-def _is_plain_word(word: str) -> bool:
-    """A list with spaces or operators in it could be several commands, or a pipeline, and not one program's words."""
-    return shlex.quote(word) == word
+def _is_one_command(words: list[str]) -> bool:
+    """A list could also be a pipeline, or several commands. No command starts with a dash, so a flag rules that out."""
+    quoted = [word for word in words if shlex.quote(word) != word]
+    has_operator = any(re.fullmatch(r"\d?[|&;<>]+\S*", word) for word in quoted)
+    has_flag = any(word.startswith("-") for word in words)
+    return not quoted or (has_flag and not has_operator and words[0] not in quoted)
+
+
+def _spawn_subagent(arguments: Arguments) -> None:
+    if arguments.get("run_in_background") is True:  # It always does.
+        del arguments["run_in_background"]
+    if arguments.get("isolation") in ("none", "shared", False):
+        del arguments["isolation"]
+
+
+def _steer_subagent(arguments: Arguments) -> None:
+    if arguments.get("message") and not arguments.get("action"):
+        arguments["action"] = "message"
 
 
 _TRANSLATIONS: dict[str, Callable[[Arguments], None]] = {
@@ -168,4 +188,7 @@ _TRANSLATIONS: dict[str, Callable[[Arguments], None]] = {
     "find": _find,
     "read_file": _read_file,
     "execute_command": _execute_command,
+    "spawn_subagent": _spawn_subagent,
+    "map_subagents": _spawn_subagent,
+    "steer_subagent": _steer_subagent,
 }

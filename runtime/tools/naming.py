@@ -13,7 +13,8 @@ def meant_tool(name: str, tools: Mapping[str, Tool]) -> Tool | None:
     """The tool of that name, or else the one built-in tool of the agent's that goes by it elsewhere."""
     if name in tools:
         return tools[name]
-    spelled = spelling(name)
+    # OpenAI's models put their namespace in front, and its dot has by now become an underscore.
+    spelled = spelling(name).removeprefix("functions")
     found = [
         tool
         for tool in tools.values()

@@ -64,6 +64,8 @@ def grep(
     if "\0" in pattern or "\n" in pattern:
         raise ToolError("A pattern is matched against one line at a time. Search for one line, and set context.")
     bench = call.bench
+    if "*" in path and not glob and not os.path.lexists(bench.locate(path)):
+        glob, path = path, "."
     glob, path = anchored(bench, glob, path)
     above, below = (min(lines or context, MAX_CONTEXT_LINES) for lines in (before, after))
 
@@ -90,7 +92,13 @@ def grep(
         if len(search.found) > most:
             notes.append(f"[Only the first {most:,} matches are shown; narrow the search.]")
         lines = await THREADS.run(rows, matches)
-        nothing = f"No file matches the glob {glob}." if glob and not files else "No matches."
+        nothing = "No matches."
+        if glob and not files:
+            nothing = f"No file matches the glob {glob}."
+            if "," in glob and "{" not in glob:
+                nothing += " Choices go in braces, as in *.{py,txt}."
+        elif "\\|" in pattern and not literal:
+            nothing += " Here \\| is the character itself. For either of two patterns, write a|b."
         summary = count(len(lines), "file") if files_only else count(len(matches), "match", "matches")
         return ToolResult("\n".join([*(lines or [nothing]), *notes]), display=Display(summary=summary), value=lines)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bandstand.runtime.features.mcp.content import call_result
 from bandstand.runtime.tools.arguments import understood
 from support.mcp_plain import entry, listed
-from support.server import call, sh
+from support.server import WAIT, call, cast, sh
 
 
 async def test_the_names_of_other_programs_are_understood(use, project, write):
@@ -192,3 +192,29 @@ async def test_the_screen_shows_the_tool_that_ran(start, server):
     chat = await start()
     await chat.ask("go")
     assert [each.name for each in chat.view.lead.entries if each.kind == "tool"] == ["execute_command"]
+
+
+async def test_more_habits_with_one_meaning_are_understood(use, project):
+    (project / "f").write_text("a b\nc\nd\n")
+    results = await use(
+        call("shell", command=["grep", "-n", "a b", "f"]),
+        call("functions.read_file", path="f", view_range=[2, -1]),
+        call("read_file", path="f", view_range=[2, 2]),
+        call("shell", command=["cat", "-n", "f", "|", "head"]),
+    )
+    assert results[:2] == ["1:a b", "2\tc\n3\td"]
+    assert results[2].startswith("2\tc\n[") and "must be a string" in results[3]
+
+
+async def test_a_subagent_is_started_and_followed_up_in_other_programs_words(start, server):
+    begin = call("spawn_subagent", task="k", name="k", isolation="none", run_in_background=True)
+    follow_up = call("steer_subagent", agentId="k", message="and more")
+    server.respond = cast([begin, WAIT, follow_up, WAIT, "done"], k=["first", "second"])
+    assert (await (await start()).ask("go")).ok
+    assert "second" in server.requests[-1].results[-1]
+
+
+async def test_half_of_a_character_is_refused_in_words(use, caplog):
+    results = await use(call("write_file", path="s\ud83d", content="x"), sh("echo \ud83d"))
+    assert all("lone surrogate" in result for result in results)
+    assert "unexpectedly" not in caplog.text

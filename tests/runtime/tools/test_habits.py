@@ -46,6 +46,32 @@ async def test_a_stale_copy_is_not_written_over_another_agents_work(start, serve
     assert (project / "f").read_text() == "A\nB\n"
 
 
+async def test_a_stale_copy_stays_stale_until_the_model_has_been_shown_all_of_the_file(start, server, project):
+    (project / "f").write_text("a\nb\nc\n")
+    read, write = call("read_file", path="f"), call("write_file", path="f", content="new")
+    first, rest = call("read_file", path="f", limit=1), call("read_file", path="f", offset=2)
+    chat = await start(approval_policy="high-risk")
+    server.script(read, "done")
+    await chat.ask("look")
+    cases = [([first, write], False), ([[read, write]], False), ([first, rest, write], True)]
+    for number, (steps, lands) in enumerate(cases):
+        (project / "f").write_text(f"a\nb\nmine {number}\n")
+        server.script(*steps, "done")
+        await chat.ask("write")
+        assert ((project / "f").read_text() == "new") == lands
+
+
+async def test_a_search_that_finds_nothing_through_a_slip_says_which(use, project):
+    (project / "a.py").write_text("foo\n")
+    escaped, commas, as_path = await use(
+        call("grep", pattern="foo\\|bar"),
+        call("grep", pattern="foo", glob="*.py,*.txt"),
+        call("grep", pattern="foo", path="*.py"),
+    )
+    assert "a|b" in escaped and "*.{py,txt}" in commas
+    assert as_path == "a.py:1:foo"
+
+
 async def test_an_agents_own_changes_never_make_its_copy_stale_but_the_users_do(start, server, project):
     own = [call("write_file", path="f", content="1"), edit("f", "1", "2"), sh("echo 3 > f")]
     server.script([*own, call("write_file", path="f", content="4")], "done")
