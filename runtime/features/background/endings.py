@@ -12,6 +12,13 @@ from bandstand.runtime.tools.processes import Job
 
 TOLD_CHARACTERS = 2000
 SHOWN_CHARACTERS = 8000
+# The end of a background command may give the lead more to do, but a server never ends.
+LONGEST_WAIT_FOR_COMMANDS_SECONDS = 30 * 60
+
+
+def awaited(team: Team) -> list[Job]:
+    """The commands in the background whose ends will be worth a turn."""
+    return [job for job in team.lead.bench.processes.jobs.values() if job.in_background and is_worth_a_turn(job)]
 
 
 def unheard(team: Team, agent: Agent) -> list[Job]:

@@ -74,6 +74,7 @@ class Background(Feature):
         if not job.in_background:
             self._publish(endings.row_update(job))
         self._publish(StatusChanged(LEAD, dict(Status(background=self._running()))))
+        self._team.changed.notify()
 
     def _leave_word(self) -> None:
         """Closing stops every command. A resumed agent must not believe that its server is still up."""

@@ -48,12 +48,18 @@ class Progress:
         self._work_seen = {self._work()}
         self._told_seen: set[int] = set()
         self.idle_cycles = 0
+        self._last_cycle_changed_files = True
+
+    def is_at_a_standstill(self) -> bool:
+        """Whether neither the last cycle nor this one has left the files as they have not been before."""
+        return not self._last_cycle_changed_files and self._work() in self._work_seen
 
     def note_cycle(self, output: str) -> None:
         messages = sum(message.get("source") == "user" for message in self._lead.history.by_id.values())
         work, told = self._work(), hash((_NOISE.sub("", output), messages))
+        self._last_cycle_changed_files = work not in self._work_seen
         # The first output has nothing to differ from.
-        is_new = work not in self._work_seen or (self._told_seen and told not in self._told_seen)
+        is_new = self._last_cycle_changed_files or (self._told_seen and told not in self._told_seen)
         self.idle_cycles = 0 if is_new else self.idle_cycles + 1
         self._work_seen.add(work)
         self._told_seen.add(told)

@@ -23,6 +23,8 @@ from bandstand.runtime.exceptions import (
     IterationLimitExhaustedError,
     OutputLimitError,
 )
+from bandstand.runtime.features.background import endings
+from bandstand.runtime.features.background.endings import LONGEST_WAIT_FOR_COMMANDS_SECONDS
 from bandstand.runtime.features.feature import Turn
 from bandstand.runtime.features.goals import words
 from bandstand.runtime.features.goals.progress import Progress, verdict_in
@@ -34,7 +36,7 @@ from bandstand.runtime.tools.check import run_check
 from bandstand.runtime.tools.context import result_limit
 
 MAX_IDLE_CYCLES = 3
-# A lead that ends every turn by starting more subagents would otherwise never come to a check, or to a limit.
+# A lead that ends every turn by starting more subagents or commands would otherwise never come to a limit.
 MAX_DELIVERIES_A_CYCLE = 10
 
 
@@ -56,6 +58,8 @@ class Pursuit:
         self._team, self._lead, self._equipment, self._attended = team, team.lead, equipment, attended
         self._progress = Progress(self._lead, 0)
         self._deliveries = 0
+        # The ids of the background commands that have outlasted a wait for them.
+        self._servers: set[str] = set()
         # Why the lead cannot go on, if it has said so in this cycle.
         self.blocked_by = ""
 
@@ -129,7 +133,36 @@ class Pursuit:
         if not self.goal["check"]:
             return self._end_cycle(None, answered)
         check = await self._check()
-        return bool(check) and self._end_cycle(check, answered)
+        if not check or (not check["passed"] and await self._wait_for_command(check)):
+            return False
+        return self._end_cycle(check, answered)
+
+    async def _wait_for_command(self, check: CheckResult) -> bool:
+        """A lead that has stopped changing files may be waiting for a build. Returns whether the cycle goes on."""
+        team, lead = self._team, self._lead
+        if self.blocked_by or self._deliveries >= MAX_DELIVERIES_A_CYCLE or not self._progress.is_at_a_standstill():
+            return False
+        just_ended = filter(endings.is_worth_a_turn, endings.unheard(team, lead))
+        if not (jobs := [*just_ended, *(job for job in endings.awaited(team) if job.id not in self._servers)]):
+            return False
+
+        def has_news() -> bool:
+            has_ended = not all(job.in_background for job in jobs)
+            return has_ended or bool(team.pause_reason(lead)) or self._is_outdated(check["command"])
+
+        self.change(last_result=_in_one_line(check))
+        team.show(lead, "waiting for a background command")
+        try:
+            async with asyncio.timeout(LONGEST_WAIT_FOR_COMMANDS_SECONDS):
+                await team.changed.until(has_news)
+        except TimeoutError:
+            self._servers.update(job.id for job in jobs)
+            return False
+        self._deliveries += 1
+        return True
+
+    def _is_outdated(self, check: str) -> bool:
+        return bool(self._lead.queued_texts()) or not self.working or self.goal["check"] != check
 
     def _deliver_results(self) -> bool:
         """Hand the lead the results that it has not read. It may have merging to do before a check means anything."""
@@ -147,15 +180,11 @@ class Pursuit:
         cycle = f"cycle {goal['cycles'] + 1} of {goal['max_cycles']}"
         lead.bench.publish(OwnCommand(LEAD, call_id, command, display=dict(Display(summary=cycle))))
         team.show(lead, "running the check")
-
-        def is_outdated() -> bool:
-            return bool(lead.queued_texts()) or not self.working or self.goal["check"] != command
-
         running = asyncio.create_task(run_check(lead.bench, command, call_id))
         running.add_done_callback(lambda task: team.changed.notify())
         result = None
         try:
-            await team.changed.until(lambda: running.done() or is_outdated())
+            await team.changed.until(lambda: running.done() or self._is_outdated(command))
             if running.done() and self.working and self.goal["check"] == command:
                 result = _result_of(running, command)
             return result

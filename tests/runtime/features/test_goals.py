@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from bandstand.runtime import Options
-from bandstand.runtime.api.updates import RunEnded, State
+from bandstand.runtime.api.updates import RunEnded, State, StateChanged
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.goals import pursuit
 from bandstand.runtime.features.goals.commands import ChangeGoal, ClearGoal, PauseGoal, ResumeGoal, SetGoal
 from bandstand.runtime.features.goals.progress import belongs_to_check, is_test, verdict_in
 from bandstand.runtime.features.plans.commands import ReadPlan
@@ -73,6 +74,27 @@ async def test_three_cycles_without_progress_stop_it_whatever_the_clock_says(fre
     ended = await pursue(chat, 'echo "1 failed in 0.$RANDOM$RANDOM s at $(date +%T), seed $(date +%s%N)"; false')
     assert (ended["state"], ended["cycles"], len(server.requests)) == ("stalled", 3, 3)
     assert chat.view.lead.state is State.CUT_OFF
+
+
+async def test_a_goal_waits_for_the_background_command_that_the_lead_waits_for(free, server, project):
+    build = sh("until test -f go; do sleep 0.02; done; touch fixed", background=True)
+    server.respond = cast([build, "It is building."])
+    chat = await free()
+    await order(chat, SetGoal("mend the shop", CHECK))
+    await until(lambda: "background command" in chat.view.lead.activity or goal(chat)["state"] != "working")
+    (project / "go").touch()
+    await chat.idle()
+    assert (goal(chat)["state"], goal(chat)["cycles"]) == ("met", 2)
+    assert "Your background command" in server.requests[-1].last
+
+
+async def test_a_server_is_waited_for_only_once(free, server, monkeypatch):
+    monkeypatch.setattr(pursuit, "LONGEST_WAIT_FOR_COMMANDS_SECONDS", 0.01)
+    server.respond = cast([sh("sleep 600", background=True), "It is up."])
+    chat = await free()
+    ended = await pursue(chat)
+    assert (ended["state"], ended["cycles"]) == ("stalled", 3)
+    assert sum("background command" in each.activity for each in chat.of(StateChanged)) == 1
 
 
 async def test_going_back_and_forth_is_no_progress(free, server):
