@@ -153,6 +153,15 @@ def test_no_edit_raises_a_schedules_cap_and_no_other_file_takes_its_place(server
     assert "not the file that was scheduled" in runs()[0]["reason"]
 
 
+def test_a_schedules_flag_beats_the_files_cap_until_an_edit_lowers_that(server, table, home):
+    own = home.settings / "workflows"
+    save_workflow("nightly", "schedule: '@daily'\nmaxCostUSD: 0.000002", within=own)
+    assert quickly("schedule", "nightly", "--max-cost", "2")[0] == 0
+    assert (fire(table.read_text()), runs()[0]["result"]) == (0, "done")
+    save_workflow("nightly", "schedule: '@daily'\nmaxCostUSD: 0.000001", within=own)
+    assert (fire(table.read_text()), runs()[0]["result"]) == (1, "cut off")
+
+
 def test_only_our_own_line_is_touched(server, table, project, monkeypatch):
     theirs = (
         b'MAILTO=\n# caf\xe9\n\n  0  0 * * *\tdate +\\%F % in\r\n#5 * * * * off\nA = "b c"\n0 0 L * * odd\nLAST=1\n'

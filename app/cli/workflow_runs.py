@@ -44,12 +44,19 @@ def launch_with_flags(catalogue: Catalogue, workflow: Workflow, flags: dict[str,
     """A flag beats the file."""
     flags = given(flags)
     # What a flag replaces is taken out first, so that it need not be valid: the file may name an unknown agent.
-    stated = replace(workflow, agent=flags.get("agent", workflow.agent))
-    launch = catalogue.launch(replace(stated, max_cost=None) if "max_cost" in flags else stated, Options(), cron)
+    own = {name: flags[name] for name in ("agent", "max_cost", "max_iterations") if name in flags}
+    silent: dict[str, Any] = dict.fromkeys(own)
+    launch = catalogue.launch(replace(workflow, **silent), Options(**own), cron)
     options = overlaid(launch.options, {name: flags[name] for name in _OPTION_NAMES if name in flags})
     return replace(
         launch, options=options, until=flags.get("until", launch.until), limit_ms=flags.get("timeout", launch.limit_ms)
     )
+
+
+def cap_in_files(catalogue: Catalogue, workflow: Workflow, flags: dict[str, Any]) -> float | None:
+    """The cap that the workflow, its agent or the settings give, whatever --max-cost says."""
+    launch = launch_with_flags(catalogue, workflow, {**flags, "max_cost": None})
+    return Choices(catalogue.library, launch.options).max_cost
 
 
 def obtain_trust(catalogue: Catalogue, workflow: Workflow, flags: dict[str, Any], *, scheduled: bool) -> None:
@@ -116,8 +123,11 @@ class WorkflowJob:
         launch = launch_with_flags(catalogue, workflow, flags, schedule.cron if schedule else "")
         options = launch.options
         if schedule:
-            cap = Choices(library, options).max_cost
-            options = replace(options, max_cost=schedule.cap if cap is None else min(cap, schedule.cap))
+            caps = [schedule.cap, Choices(library, options).max_cost]
+            # A saved --max-cost beats the files only as they were when it was given.
+            if (edited := cap_in_files(catalogue, workflow, flags)) != schedule.cap_in_files:
+                caps.append(edited)
+            options = replace(options, max_cost=min(cap for cap in caps if cap is not None))
         # The conversation keeps the time, so that the history can say why the run ended.
         flags = {**flags, **given(asdict(options)), "until": launch.until, "timeout": None}
         begin = BeginWorkflow(workflow.name, self._run_id, self._scheduled, launch.limit_ms)

@@ -20,6 +20,7 @@ from bandstand.app.cli.workflow_runs import (
     WorkflowJob,
     ask_for_trust,
     can_ask,
+    cap_in_files,
     given,
     launch_with_flags,
     obtain_trust,
@@ -182,7 +183,14 @@ def schedule(name: str, cron: str | None, **flags: Any) -> None:
         raise BandstandError(f"A schedule needs a cap above $0. Add maxCostUSD to {found.name}, or give --max-cost.")
     warnings = [*launch.warnings, *what_cron_will_lack(choices)]
     obtain_trust(catalogue, found, flags, scheduled=True)
-    saved = Schedule(cron=cron, path=str(found.path), cap=cap, flags=given(flags), environment=environment_to_keep())
+    saved = Schedule(
+        cron=cron,
+        path=str(found.path),
+        cap=cap,
+        cap_in_files=cap_in_files(catalogue, found, flags),
+        flags=given(flags),
+        environment=environment_to_keep(),
+    )
     Schedules(library.home, library.workspace).add(found.name, saved, _this_program(), current_folder())
     click.echo(f'{found.name} is scheduled for "{cron}", at most {money(cap)} a run.')
     click.echo(f"The next run is at {next_time(cron):%Y-%m-%d %H:%M}, in {printable(short_path(current_folder()))}.")

@@ -88,7 +88,8 @@ class Catalogue:
 
     def wants(self, workflow: Workflow, policy: PolicyName | None, until: str | None) -> list[str]:
         """What a run with this policy and check would do that the user has not trusted a project's file with."""
-        wanted = [f"act under the {policy} policy"] if policy in _NEEDS_TRUST else []
+        is_above_users = policy == "low-risk" and self.library.settings.approval_policy == "read-only"
+        wanted = [f"act under the {policy} policy"] if policy in _NEEDS_TRUST or is_above_users else []
         wanted += [f"run this check without asking: {revealed(until)}"] if until else []
         if not wanted or not workflow.place.project:
             return []
@@ -116,24 +117,39 @@ class Catalogue:
         stated = {
             "agent": workflow.agent,
             "approval_policy": workflow.policy,
+            "max_cost": workflow.max_cost,
             "max_iterations": workflow.max_iterations,
             "worktree": workflow.worktree,
         }
         options = overlaid(base, {name: value for name, value in stated.items() if value is not None})
-        choices = Choices(self.library, options)
         warnings = [f"{workflow.name}: {note}" for note in workflow.notes]
-        if (cap := workflow.max_cost) is not None:
-            if workflow.place.project and choices.max_cost is not None and cap > choices.max_cost:
-                cap = choices.max_cost
-                warnings.append(f"A project's file cannot raise your cap, so {money(cap)} holds. --max-cost can.")
-            options = replace(options, max_cost=cap)
+        if workflow.place.project:
+            options = self._within_users_limits(options, base, warnings)
         prompt = self._filled(workflow, cron)
-        offered = [name for name, skill in choices.skills.items() if skill.for_model]
+        offered = [name for name, skill in Choices(self.library, options).skills.items() if skill.for_model]
         if skills := [name for name in workflow.skills if name in offered]:
             prompt += f"\n\nBefore you start, load these skills with load_skill: {', '.join(skills)}."
         if missing := [name for name in workflow.skills if name not in offered]:
             warnings.append(f"{workflow.name} goes without skills that its agent lacks: {', '.join(missing)}.")
         return Launch(workflow.name, prompt, options, base, workflow.until, workflow.max_duration_ms, warnings)
+
+    def _within_users_limits(self, options: Options, base: Options, warnings: list[str]) -> Options:
+        """The limits of the user's usual agent hold, and so do those of the agent that the file names."""
+        wanted = Choices(self.library, options)
+        users = [Choices(self.library, each) for each in (base, replace(base, agent=options.agent))]
+        cap = min((each.max_cost for each in users if each.max_cost is not None), default=None)
+        if cap is not None and (wanted.max_cost is None or wanted.max_cost > cap):
+            options = replace(options, max_cost=cap)
+            warnings.append(f"A project's file cannot raise your cap, so {money(cap)} holds. --max-cost can.")
+        # The built-in number of calls is no choice of the user's, so a file may raise it.
+        is_set = base.max_iterations or "max_iterations" in self.library.settings.model_fields_set
+        calls = min((each.max_iterations for each in users if is_set or each.agent.config.max_iterations), default=None)
+        if calls and wanted.max_iterations > calls:
+            options = replace(options, max_iterations=calls)
+            warnings.append(
+                f"A project's file cannot raise your limit of calls, so {calls} holds. --max-iterations can."
+            )
+        return replace(options, worktree=True) if base.worktree else options
 
     def _filled(self, workflow: Workflow, cron: str) -> str:
         # A prompt that covers "all since the last run" must also cover the time of a run that failed.

@@ -7,15 +7,18 @@ from dataclasses import asdict, dataclass, replace
 
 from bandstand.runtime.api.command import handles
 from bandstand.runtime.api.commands.approvals import SetPolicy
+from bandstand.runtime.api.goal import is_finished
 from bandstand.runtime.api.options import Options
 from bandstand.runtime.api.state import Facts, Status
-from bandstand.runtime.api.updates import State
+from bandstand.runtime.api.updates import RunEnded, State
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.base.tasks import Tasks
 from bandstand.runtime.base.text import one_line
 from bandstand.runtime.config.library import Library
 from bandstand.runtime.exceptions import BandstandError, BudgetExhaustedError
+from bandstand.runtime.features.background import endings
+from bandstand.runtime.features.background.endings import LONGEST_WAIT_FOR_COMMANDS_SECONDS
 from bandstand.runtime.features.feature import Feature, Requester, Turn
 from bandstand.runtime.features.goals.commands import SetGoal
 from bandstand.runtime.features.workflows.catalogue import Catalogue, duration
@@ -51,6 +54,10 @@ class _Going:
     turn_before: int
     # Why it is being stopped, once its time is up.
     overdue: str = ""
+    # No agent is at work, but the end of a background command will give the lead more to do.
+    is_unfinished: bool = False
+    # How the lead's turn ended before that wait. A turn of the user's own may follow it.
+    last_answer: RunEnded | None = None
 
 
 @dataclass(eq=False)
@@ -69,6 +76,8 @@ class Workflows(Feature):
         self._going: _Going | None = None
         # What the chat opened this conversation for, if that was a workflow.
         self._launch: Launch | None = None
+        # The lead's latest turn when a run's time was up. That turn itself may have ended well.
+        self.overdue_in_turn: int | None = None
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.callback(self._end)
@@ -157,24 +166,55 @@ class Workflows(Feature):
         seconds = limit_ms and limit_ms / 1000
         try:
             async with asyncio.timeout(seconds):
-                await self._until_quiet()
+                await self._until_quiet(going)
         except TimeoutError:
-            if seconds and self._is_at_work():
+            going.is_unfinished = self._commands_may_bring_a_turn() and not self._has_met_its_goal()
+            if seconds and (self._is_at_work() or going.is_unfinished):
                 going.overdue = f"Stopped after {duration(seconds)}: raise maxDurationMs, or --timeout."
+                self.overdue_in_turn = team.lead.turn
                 if not team.lead.live:
                     self.notices.warn_once(going.overdue, passing=False)
                 await team.stop_all(TIME_LIMIT)
+            for job in endings.awaited(team):
+                team.lead.bench.processes.stop(job)
         self._end()
 
-    async def _until_quiet(self) -> None:
+    async def _until_quiet(self, going: _Going) -> None:
+        changed = self.team.changed
         while True:
-            await self.team.changed.until(lambda: not self._is_at_work())
-            if not self.presence.children_outlive_turn:
+            await changed.until(lambda: not self._is_at_work())
+            if not self.presence.children_outlive_turn or not await self._wait_for_commands(going):
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.team.changed.until(self._is_at_work), SETTLE_SECONDS)
+                await asyncio.wait_for(changed.until(self._is_at_work), SETTLE_SECONDS)
             if not self._is_at_work():
                 return
+
+    async def _wait_for_commands(self, going: _Going) -> bool:
+        """Returns whether the run may go on. A server must not keep its lock and its policy for good."""
+        team, lead = self.team, self.team.lead
+        if not self._commands_may_bring_a_turn():
+            return True
+        heard, going.last_answer = len(lead.history.messages), lead.ending
+        going.is_unfinished = not self._has_met_its_goal()
+        try:
+            async with asyncio.timeout(LONGEST_WAIT_FOR_COMMANDS_SECONDS):
+                await team.changed.until(lambda: self._is_at_work() or not endings.awaited(team))
+        except TimeoutError:
+            goes_on = False
+        else:  # A turn that the user begins is their own.
+            goes_on = not any(message.get("source") == "user" for message in lead.history.messages[heard:])
+        going.is_unfinished = False
+        return goes_on
+
+    def _commands_may_bring_a_turn(self) -> bool:
+        """They bring none after a stop, a failure or a limit."""
+        has_answered = self.team.state(self.team.lead) is State.DONE
+        return self.presence.children_outlive_turn and has_answered and bool(endings.awaited(self.team))
+
+    def _has_met_its_goal(self) -> bool:
+        goal = self.team.lead.facts.goal
+        return bool(goal and is_finished(goal))
 
     def _is_at_work(self) -> bool:
         return any(agent.live for agent in self.team.agents.values())
@@ -203,13 +243,13 @@ class Workflows(Feature):
         lead = self.team.lead
         if going.overdue:
             return State.CUT_OFF.value, going.overdue
-        if lead.turn == going.turn_before or not lead.ending:
+        if going.is_unfinished:
+            return "cut short", "It ended while a background command was running."
+        if lead.turn == going.turn_before or not (last := lead.ending or going.last_answer):
             return State.FAILED.value, "It ended before its prompt was sent."
         # The lead may have answered while its subagents worked on, and the conversation have ended under them.
-        endings = [
-            agent.ending for agent in self.team.agents.values() if agent.ending and agent.turn > going.turn_before
-        ]
-        ending = next((each for each in endings if each.cut_short), lead.ending)
+        ended = [agent.ending for agent in self.team.agents.values() if agent.ending and agent.turn > going.turn_before]
+        ending = next((each for each in ended if each.cut_short), last)
         return ("cut short" if ending.cut_short else ending.state.value), ending.reason
 
 

@@ -31,6 +31,8 @@ class Schedule(Record):
     path: str = ""
     # No later edit of a file raises it.
     cap: float = 0.0
+    # What the workflow, its agent or the settings gave then, so that a later edit can be told from it.
+    cap_in_files: float | None = None
     # The flags of `run` that were given, by the names of their parameters.
     flags: Mapping[str, Any] = MappingProxyType({})
     environment: Mapping[str, str] = MappingProxyType({})

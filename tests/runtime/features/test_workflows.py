@@ -1,24 +1,27 @@
 """Workflows' files, their trust, and their runs in a conversation."""
 
 import asyncio
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from bandstand.app.cli.workflow_runs import launch_with_flags
 from bandstand.runtime import Options
 from bandstand.runtime.approvals.rules import ProjectFile
+from bandstand.runtime.config.choices import Choices
 from bandstand.runtime.config.library import Library
 from bandstand.runtime.engine.survey import fate, headline, survey
 from bandstand.runtime.exceptions import BandstandError, StoreError
-from bandstand.runtime.features.workflows import history
+from bandstand.runtime.features.workflows import feature, history
 from bandstand.runtime.features.workflows.catalogue import Catalogue
 from bandstand.runtime.features.workflows.commands import PrepareWorkflow, RunWorkflow
 from bandstand.runtime.features.workflows.history import History, WorkflowRun
 from bandstand.runtime.features.workflows.schedules import Schedules
 from support.driving import until
-from support.server import cast, held, spawn
+from support.server import cast, held, sh, spawn
 from support.workflows import save_workflow
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "workflows"
@@ -125,6 +128,32 @@ def test_a_projects_file_cannot_raise_the_users_cap_and_their_own_can(catalogue,
     assert found.describe(found.get("mine")).wants == []
 
 
+@pytest.mark.parametrize("fields", ["agent: big", "agent: big\nmaxCostUSD: 40\nmaxIterations: 400", "agent: uncapped"])
+def test_nor_can_it_raise_a_limit_by_naming_another_agent(catalogue, home, configure, write, fields):
+    configure(agent="usual")
+    agents = {"usual": (1, 5), "big": (50, 500), "uncapped": (None, None)}
+    for name, (cap, calls) in agents.items():
+        write(
+            home.settings / f"agents/{name}.json", json.dumps({"config": {"maxCostUSD": cap, "maxIterations": calls}})
+        )
+    save_workflow("theirs", fields)
+    found = catalogue()
+    launch = found.launch(found.get("theirs"), Options())
+    choices = Choices(found.library, launch.options)
+    assert (choices.max_cost, choices.max_iterations, len(launch.warnings)) == (1, 5, 2)
+    by_flag = Choices(found.library, launch_with_flags(found, found.get("theirs"), {"agent": "big"}).options)
+    assert by_flag.max_cost >= 40 and by_flag.max_iterations >= 400
+
+
+def test_nor_can_it_leave_the_users_private_copy_or_read_only_policy(catalogue, configure):
+    configure(approvalPolicy="read-only")
+    save_workflow("theirs", "worktree: false\nautoApprove: low-risk\nmaxIterations: 400")
+    found = catalogue()
+    options = found.launch(found.get("theirs"), Options(worktree=True)).options
+    assert (options.worktree, options.max_iterations) == (True, 400)  # The user has set no limit of calls.
+    assert found.describe(found.get("theirs")).wants == ["act under the low-risk policy"]
+
+
 def test_the_prompt_gets_its_skills_and_the_last_run_that_was_done(catalogue, home, project, write):
     write(project / ".agents/skills/review/SKILL.md", "Review well.")
     save_workflow("a", "skills: [review, email]", "Since {schedule.lastRunAt}, at {run.startedAt} {0} {run.x}")
@@ -164,6 +193,54 @@ async def test_the_time_limit_stops_a_goal_and_its_subagents(start, server, home
     await until(lambda: History(home, project, "slow").runs()[0].result == "cut off")
     await asyncio.wait_for(chat.idle(), 60)
     assert (chat.view.lead.state, chat.view.lead.facts.goal["state"]) == ("cut off", "paused")
+
+
+@pytest.fixture
+def building(start, server, home, project):
+    """A run whose lead has ended its turn, while its command waits for the file `go`."""
+
+    async def building(**changes):
+        save_workflow("build", "autoApprove: true", within=home.settings / "workflows")
+        server.script(sh("until test -e go; do sleep 0.02; done", background=True), "Building.", "Built.")
+        chat = await start()
+        await begin(chat, "build", **changes)
+        workflows = chat.engine.feature(feature.Workflows)
+        await until(lambda: not workflows._going or workflows._going.is_unfinished)
+        return chat, lambda: History(home, project, "build").runs()[0]
+
+    return building
+
+
+async def test_a_run_lasts_until_the_lead_has_heard_its_background_command(building, server, project):
+    chat, run = await building()
+    (project / "go").touch()
+    await until(lambda: run().result == "done" and len(server.requests) == 3)
+    await chat.idle()
+    assert run().cost == pytest.approx(chat.view.cost)
+
+
+async def test_the_time_limit_stops_a_background_command(building):
+    chat, run = await building(limit_ms=400)
+    await until(lambda: run().result != "running")
+    assert run().result == "cut off"
+    await until(lambda: not chat.view.status.background)
+
+
+async def test_a_run_whose_conversation_ends_under_its_command_is_cut_short(building):
+    chat, run = await building()
+    await chat.__aexit__(None, None, None)
+    assert run().result == "cut short"
+
+
+@pytest.mark.parametrize("ended_by", ["the bound", "a message"])
+async def test_a_server_does_not_keep_a_run_or_its_policy_for_ever(building, monkeypatch, ended_by):
+    if ended_by == "the bound":
+        monkeypatch.setattr(feature, "LONGEST_WAIT_FOR_COMMANDS_SECONDS", 0.01)
+    chat, run = await building()
+    if ended_by == "a message":
+        await chat.say("something else")
+    await until(lambda: chat.view.status.policy == "low-risk")
+    assert run().result == "done" and chat.view.status.background
 
 
 def test_old_runs_are_dropped(home, project, monkeypatch):
