@@ -100,11 +100,14 @@ class Plans(Feature):
         for request in self.requests.waiting():
             if request.kind == "approval":
                 self.requests.answer(request.id, Answer(False, "plan mode has begun"))
-        if running := sum(not job.ended.is_set() for job in lead.bench.processes.jobs.values()):
+        if is_working(lead.facts.goal):
+            turn = lead.task
+            await self.request(PauseGoal())
+            if turn:  # Its end stops the check, or the command that the lead was waiting for.
+                await asyncio.wait([turn])
+        if running := sum(not (job.ended.is_set() or job.stopping) for job in lead.bench.processes.jobs.values()):
             text = f"Plan mode does not stop what already runs: {count(running, 'command')}. /jobs can."
             lead.bench.publish(Notice(LEAD, text, "warning"))
-        if is_working(lead.facts.goal):
-            await self.request(PauseGoal())
 
     @handles
     def edit_plan(self, command: EditPlan) -> None:

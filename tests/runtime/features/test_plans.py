@@ -228,3 +228,12 @@ async def test_the_model_is_told_again_after_an_undo_took_the_news_away(planned,
 )
 def test_the_check_that_a_plan_names(line, check):
     assert check_named_in(f"# Plan\n\n{line}\n") == check
+
+
+async def test_the_check_that_plan_mode_stops_is_not_said_to_run_on(start, server, project):
+    chat = await start(approval_policy="high-risk")
+    await order(chat, SetGoal("mend the till", "touch ../checking; sleep 600"))
+    await until((project.parent / "checking").exists)
+    await order(chat, SetPlanMode())
+    await chat.idle()
+    assert "already runs" not in chat.notices()
