@@ -10,7 +10,7 @@ from bandstand.app.screens.confirm import Confirm
 from bandstand.app.screens.live import StopOrKeep
 from bandstand.runtime.api.commands.choices import GetOptions
 from bandstand.runtime.api.commands.live import Detach
-from bandstand.runtime.api.view import ConversationView
+from bandstand.runtime.api.view import OWN_COMMAND, ConversationView
 from bandstand.runtime.base.text import count
 
 NAMES_SHOWN = 8
@@ -34,7 +34,7 @@ async def keep_going(app: ChatApp, onward: Opening | None) -> None:
 async def stop_or_keep(app: ChatApp, action: str, *, can_keep: bool = True) -> Literal["stop", "keep"] | None:
     """Say what an action would stop or put at risk, and let the user keep the work going, or back out with None."""
     can_keep = can_keep and not app.target.is_tour
-    if app.view.busy:
+    if _what_stops(app.view, with_lead=can_keep):
         # The view can be a moment old, and the work may just have ended. Any reply brings it up to date.
         with suppress(TimeoutError):
             await asyncio.wait_for(app.request(GetOptions()), CATCH_UP_SECONDS)
@@ -55,6 +55,15 @@ async def stop_or_keep(app: ChatApp, action: str, *, can_keep: bool = True) -> L
 
 
 def _what_stops(view: ConversationView, *, with_lead: bool) -> str:
+    agents = _agents_that_stop(view, with_lead=with_lead)
+    own = [call for call in view.lead.open_calls.values() if call.name == OWN_COMMAND and call.status == "running"]
+    if not (number := len(own) + len(view.status.background)):
+        return agents
+    commands = f"{count(number, 'command that is', 'commands that are')} still running"
+    return f"{agents} It also stops {commands}." if agents else f"This stops {commands}."
+
+
+def _agents_that_stop(view: ConversationView, *, with_lead: bool) -> str:
     if live := [agent.name for agent in view.subagents() if not agent.state.ended]:
         names = ", ".join(live[:NAMES_SHOWN])
         if len(live) > NAMES_SHOWN:

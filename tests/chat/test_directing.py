@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from support.driving import Driven, until
 from support.server import WAIT, Reply, call, cast, held, sh, spawn
 
@@ -191,6 +193,16 @@ async def test_a_hundred_children_stay_readable_and_the_selection_stays_put(chat
         await user.sees("› part-51")
         gate.hold.set()
         await user.sees("of 101", "› part-51")
+
+
+@pytest.mark.parametrize("typed", ["go", "!sleep 600"])
+async def test_leaving_asks_before_it_stops_a_command(chat, server, typed):
+    server.script(call("execute_command", command="sleep 600", background=True), "under way")
+    async with chat(approval_policy="high-risk") as user:
+        await user.send(typed)
+        await until(lambda: (user.view.status.background or user.view.lead.open_calls) and not user.view.busy)
+        await user.send("/new")
+        await user.sees("This stops 1 command that is still running.", "keep it going")
 
 
 async def test_leaving_says_what_it_stops(chat, server):
