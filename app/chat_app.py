@@ -15,6 +15,7 @@ from functools import partial
 from textual.worker import WorkerFailed
 
 from bandstand.app.collector import resume_collections
+from bandstand.app.command_list import find_command
 from bandstand.app.logs import log_file
 from bandstand.app.opening import Opening
 from bandstand.app.screens.chat import ChatOwner, ChatScreen
@@ -123,10 +124,13 @@ class ChatApp(ChatOwner, inherit_bindings=False):
             await self._send_prompt()
 
     async def _send_prompt(self) -> None:
-        if await self.request(AwaitCopyChoice(self._prompt)):
-            self.chat.send(self._prompt)
+        prompt = self._prompt
+        if not await self.request(AwaitCopyChoice(prompt)):
+            self.show_news([DraftReturned(LEAD, prompt)])
+        elif prompt.startswith("/") and find_command(prompt.split(maxsplit=1)[0][1:]):
+            self.run_typed(prompt)
         else:
-            self.show_news([DraftReturned(LEAD, self._prompt)])
+            self.chat.send(prompt)
 
     async def open(self, conversation_id: str | None) -> None:
         await self.switch_to(await self.target_for(conversation_id))
