@@ -29,16 +29,20 @@ from bandstand.runtime.store.log import folder_of
 _STARTED, _FAILED = "+", "-"
 
 
-def work_until_done(client: LocalClient, seconds: float | None = None) -> None:
-    """Keep the process alive until the runtime ends, and end that on a signal or after `seconds`."""
+def timed_out(timeout_ms: int) -> str:
+    return f"Stopped after {timeout_ms} ms: raise --timeout, and go on with --continue."
+
+
+def work_until_done(client: LocalClient, timeout_ms: int | None = None) -> None:
+    """Keep the process alive until the runtime ends, and end that on a signal or after `timeout_ms`."""
     client.listen(lambda news: None)
     resume_collections()
     signal.signal(signal.SIGHUP, lambda *_: None)  # An ignored signal would be ignored by the agents' commands too.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: client.shut_down())
-    if not client.wait_until_ended(seconds):
-        client.shut_down()
-        client.wait_until_ended()
+    if timeout_ms and not client.wait_until_ended(timeout_ms / 1000):
+        client.shut_down(timed_out(timeout_ms))
+    client.wait_until_ended()
 
 
 def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms: int | None = None) -> str:
@@ -68,7 +72,7 @@ def start_detached(target: Target, commands: Sequence[Command[Any]], timeout_ms:
         client.shut_down()
         client.wait_until_ended()
     else:
-        work_until_done(client, None if timeout_ms is None else timeout_ms / 1000)
+        work_until_done(client, timeout_ms)
     finally:
         os._exit(0)  # The callers above belong to the other process.
 

@@ -72,6 +72,11 @@ def _attach(opening: "Opening", home: Home) -> tuple["Client", "Opening"] | None
 
     if not (live := next((each for each in list_listening(home) if each.id == opening.target.id), None)):
         return None
+    if opening.target.options.worktree and not live.in_private_copy:
+        raise click.UsageError(
+            "That conversation is at work in the project itself, and --worktree cannot move it. "
+            "Drop the flag, or start a new conversation."
+        )
     try:
         try:
             client = SocketClient.attach(live, take_over=opening.if_taken == "take over")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from bandstand.runtime.api.state import Status
-from bandstand.runtime.api.updates import LEAD, MessageAdded, Notice, Spent, StatusChanged, Update
+from bandstand.runtime.api.updates import LEAD, MessageAdded, Notice, OwnCommand, Spent, StatusChanged, Update
 from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.store.ledger import CallsInFlight, Charge, read_in_flight, record_spend
@@ -45,6 +45,10 @@ class Journal:
         if update.saved and not (isinstance(update, Notice) and update.passing):
             self.log.add(update)
             self._begun |= isinstance(update, MessageAdded)
+            self.save()
+        elif isinstance(update, OwnCommand) and not self._begun:
+            # Its message comes only at its end. Saving takes the lock, by which `ps`, `stop` and `attach` find it.
+            self._begun = True
             self.save()
         self.tell(update)
 

@@ -15,7 +15,7 @@ from bandstand.runtime.features.feature import Services
 from bandstand.runtime.llm.messages import ChatMessage, user_message
 from bandstand.runtime.team import reports
 from bandstand.runtime.team.agent import Agent, typed_text
-from bandstand.runtime.team.team import Work
+from bandstand.runtime.team.team import SHUTDOWN, Work
 from bandstand.runtime.tools.context import result_limit
 
 # Children that end within this time of each other give the lead one turn.
@@ -112,6 +112,11 @@ class Turns:
         if self._lead.live:
             self._quiet = True
             self._team.stop(self._lead)
+
+    async def cut_short(self) -> None:
+        """Stop everyone because Bandstand is ending, and not at the user's wish."""
+        self.closing = True
+        await self._team.stop_all(SHUTDOWN)
 
     def take_back(self, agent: Agent) -> None:
         waiting = [each for each in agent.inbox if each.get("source") == "user" and each["id"] not in agent.claimed]

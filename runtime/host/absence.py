@@ -9,18 +9,21 @@ from contextlib import suppress
 
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.commands.live import LiveState
+from bandstand.runtime.api.goal import GoalRecord
 from bandstand.runtime.api.unmerged import unmerged_work
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.notify import send_notification
 from bandstand.runtime.base.text import count, money
 from bandstand.runtime.engine.engine import Engine
+from bandstand.runtime.features.background.endings import LONGEST_WAIT_FOR_COMMANDS_SECONDS
+from bandstand.runtime.features.workflows.feature import Workflows
 
 # A state counts once it has lasted this long, since one run often follows another.
 SETTLE_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 24 * 3600
-# The end of a background command may give the lead more to do, but a server never ends.
-LONGEST_WAIT_FOR_COMMANDS_SECONDS = 30 * 60
 NOTIFY_SECONDS = 20
+# A process that has been told to end must still save its work before it is given up on.
+LAST_CALL_SECONDS = 8
 
 
 class Absence:
@@ -37,6 +40,7 @@ class Absence:
         # What the user has been called about. Nobody answers meanwhile, so once for each is enough.
         self._told: set[str] = set()
         self._calls: list[asyncio.Task[None]] = []
+        self._has_given_up = False
         self._stirred = asyncio.Event()
         self._watching = engine.tasks.start(self._watch())
 
@@ -57,6 +61,16 @@ class Absence:
         text = f"While you were away ({_duration(time.time() - self._left_at)}): {self._summary()}."
         self._engine.journal.publish(up.Notice(up.LEAD, text))
 
+    async def cut_short(self, what: str) -> None:
+        """Stop the work because the process is ending, and call the user with these words if any was left."""
+        self._watching.cancel()
+        is_over = self._is_over()
+        await self._engine.turns.cut_short()
+        if not self._has_given_up:
+            self._call(self._ending_words() if is_over else what)
+        if self._calls:
+            await asyncio.wait(self._calls, timeout=LAST_CALL_SECONDS)
+
     async def _watch(self) -> None:
         loop = asyncio.get_running_loop()
         before, since = None, loop.time()
@@ -75,13 +89,26 @@ class Absence:
             patience = self._patience(state)
             if state != "idle":
                 self._call_for(state)
+            elif self._is_over():
+                self._call(self._ending_words())
             if loop.time() >= since + patience:
                 break
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stirred.wait(), since + patience - loop.time())
+        self._has_given_up = True
         self._call(self._ending_words() if state == "idle" else "gave up after waiting for 24 hours")
         await asyncio.gather(*map(asyncio.shield, self._calls))
         self._end()
+
+    def _is_over(self) -> bool:
+        """Whether the work has reached its end, although it may have left a server running."""
+        ended_early = self._endings.get(up.LEAD, up.State.DONE) is not up.State.DONE
+        return self._state() == "idle" and bool(not self._view.status.background or ended_early or self._ended_goal())
+
+    def _ended_goal(self) -> GoalRecord | None:
+        """The goal, if work on it has ended since the screen left."""
+        goal = self._view.lead.facts.goal
+        return goal if goal and (goal["ended_at"] or 0) >= self._left_at else None
 
     def _patience(self, state: LiveState) -> float:
         if state != "idle":
@@ -98,6 +125,8 @@ class Absence:
             self._call("is paused")
 
     def _ending_words(self) -> str:
+        if self._engine.feature(Workflows).overdue_in_turn == self._engine.team.lead.turn:
+            return "was cut off"
         words = {up.State.FAILED: "failed", up.State.CUT_OFF: "was cut off", up.State.STOPPED: "has stopped"}
         return words.get(self._view.lead.state, "is done")
 
@@ -124,7 +153,7 @@ class Absence:
         facts = []
         if up.LEAD in self._endings and view.lead.state.ended:
             facts.append("the lead finished" if view.lead.state is up.State.DONE else f"the lead {view.lead.state}")
-        if (goal := view.lead.facts.goal) and (goal["ended_at"] or 0) >= self._left_at:
+        if goal := self._ended_goal():
             facts.append(f"goal {goal['state']} after {count(goal['cycles'], 'cycle')}")
         ended = Counter(state for agent, state in self._endings.items() if agent != up.LEAD)
         facts += [f"{count(number, 'subagent')} {state}" for state, number in ended.items()]

@@ -22,6 +22,7 @@ from bandstand.runtime.base.tasks import Tasks
 from bandstand.runtime.base.text import describe_error, one_line
 from bandstand.runtime.conversation import Conversation
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.plans.commands import SetPlanMode
 from bandstand.runtime.host import live, sockets, tour
 from bandstand.runtime.host.door import Door
 from bandstand.runtime.host.handlers import HostHandlers
@@ -53,6 +54,7 @@ class Host:
         self._copy_offer: asyncio.Task[asyncio.Task[bool] | None] | None = None
         self.ending = asyncio.Event()
         self._ended_by_user = True
+        self._overdue = ""
         self._parting: Parting = "ended"
 
     async def close(self) -> None:
@@ -61,7 +63,7 @@ class Host:
             try:
                 self._unsaved.close()
                 if self._stay:
-                    await self._stay.close(by_user=self._ended_by_user)
+                    await self._stay.close(by_user=self._ended_by_user, overdue=self._overdue)
             finally:
                 tour.remove_scratch_folders()
                 await self._neighbours.close()
@@ -69,10 +71,10 @@ class Host:
         await self._door.close()
         await self._tasks.close()
 
-    def end(self, *, by_user: bool) -> None:
-        """If it is not the user's choice, the agents at work are cut short."""
+    def end(self, *, by_user: bool, overdue: str = "") -> None:
+        """If it is not the user's choice, the agents at work are cut short. `overdue` tells of a time limit."""
         if not self.ending.is_set():
-            self._ended_by_user = by_user
+            self._ended_by_user, self._overdue = by_user, overdue
             self.ending.set()
 
     async def handle(self, command: Command[Reply], seat: Seat) -> Reply:
@@ -150,15 +152,18 @@ class Host:
             self._copy_offer = self._tasks.start(self._offer_private_copy(opened))
 
     async def _apply_options(self, stay: Stay, target: Target) -> None:
-        """Flags such as --max-cost must hold when --continue attaches. They answer nothing that already waits."""
+        """Flags such as --max-cost must hold when --continue attaches. They approve nothing that already waits."""
         given = {name: value for name, value in asdict(target.options).items() if value is not None}
+        if given.pop("plan", None):
+            await stay.engine.handle(SetPlanMode())
         if policy := given.pop("approval_policy", None):
             await stay.engine.handle(SetPolicy(policy, answers_waiting=False))
         if given:
             try:
                 await stay.engine.handle(Choose(given))
             except BandstandError as error:  # Failing to open would end the screen, and the work with it.
-                stay.engine.journal.publish(Notice(LEAD, f"The flags were not applied: {error}", "error", passing=True))
+                flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+                stay.engine.journal.publish(Notice(LEAD, f"Not applied: {flags}. {error}", "error", passing=True))
 
     async def _offer_private_copy(self, stay: Stay) -> asyncio.Task[bool] | None:
         """If it makes the offer, the task that it returns tells whether the user's choice was carried out."""

@@ -75,10 +75,13 @@ class LocalClient(Client, Seat):
         if self._serving.is_set():
             self._settled.wait(STOP_SECONDS)
 
-    def shut_down(self) -> None:
-        """End the runtime without waiting, whoever has the conversation. The agents at work are cut short."""
+    def shut_down(self, overdue: str = "") -> None:
+        """End the runtime without waiting, whoever has the conversation. The agents at work are cut short.
+
+        If a time limit is the cause, `overdue` says so to the user.
+        """
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(lambda: self._host.end(by_user=False))
+            self._loop.call_soon_threadsafe(lambda: self._host.end(by_user=False, overdue=overdue))
 
     def wait_until_ended(self, seconds: float | None = None) -> bool:
         """False if the runtime has not begun to end within `seconds`."""

@@ -17,7 +17,6 @@ from bandstand.runtime.host.absence import Absence
 from bandstand.runtime.host.offers import Offers
 from bandstand.runtime.host.seat import Seat
 from bandstand.runtime.store.listing import mark_unseen
-from bandstand.runtime.team.team import SHUTDOWN
 
 HUNG_UP = "since the terminal closed"
 
@@ -71,12 +70,16 @@ class Stay:
     def pause(self) -> None:
         self.engine.team.hold(HUNG_UP)
 
-    async def close(self, *, by_user: bool) -> None:
+    async def close(self, *, by_user: bool, overdue: str = "") -> None:
+        """`overdue` tells the user of a time limit that has run out."""
         engine = self.engine
         try:
-            if not by_user:
-                engine.turns.closing = True
-                await engine.team.stop_all(SHUTDOWN)
+            if overdue:
+                engine.journal.publish(up.Notice(up.LEAD, overdue, "warning"))
+            if self._absence and not by_user:
+                await self._absence.cut_short("ran out of time" if overdue else "was cut short")
+            elif not by_user:
+                await engine.turns.cut_short()
             self._end_absence()
             if self._drafts:  # Opening a conversation returns what was still queued.
                 engine.journal.publish(up.QueueChanged(up.LEAD, [*self._drafts, *engine.team.lead.queued_texts()]))

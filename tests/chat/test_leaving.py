@@ -125,6 +125,13 @@ def test_a_plain_run_is_listed_and_can_be_stopped(server, home):
     assert "`bandstand attach plain` opens it" in bandstand("attach").stderr
 
 
+def test_a_detached_run_that_times_out_says_so_in_its_transcript(server, home):
+    server.script(held())
+    assert bandstand("run", "--detach", "--timeout", "1", "--conversation", "late", "go").returncode == 0
+    wait_until(lambda: not list_live(home))
+    assert "Stopped after 1 ms: raise --timeout" in (home.conversations / "late/lead.jsonl").read_text()
+
+
 def test_with_nothing_live_each_command_says_so():
     assert ps() == []
     for arguments, status, words in (
@@ -168,12 +175,26 @@ def test_a_prompt_on_the_command_line_waits_for_the_choice_of_a_copy(first_task,
         assert (project / "made").exists() == shares_files
 
 
+@pytest.mark.parametrize(("prompt", "plans"), [("/plan port it", True), ("/tmp is full", False)])
+def test_a_prompt_on_the_command_line_may_be_a_command(server, prompt, plans):
+    with Terminal(prompt) as terminal:
+        terminal.until(lambda: server.requests)
+        assert (server.requests[0].says("Plan mode is on"), server.requests[0].says(prompt)) == (plans, not plans)
+
+
 def test_a_prompt_that_waited_returns_to_the_composer_if_the_user_goes_on_without_it(first_task, server):
     with Terminal("the second task") as terminal:
         terminal.sees("once you have answered")
         terminal.send("something else\r")
         terminal.sees("› the second task", "create a file")
         assert not any("second" in json.dumps(request.messages) for request in server.requests)
+
+
+def test_a_live_conversation_cannot_be_moved_to_a_copy_so_nothing_is_sent(first_task, home):
+    with Terminal("--continue", "--worktree", "the second task") as terminal:
+        terminal.until(lambda: b"--worktree" in terminal.raw)
+        assert terminal.exit_status() == 2
+    assert [(each.state, each.attached) for each in list_live(home)] == [("working", False)]
 
 
 def test_run_detach_offers_a_person_a_copy_and_warns_a_script(first_task, home, project):

@@ -21,6 +21,9 @@ from bandstand.runtime.api.commands.turns import RunCommand, Send
 from bandstand.runtime.api.unmerged import unmerged_warning, unmerged_work
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.goals.commands import SetGoal
+from bandstand.runtime.features.plans.commands import SetPlanMode
+from bandstand.runtime.features.workflows.commands import BeginWorkflow
 from bandstand.runtime.host import absence, door, sockets
 from bandstand.runtime.host.live import list_live, stop_live
 from bandstand.runtime.host.local import LocalClient
@@ -339,6 +342,67 @@ def test_flags_hold_on_attaching_and_answer_nothing(begin, attach, server, home,
     back = attach()
     back.do(Open(Target(home, project, Options(max_cost=3, approval_policy="high-risk"), "talk")))
     assert (back.view.status.cap, back.view.status.policy, len(back.view.requests)) == (3, "high-risk", 1)
+
+
+def test_plan_mode_holds_at_once_on_attaching_and_does_not_come_back(begin, attach, server, home, project):
+    server.script(writing := held(calls=[GATED]), "I could not.")
+    front = begin(approval_policy="high-risk")
+    wait_until(lambda: server.requests)
+    front.do(Detach())
+    back = attach()
+    back.do(Open(Target(home, project, Options(plan=True), "talk")))
+    writing.hold.set()
+    back.sees("I could not.")
+    assert not (project / "made").exists()
+    back.do(SetPlanMode(on=False))
+    back.client.stop()
+    front.ends()
+    assert not begin(text="").view.lead.facts.planning
+
+
+def test_a_new_chat_that_only_runs_the_users_command_is_live(begin, attach, home):
+    front = begin(text="", id=None)
+    front.do(RunCommand("sleep 600"))
+    wait_until(lambda: front.view.lead.open_calls)
+    front.do(Detach())
+    assert [(each.id, each.state) for each in list_live(home)] == [(front.view.status.conversation, "working")]
+    stop_live(home, list_live(home)[0])
+    front.ends()
+
+
+@pytest.mark.parametrize(("overdue", "ending"), [("", "was cut short"), ("Its time was up.", "ran out of time")])
+def test_the_user_is_called_when_detached_work_is_cut_short(begin, server, notified, overdue, ending):
+    server.script(held())
+    front = begin()
+    wait_until(lambda: server.requests)
+    front.do(Detach())
+    front.client.shut_down(overdue)
+    front.ends()
+    assert [each["title"] for each in notified] == [f"Bandstand: the work in shop {ending}"]
+    assert overdue in begin(text="").text()
+
+
+def test_a_workflow_whose_command_outlasts_its_time_is_not_said_to_be_done(begin, server, notified):
+    server.script(sh("sleep 600", background=True), "It is building.")
+    front = begin(text="", approval_policy="high-risk")
+    front.do(BeginWorkflow("build", "run", limit_ms=400))
+    # Sent together, so that the screen has left before the time can be up.
+    for reply in [front.client.send(Send("go")), front.client.send(Detach())]:
+        reply.result(60)
+    front.ends()
+    assert [each["title"] for each in notified] == ["Bandstand: the work in shop was cut off"]
+
+
+def test_the_user_is_called_at_a_goals_end_although_a_server_runs_on(begin, server, notified):
+    server.script(sh("sleep 600", background=True), last := held("It is up."))
+    front = begin(text="", approval_policy="high-risk")
+    front.do(SetGoal("start the server", "true"))
+    front.do(Detach())
+    last.hold.set()
+    wait_until(lambda: notified)
+    front.client.shut_down()
+    front.ends()
+    assert [each["title"] for each in notified] == ["Bandstand: the work in shop is done"]
 
 
 @pytest.mark.parametrize("id", [None, "named"])
