@@ -1,11 +1,16 @@
 """What `bandstand run` tells a script: goals, plans, declined calls and subagents."""
 
 import json
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from support.server import WAIT, Reply, call, cast, sh, spawn
+from bandstand.runtime.api.updates import RunEnded
+from bandstand.runtime.store.log import ConversationLog
+from support.driving import wait_until
+from support.server import WAIT, Reply, call, cast, held, sh, spawn
 from support.terminal import BANDSTAND
 
 FIX = call("write_file", path="fixed", content="x")
@@ -75,3 +80,30 @@ def test_the_plan_is_the_answer_and_a_later_run_can_carry_it_out(server, project
 def test_flags_that_make_no_sense_are_wrong_usage(server, flags):
     status, result, _ = run("--json", *flags, "go")
     assert (status, "--until" in result["error"], server.requests) == (2, True, [])
+
+
+@pytest.mark.parametrize(("prompt", "flag"), [("/plan port it", "--plan"), ("/goal port it", "--until")])
+def test_a_command_of_the_chat_is_refused_with_its_flag(server, prompt, flag):
+    status, _, err = run(prompt)
+    assert (status, flag in err, server.requests) == (2, True, [])
+
+
+def test_a_call_that_a_rule_denies_is_not_said_to_need_approval(server, project, write):
+    write(project / ".claude/settings.json", json.dumps({"permissions": {"deny": ["Bash(touch:*)"]}}))
+    server.script(sh("touch made"), "I may not.")
+    status, _, err = run("--approval-policy", "high-risk", "/plan/notes.txt says what to do")
+    (warning,) = (line for line in err.splitlines() if "Declined" in line)
+    assert status == 0 and ".claude/settings.json" in warning and "approval" not in warning
+
+
+@pytest.mark.parametrize(
+    ("number", "cut_short"), [(signal.SIGTERM, True), (signal.SIGHUP, True), (signal.SIGINT, False)]
+)
+def test_only_an_interrupt_is_the_users_stop(server, home, number, cut_short):
+    server.respond = cast([[spawn("a"), WAIT]], a=[held()])
+    with subprocess.Popen([BANDSTAND, "run", "--conversation", "t", "go"], stdin=subprocess.DEVNULL) as process:
+        wait_until(lambda: len(server.requests) == 2)
+        process.send_signal(number)
+        assert process.wait(60) == 130
+    endings = [each for each in ConversationLog(home, "t", Path()).read() if isinstance(each, RunEnded)]
+    assert [(each.cut_short, each.by_user) for each in endings] == [(cut_short, not cut_short)] * 2

@@ -8,15 +8,23 @@ import signal
 import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import click
 
-from bandstand.app.cli.background import start_detached
+from bandstand.app.cli.background import start_detached, timed_out
 from bandstand.app.cli.options import chosen, current_folder, shared_options
-from bandstand.app.cli.run_truth import declined_calls, goal_fields, last_words, subagent_counts, what_strict_minds
+from bandstand.app.cli.run_truth import (
+    declined_calls,
+    goal_fields,
+    last_words,
+    subagent_counts,
+    what_strict_minds,
+    why_declined,
+)
 from bandstand.app.logs import start_logging
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.client import Target
@@ -34,6 +42,7 @@ from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import describe_error, money, printable
 from bandstand.runtime.conversation import Conversation, summarise
 from bandstand.runtime.engine.composing import MAX_MESSAGE_CHARACTERS
+from bandstand.runtime.engine.engine import Engine
 from bandstand.runtime.features.goals.commands import SetGoal, goal_text_for
 
 # Some callers leave a pipe open and never write to it. If a prompt was given, input gets this long to arrive.
@@ -179,6 +188,12 @@ def _do(
 ) -> None:
     check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")), partial_merges=partial_merges)
     text = _whole_prompt(job.prompt, report, default=goal_text_for(until) if until else "")
+    # As plain text, these would get neither plan mode nor a check.
+    command = text.split(maxsplit=1)[0].lower() if text.startswith("/") else ""
+    if command == "/plan" and not flags.get("plan"):
+        raise click.UsageError("/plan is a command of the chat. Here, give --plan.")
+    if command == "/goal" and not until:
+        raise click.UsageError('/goal is a command of the chat. Here, give its check, as in: --until "make test"')
     goal = SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False, partial_merges=partial_merges)
     first = [*job.first, goal] if until else job.first
     options, conversation_id = chosen(home, **flags)
@@ -259,16 +274,32 @@ async def _turn(
         if not task.cancelling():
             task.cancel()
 
+    async def stop_everyone(engine: Engine) -> None:
+        cancel_once()  # It takes effect only after the agents have been given their true reason.
+        await engine.turns.cut_short()
+
+    def cut_short() -> None:
+        # While the conversation opens or closes, the call fails at once.
+        stopping: Future[None] = conversation.call(stop_everyone)
+        stopping.add_done_callback(lambda _: cancel_once())
+
+    def time_is_up(timeout_ms: int) -> None:
+        if not task.cancelling():
+            outcome.error = timed_out(timeout_ms)
+            cut_short()
+
     def keep_if_saved(update: up.Update) -> None:
         if update.saved:
             outcome.updates.append(update)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, cancel_once)
+    loop.add_signal_handler(signal.SIGINT, cancel_once)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, cut_short)
+    timer = loop.call_later(timeout / 1000, time_is_up, timeout) if timeout else None
     conversation.subscribe(report.warn)
     conversation.subscribe(outcome.view.apply)
     try:
-        async with asyncio.timeout(None if timeout is None else timeout / 1000), conversation:
+        async with conversation:
             outcome.conversation = conversation.id
             conversation.subscribe(keep_if_saved)
             conversation.subscribe(report.event)
@@ -279,10 +310,12 @@ async def _turn(
         outcome.status = DONE if result.ok else FAILED
         outcome.answer = result.answer or (last_words(outcome.updates) if outcome.has_goal else "")
         outcome.error = result.error
-    except TimeoutError:
-        outcome.error = f"Stopped after {timeout} ms: raise --timeout, and go on with --continue."
     except asyncio.CancelledError:
-        outcome.fail(INTERRUPTED, "Interrupted.")
+        if not outcome.error:
+            outcome.fail(INTERRUPTED, "Interrupted.")
+    finally:
+        if timer:
+            timer.cancel()
 
 
 class Report:
@@ -328,8 +361,7 @@ class Report:
                 self._calls[call["id"]] = f"{name} {call_subject(name, call['function']['arguments'])}".strip()
             if display_of(message).status == "denied":
                 call_text = self._calls.get(message.get("tool_call_id", ""))
-                why = display_of(message).summary or "it needs approval. See --approval-policy"
-                self.say(f"Declined {call_text}: {why}.")
+                self.say(f"Declined {call_text}: {why_declined(message)}.")
 
     def _print(self, line: str) -> None:
         with suppress(OSError):
