@@ -83,9 +83,9 @@ def test_flags_that_make_no_sense_are_wrong_usage(server, flags):
 
 
 @pytest.mark.parametrize(("prompt", "flag"), [("/plan port it", "--plan"), ("/goal port it", "--until")])
-def test_a_command_of_the_chat_is_refused_with_its_flag(server, prompt, flag):
+def test_a_command_of_the_chat_is_sent_with_a_warning_that_names_its_flag(server, prompt, flag):
     status, _, err = run(prompt)
-    assert (status, flag in err, server.requests) == (2, True, [])
+    assert (status, flag in err, server.requests[0].says(prompt)) == (0, True, True)
 
 
 def test_a_call_that_a_rule_denies_is_not_said_to_need_approval(server, project, write):

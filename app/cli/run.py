@@ -17,14 +17,7 @@ import click
 
 from bandstand.app.cli.background import start_detached, timed_out
 from bandstand.app.cli.options import chosen, current_folder, shared_options
-from bandstand.app.cli.run_truth import (
-    declined_calls,
-    goal_fields,
-    last_words,
-    subagent_counts,
-    what_strict_minds,
-    why_declined,
-)
+from bandstand.app.cli.run_truth import declined_calls, goal_fields, last_words, subagent_counts, what_strict_minds
 from bandstand.app.logs import start_logging
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.client import Target
@@ -188,12 +181,12 @@ def _do(
 ) -> None:
     check_goal_flags(until, max_cycles, plan=bool(flags.get("plan")), partial_merges=partial_merges)
     text = _whole_prompt(job.prompt, report, default=goal_text_for(until) if until else "")
-    # As plain text, these would get neither plan mode nor a check.
+    # These are still sent, since a script may rely on that, or mean a skill of the same name.
     command = text.split(maxsplit=1)[0].lower() if text.startswith("/") else ""
     if command == "/plan" and not flags.get("plan"):
-        raise click.UsageError("/plan is a command of the chat. Here, give --plan.")
+        report.say("Here /plan does not turn plan mode on, so files may change. For that, give --plan.")
     if command == "/goal" and not until:
-        raise click.UsageError('/goal is a command of the chat. Here, give its check, as in: --until "make test"')
+        report.say('Here /goal sets no goal. For that, give its check, as in: --until "make test"')
     goal = SetGoal(text, until, max_cycles or DEFAULT_CYCLES, start=False, partial_merges=partial_merges)
     first = [*job.first, goal] if until else job.first
     options, conversation_id = chosen(home, **flags)
@@ -361,7 +354,8 @@ class Report:
                 self._calls[call["id"]] = f"{name} {call_subject(name, call['function']['arguments'])}".strip()
             if display_of(message).status == "denied":
                 call_text = self._calls.get(message.get("tool_call_id", ""))
-                self.say(f"Declined {call_text}: {why_declined(message)}.")
+                why = display_of(message).summary or "it needs approval. See --approval-policy"
+                self.say(f"Declined {call_text}: {why}.")
 
     def _print(self, line: str) -> None:
         with suppress(OSError):

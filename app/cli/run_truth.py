@@ -6,8 +6,7 @@ from typing import Any
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.goal import GoalRecord
 from bandstand.runtime.base.display import Display, display_of
-from bandstand.runtime.base.text import count, one_line
-from bandstand.runtime.llm.messages import ChatMessage
+from bandstand.runtime.base.text import count
 
 
 def declined_calls(updates: Sequence[up.Update]) -> list[dict[str, str]]:
@@ -27,15 +26,6 @@ def declined_calls(updates: Sequence[up.Update]) -> list[dict[str, str]]:
             if answered and display_of(update.message).status == "denied":
                 declined.append(answered)
     return declined
-
-
-def why_declined(result: ChatMessage) -> str:
-    """The reason in a refused call's result, without its advice to the model."""
-    if summary := display_of(result).summary:
-        return summary
-    if "needs approval" in (text := result["content"]):
-        return "it needs approval. See --approval-policy"
-    return one_line(text.removeprefix("Not run: ").partition(" Do what you can")[0], 300).removesuffix(".")
 
 
 def _call(agent: str, call_id: str, name: str, arguments: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from bandstand.runtime.approvals import programs
 from bandstand.runtime.approvals.hosts import host_of
 from bandstand.runtime.approvals.shell_syntax import parse
+from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.limits import Limit, Restriction, Subject, deciding
@@ -41,7 +42,8 @@ class Holding(Hook):
             # Judging a command may list every file of a folder.
             if why := await THREADS.run(objection) if event.intent.command else objection():
                 text = f"Not run: {why}. Do what you can without it, and report that."
-                return [SupplyToolResult(ToolResult.refusal(text))]
+                display = Display(status="denied", summary=why)
+                return [SupplyToolResult(ToolResult(text, is_error=True, display=display))]
         return None
 
     def caution(self, tool: str, intent: Intent) -> str:
