@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -75,6 +75,17 @@ class MergeRecord(TypedDict):
     done: bool
 
 
+class LeftOut(TypedDict):
+    """What a copy's agents have made that git ignores, and that is therefore not merged."""
+
+    # The first paths of the files, how many there are in all, and the folder in which they outlast the copy.
+    names: list[str]
+    files: int
+    kept_in: str
+    # The folders of packages and builds, which go with the copy.
+    installed: list[str]
+
+
 class CopyRecord(Tally):
     """An agent's private copy. The trees that it names are enough to make the copy again."""
 
@@ -90,8 +101,10 @@ class CopyRecord(Tally):
     next_base: str
     # The files that have been given conflict markers.
     conflicts: list[str]
-    # The stash and the branches of its repository that hold work which its files lack.
+    # The stash, the branches and the loose commits of its repository that hold work which its files lack.
     shelved: list[str]
+    # As of the last time that work in it ended.
+    left_out: NotRequired[LeftOut]
     # Why its files could not be stored at the last try, so that `tip` may be behind them.
     problem: str
     checked: CheckResult | None

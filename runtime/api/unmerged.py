@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bandstand.runtime.api.state import is_unmerged
+from bandstand.runtime.api.state import CopyRecord, is_unmerged
 from bandstand.runtime.api.view import ConversationView
-from bandstand.runtime.base.home import workspace_of
-from bandstand.runtime.base.text import count
+from bandstand.runtime.base.home import short_path, workspace_of
+from bandstand.runtime.base.text import count, one_line
 
 NAMES_SHOWN = 8
 
@@ -33,6 +33,21 @@ def unmerged_warning(view: ConversationView) -> str:
     assert copy
     resume = resume_command(view, Path(copy["project"]))
     return f"Not merged yet: {names}. To review it, run `{resume}`, and then /diff."
+
+
+def not_merged(copy: CopyRecord) -> str:
+    """Sentences on the ignored things that a merge of this copy leaves out; empty if there are none."""
+    if not (left := copy.get("left_out")):
+        return ""
+    sentences = []
+    if left["files"]:
+        names = one_line(", ".join(left["names"][:NAMES_SHOWN]), 300)
+        if left["files"] > NAMES_SHOWN:
+            names += f" and {left['files'] - NAMES_SHOWN:,} more"
+        sentences.append(f"Ignored by git, so not merged: {names} (kept in {short_path(Path(left['kept_in']))}).")
+    if left["installed"]:
+        sentences.append(f"What it installed or built in {one_line(', '.join(left['installed']), 300)} is not merged.")
+    return " ".join(sentences)
 
 
 def resume_command(view: ConversationView, folder: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bandstand.runtime.api.state import CopyRecord, CopyState, Facts, MergeRecord, is_unmerged
+from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import FilesChanged, State, Update
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
@@ -173,9 +174,12 @@ class Copies:
             await self._refresh(owner)
             if copy.on_disk:
                 await self._note_shelved_work(owner)
+                await self._note_left_out(owner)
             others = [each for each in self.workers_in(owner) if each.live and each is not leaving]
             is_needed = not closing and (not owner.parent or others or self._has_commands(owner))
-            if copy.on_disk and not is_needed and not is_unmerged(owner.facts.copy):
+            if copy.on_disk and not is_needed and not is_unmerged(record := self.record_of(owner)):
+                if "left_out" in record and record["left_out"]["files"] and owner.parent:
+                    self._notices.warn_once(f"{owner.name} has nothing to merge. {not_merged(record)}", passing=False)
                 await self.folders.remove(_copy_of(owner), owner)
 
     async def finish(self, owner: Agent, state: CopyState, *, base: str) -> None:
@@ -185,6 +189,8 @@ class Copies:
                 await self._stop_commands(owner)
                 with suppress(StoreError):  # A copy that has filled the disk must be able to go.
                     await self._refresh(owner)
+            with suppress(OSError, StoreError):
+                await self._note_left_out(owner)
             record = self.record_of(owner)
             is_readable = not record["problem"]
             record = amended(record, state=state, base=base, conflicts=[], shelved=[], problem="")
@@ -304,6 +310,13 @@ class Copies:
             if shelved:
                 where = " and ".join(shelved)
                 self._notices.warn_once(f"{owner.name} left work in {where}. Ask it to bring that into its files.")
+
+    async def _note_left_out(self, owner: Agent) -> None:
+        if (copy := _copy_of(owner)).on_disk:
+            left_out = await THREADS.run(copy.keep_left_out, files_in(self.record_of(owner)))
+            known = self.record_of(owner).get("left_out")
+            if left_out != known and (known or left_out["files"] or left_out["installed"]):
+                self.amend(owner, left_out=left_out)
 
     def _has_commands(self, owner: Agent) -> bool:
         ids = {each.id for each in self.workers_in(owner)}

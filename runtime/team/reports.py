@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bandstand.runtime.api.state import Facts, is_unmerged
+from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import State
 from bandstand.runtime.api.view import call_subject
 from bandstand.runtime.llm.messages import ToolCall
@@ -73,6 +74,8 @@ def _changes_of(agent: Agent) -> dict[str, Any]:
         told["changes"] = f"{_UNMERGED}: the check failed"
     if copy and is_unmerged(copy) and copy["shelved"]:
         told["notInItsFiles"] = f"It left work in {' and '.join(copy['shelved'])}. Only its files can be merged."
+    if copy and (ignored := not_merged(copy)):
+        told["ignoredFiles"] = ignored
     left = [each for each in agent.subtree() if each is not agent and is_unmerged(each.facts.copy)]
     if left and not agent.live:
         told["subagentsItLeftUnmerged"] = [f"{each.name} ({each.id})" for each in left[:_MAX_FILES]]

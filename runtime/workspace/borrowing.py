@@ -59,11 +59,11 @@ def lend(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> s
     return copied
 
 
-def inherit(source: VersionStore, lent: Boundary, copy: Boundary) -> set[str]:
-    """Copy what another copy's agents have installed or built, and return the paths."""
+def inherit(source: VersionStore, lent: Boundary, copy: Boundary, withheld: Collection[str]) -> set[str]:
+    """Copy what another copy's agents have installed or built, except for the `withheld`, and return the paths."""
     if lent.overlay.is_dir():
         subprocess.run([*_COPY, str(lent.overlay), str(copy.overlay)], capture_output=True, check=False)
-    names = {name for name in _unstored(source, copy, ()) if name not in lent.borrowed}
+    names = {name for name in _unstored(source, copy, ()) if name not in lent.borrowed and name not in withheld}
     for name in names:
         command = [*_COPY, str(source.workspace / name), str(copy.workspace / name)]
         subprocess.run(command, capture_output=True, check=False)

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from bandstand.runtime.api.state import LeftOut
 from bandstand.runtime.base.disk import remove_tree
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.files import make_private_folder, read_start, write_whole
@@ -29,6 +30,7 @@ from bandstand.runtime.workspace.borrowing import (
     repoint,
 )
 from bandstand.runtime.workspace.checkpoints import Checkpoint
+from bandstand.runtime.workspace.left_out import Made, outermost
 from bandstand.runtime.workspace.repositories import added_by_force, give_repositories
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from bandstand.runtime.workspace.trees import Trees
@@ -37,6 +39,7 @@ from bandstand.runtime.workspace.workspace import Workspace
 
 READY = "ready"
 _VERSION = 1
+_NAMES_RECORDED = 20
 
 
 class PrivateCopy:
@@ -53,6 +56,8 @@ class PrivateCopy:
         # The ignored things that were copied in. They are no work, even if the agent has git stop ignoring them.
         self._given: set[str] = set()
         self._builds_seen = 0.0
+        # Whatever has changed on disk since this time is its agents' doing.
+        self._made_at = 0.0
 
     def adopt(self) -> None:
         """Take up the folder that an earlier sitting left, if that is whole."""
@@ -63,6 +68,7 @@ class PrivateCopy:
             if self.workspace.root.is_dir():
                 self.workspace.boundary.borrowed.update(state["borrowed"])
                 self._given, self._earlier_changes = set(state["given"]), state["earlier_changes"]
+                self._made_at = state.get("made_at") or (self.folder / READY).stat().st_mtime
                 # Pruning may have taken objects that the index names.
                 (self.workspace.store.folder / "index").unlink(missing_ok=True)
                 self.on_disk = True
@@ -70,12 +76,14 @@ class PrivateCopy:
     async def make(self, tree: str, *, lasting: bool, like: "PrivateCopy | None") -> None:
         """Put a tree's files on disk, with what the project lends and what has been installed in the copy `like`.
 
-        A `lasting` copy is taken up after a restart.
+        A `lasting` copy is taken up after a restart. Any other is for a check, which must not see what will not land.
         """
         self._earlier_changes, self._builds_seen = len(self.workspace.changes.recorded), time.time()
         project = await self._project.recorder.snapshot()
         try:
-            await THREADS.run(self._make, tree, project, like)
+            withheld = await THREADS.run(like._not_for_checks) if like and not lasting else set()
+            await THREADS.run(self._make, tree, project, like, withheld)
+            self._made_at = time.time()
             if lasting:
                 self._mark_ready()
         except (OSError, StoreError) as error:
@@ -84,7 +92,7 @@ class PrivateCopy:
             raise StoreError(f"The private copy could not be made ({cause}). Nothing was changed.") from error
         self.on_disk = True
 
-    def _make(self, tree: str, project: Checkpoint, like: "PrivateCopy | None") -> None:
+    def _make(self, tree: str, project: Checkpoint, like: "PrivateCopy | None", withheld: set[str]) -> None:
         workspace, boundary = self.workspace, self.workspace.boundary
         remove_tree(self.folder)
         make_private_folder(self.folder)
@@ -92,7 +100,7 @@ class PrivateCopy:
         boundary.borrowed.clear()
         workspace.store.create()
         give_repositories(boundary, workspace.checkpointer.check_out(tree, self._project.store))
-        self._given = inherit(like.workspace.store, like.workspace.boundary, boundary) if like else set()
+        self._given = inherit(like.workspace.store, like.workspace.boundary, boundary, withheld) if like else set()
         self._given |= (clone_or_include if why_no_sandbox() else lend)(self._project.store, boundary, project.left_out)
         if why_no_sandbox():
             repoint(boundary, self._given, [self._project.root, *([like.workspace.root] if like else [])])
@@ -107,6 +115,7 @@ class PrivateCopy:
             "borrowed": sorted(self.workspace.boundary.borrowed),
             "given": sorted(self._given),
             "earlier_changes": self._earlier_changes,
+            "made_at": self._made_at,
         }
         write_whole(self.folder / READY, json.dumps(state).encode())
 
@@ -202,14 +211,37 @@ class PrivateCopy:
             self._mark_ready()
         return moved
 
-    def written_in_borrowed(self) -> list[str]:
-        """The borrowed folders in which commands have written more than caches. This blocks."""
-        boundary = self.workspace.boundary
+    def keep_left_out(self, tip: str) -> LeftOut:
+        """Find the ignored things that its agents made and `tip` lacks, and keep the files elsewhere. This blocks."""
+        made, conversation = self._made(), self._project.boundary.home.conversations / self.folder.parent.name
+        for name in self.workspace.store.versions_in(tip, made.files):
+            del made.files[name]
+        # An agent's next copy must not replace what was kept of this one.
+        folder = conversation / "ignored" / f"{self.folder.name}-{int(self._made_at * 1000):x}"
+        made.keep_in(folder)
+        return LeftOut(
+            names=sorted(made.files)[:_NAMES_RECORDED],
+            files=len(made.files),
+            kept_in=str(folder) if made.files else "",
+            installed=sorted(made.installed)[:_NAMES_RECORDED],
+        )
 
-        def has_files(folder: Path) -> bool:
-            return any(files for inner, _, files in os.walk(folder) if CACHES.isdisjoint(inner.split("/")))
+    def _made(self) -> Made:
+        workspace = self.workspace
+        made = Made(self._made_at, lambda name: self._was_given(name) or self._is_borrowed(name))
+        ignored = workspace.store.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        for name in outermost(ignored):
+            made.add(name, workspace.root / name)
+        for name in workspace.boundary.borrowed:
+            made.add(name, workspace.boundary.overlay / name, lent_from=self._project.root)
+        return made
 
-        return [name for name in sorted(boundary.borrowed) if has_files(boundary.overlay / name)]
+    def _not_for_checks(self) -> set[str]:
+        """The paths of its agents' ignored files, and of the new folders that hold nothing installed beside them."""
+        made = self._made()
+        folders = {folder for name in made.files for folder in folders_above(name)}
+        needed = {folder for name in made.installed for folder in folders_above(name)}
+        return {*made.files, *(folders - needed - self._given)}
 
     async def set_aside(self) -> Path:
         """Take the files out of use at once. The caller deletes the folder that is returned, which takes longer."""

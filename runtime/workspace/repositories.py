@@ -1,6 +1,7 @@
 """Giving a private copy repositories of its own, so that git works there and the user's gain nothing."""
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +17,9 @@ from bandstand.runtime.workspace.versions import GitStore, folders_above
 _OWN_SETTINGS = (
     "\n[core]\nbare = false\nworktree = ..\nfsmonitor = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n"
 )
+# A line of HEAD's log on which a detached HEAD was left.
+_LEFT_DETACHED = re.compile(rb"^(\w+) .*\tcheckout: moving from \1 to ", re.MULTILINE)
+_LOOSE_COMMITS_TRIED = 10
 
 
 def give_repositories(copy: Boundary, files: Sequence[str]) -> None:
@@ -34,15 +38,30 @@ def give_repositories(copy: Boundary, files: Sequence[str]) -> None:
 
 
 def shelved_work(copy: Boundary) -> list[str]:
-    """The stash and the branches in a copy's repository that hold commits of its own which are not checked out."""
+    """The stash, branches and loose commits in a copy's repository that hold work of its own, not checked out."""
     question = ("for-each-ref", "--no-merged=HEAD", "--format=%(objectname) %(refname)", "refs/heads", "refs/stash")
-    tips = [line.split(" ", 1) for line in os.fsdecode(ask_git(copy.workspace, *question) or b"").splitlines()]
+    refs = (line.split(" ", 1) for line in os.fsdecode(ask_git(copy.workspace, *question) or b"").splitlines())
+    tips = [
+        (commit, "git's stash" if name == "refs/stash" else f"the branch {name.removeprefix('refs/heads/')}")
+        for commit, name in refs
+    ]
+    tips += [(commit, f"the commit {commit[:10]}") for commit in _loose_commits(copy.workspace)]
     if not tips:
         return []
     asked = "".join(f"{commit}\n" for commit, _ in tips).encode()
     users = (ask_git(copy.project, "cat-file", "--batch-check=%(objectname)", given=asked) or b"").decode().splitlines()
-    own = [name for commit, name in tips if commit not in users]
-    return ["git's stash" if name == "refs/stash" else f"the branch {name.removeprefix('refs/heads/')}" for name in own]
+    return [place for commit, place in tips if commit not in users]
+
+
+def _loose_commits(root: Path) -> list[str]:
+    """Those at which a detached HEAD was left, and which were neither put on a branch nor cherry-picked."""
+    left = [commit.decode() for commit in _LEFT_DETACHED.findall(read_plain(root / ".git/logs/HEAD") or b"")]
+    return [
+        commit
+        for commit in list(dict.fromkeys(left))[-_LOOSE_COMMITS_TRIED:]
+        if not ask_git(root, "for-each-ref", f"--contains={commit}", "refs/heads")
+        and ask_git(root, "rev-list", "--right-only", "--cherry-pick", f"HEAD...{commit}", "--")
+    ]
 
 
 def added_by_force(root: Path) -> list[str]:

@@ -77,6 +77,8 @@ def summary(review: Review, attempts: Sequence[str], width: int, palette: Palett
         lines.append(spread([span(f"Check, on merging: {one_line(review.check)}", palette.muted)], [], width))
     if review.conflicts and subject.state == "conflict":
         lines.append(spread([span(f"In conflict: {named(review.conflicts)}", palette.error)], [], width))
+    if review.not_merged:
+        lines.append(spread([span(review.not_merged, palette.warning)], [], width))
     if edited := [file.path for file in files if file.edited_since]:
         warning = f"You have also edited: {named(edited)} (or they may hold other work)"
         lines.append(spread([span(warning, palette.warning)], [], width))

@@ -52,6 +52,8 @@ class Decision:
         lines = [f"Keeps {describe(self._kept)}."]
         if self._dropped:
             lines.append(f"Drops {describe(self._dropped)}.")
+        if self._review.not_merged:
+            lines.append(self._review.not_merged)
         if self._sheet.updated:
             lines.append(f"Changed since you looked: {named(sorted(self._sheet.updated))}.")
         if self._is_working():

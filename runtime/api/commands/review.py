@@ -74,6 +74,8 @@ class Review:
     checked: CheckResult | None = None
     # Differs whenever a copy's files do.
     version: str = ""
+    # Sentences on the ignored things that a merge of the copy leaves out.
+    not_merged: str = ""
 
 
 @frozen

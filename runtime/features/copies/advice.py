@@ -18,7 +18,7 @@ _SHARED = (
 _OWN = (
     "You work in a private copy of the project, with its uncommitted changes. Nothing reaches the user's files until "
     "{merger} merges it, so test your work here. What is merged is the files as you leave them: there is no need to "
-    "commit, and leave no scratch files."
+    "commit, and leave no scratch files. What a command puts where git ignores it is not merged."
 )
 _WITH_OVERLAYS = (
     "Ignored folders, such as .venv and node_modules, are there. You can empty them but not remove them, and what you "

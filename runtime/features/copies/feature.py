@@ -22,6 +22,7 @@ from bandstand.runtime.api.commands.review import (
     Subject,
 )
 from bandstand.runtime.api.state import Status
+from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.approvals.gate import Gate
 from bandstand.runtime.approvals.policy import Policy
@@ -190,6 +191,8 @@ class PrivateCopies(Feature):
         diff = await THREADS.run(workspace.changes.diff, plan.files, backwards=True)
         writes = tuple(workspace.root / each.path for each in plan.files)
         action, subject = f"merge the work of {child.name}", count(len(writes), "file")
+        if ignored := not_merged(self._copies.record_of(child)):
+            subject += f". {ignored}"
         return Action(Intent(Risk.WRITE, action, subject, writes=writes, diff=diff, records_itself=True), perform)
 
     @handles

@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.commands.review import MergeOutcome, Pick
 from bandstand.runtime.api.state import CheckResult, MergeRecord, is_unmerged
+from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
@@ -87,7 +88,7 @@ class Merging:
         record = await self._copies.refresh(owner)
         if not is_unmerged(record):
             state = "has no changes to merge" if record["state"] == "unchanged" else f"was {record['state']} already"
-            raise BandstandError(f"The copy of {owner.name} {state}.")
+            raise BandstandError(f"The copy of {owner.name} {state}. {not_merged(record)}".strip())
         base, tip = record["base"], record["tip"]
         if base == tip and record["shelved"]:
             raise BandstandError(
@@ -246,7 +247,6 @@ class Merging:
             raise
         copies.amend(owner, checked=checked, merges=[*earlier, merge | {"done": True}])
         tip = record["tip"]
-        installed = await THREADS.run(owner.copy.written_in_borrowed) if owner.copy and owner.copy.on_disk else []
         words = count(len(plan.files), "file")
         # What a command has written in the copy since the request was never offered, and so is not dropped.
         if record["shelved"] and owner.parent:
@@ -259,8 +259,8 @@ class Merging:
             await copies.advance(owner, request.kept)
             left = copies.record_of(owner)["files"]
             rest = f" {count(left, 'file')} of its copy still {'awaits' if left == 1 else 'await'} a merge."
-        if installed:
-            rest += f" What it installed or built in {_listed(installed)} is not merged."
+        if ignored := not_merged(copies.record_of(owner)):
+            rest += f" {ignored}"
         if request.into:
             await copies.refresh(request.into)
         paths = _listed([each.path for each in plan.files])
@@ -312,6 +312,11 @@ class Merging:
         self._copies.amend(request.owner, checked=checked)
         before = "It fails without them too." if checked["failed_before"] else "It passes without them."
         part = f"The merge left out all or some of your changes to {_listed(left_out)}. " if left_out else ""
+        if (ignored := self._copies.record_of(request.owner).get("left_out")) and ignored["files"]:
+            part += (
+                f"Git ignores these, so they are not merged and the check may lack them: {_listed(ignored['names'])}. "
+                "If they are part of your work, change .gitignore or use git add -f. "
+            )
         message = (
             f"Your changes were not merged, because the check `{checked['command']}` fails with them. {before} "
             f"{part}Your copy now has the project's latest files too. Mend the cause, and report.\n\n"

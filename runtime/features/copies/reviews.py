@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from bandstand.runtime.api.commands.review import FileDiff, Review, Subject
 from bandstand.runtime.api.state import CopyRecord, is_unmerged
+from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.exceptions import StoreError
@@ -67,8 +68,14 @@ class Reviews:
             for path in change.files:
                 authors.setdefault(path, []).append(change.author)
         files = [self._named(file, authors.get(file.path) or [owner.id]) for file in await THREADS.run(read)]
-        subject = self._of_copy(owner, record)
-        return Review(subject, files, record["conflicts"], checked=record["checked"], version=record["tip"])
+        return Review(
+            self._of_copy(owner, record),
+            files,
+            record["conflicts"],
+            checked=record["checked"],
+            version=record["tip"],
+            not_merged=not_merged(record),
+        )
 
     async def of_shared(self, workspace: Workspace, author: Agent | None) -> Review:
         await workspace.recorder.settled()

@@ -28,6 +28,7 @@ MORE = call("steer_subagent", agentId="one", action="message", message="more")
     [
         ("git stash -q", "git stash pop", "git's stash"),
         ("git checkout -qb topic; git commit -qam x; git checkout -q main", "git merge topic", "the branch topic"),
+        ("git switch -qd; git commit -qam x; git switch -q main", "git cherry-pick HEAD@{1}", "the commit"),
     ],
 )
 async def test_work_that_git_holds_keeps_its_copy(crew, repo, away, back, place):
@@ -35,6 +36,8 @@ async def test_work_that_git_holds_keeps_its_copy(crew, repo, away, back, place)
     repo("branch", "users")
     repo("reset", "-q", "HEAD~")
     await crew.child("one", sh(f"echo work > b.txt; {away}"))
+    if place == "the commit":
+        place += f" {(crew.folder('one') / '.git/logs/HEAD').read_text().splitlines()[-1][:10]}"
     assert f"It left work in {place}." in crew.results("lead")[-1]
     assert f"it left work in {place}." in await crew.lead(merge("one"))
     crew.queue("one", sh(back))
@@ -98,8 +101,8 @@ async def test_what_a_child_installs_is_there_for_its_children_and_its_check(cre
         "one", sh("rm deps/old; echo new > deps/new; echo log > run.log; touch c"), isolated("inner"), WAIT
     )
     assert crew.results("inner") == ["new\nlog"]
-    assert await crew.lead(merge("one")) == (
-        "Merged 1 file from one. The check passed. What it installed or built in deps is not merged."
+    assert (await crew.lead(merge("one"))).startswith(
+        "Merged 1 file from one. The check passed. Ignored by git, so not merged: deps/new, run.log (kept in "
     )
     assert os.listdir(project / "deps") == ["old"]
 
