@@ -102,7 +102,7 @@ class Situation(Feature):
         facts["Approvals"] = _approvals(status.policy or "low-risk", sandboxed=sandboxed)
         if "execute_command" in tools:
             facts["Sandbox"] = _SANDBOX if sandboxed else "none"
-            facts["Python"] = _python(agent.bench.boundary.in_project(files.root))
+            facts["Python"] = _python(files.boundary.project)
         check = status.get("check")
         facts["Check"] = f"`{check}` must pass before a subagent's work is merged" if check else ""
         return facts | self._answers.get(files.root, {})

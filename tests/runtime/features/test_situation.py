@@ -208,6 +208,15 @@ async def test_a_child_in_a_copy_is_told_of_its_sandbox_and_never_of_the_copys_p
     assert "In the copy" in told and "By the user" not in told
 
 
+async def test_a_child_in_a_copy_is_not_told_that_python_has_changed(start, server, commit, project, write):
+    commit("First")
+    write(project / ".venv/pyvenv.cfg", "")
+    server.respond = cast([spawn("worker", isolation="worktree"), WAIT, "done"], worker=["ok"])
+    await (await start()).ask("go")
+    (request,) = (request for request in server.requests if request.is_child)
+    assert "run .venv/bin/python" in request.system and not changes_in(request)
+
+
 async def test_children_that_start_together_all_know_the_repository(start, server, commit):
     commit("First")
     many = call("map_subagents", task="{{input}}", inputs=list("abcdefghijkl"))
