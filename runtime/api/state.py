@@ -101,6 +101,8 @@ class CopyRecord(Tally):
     next_base: str
     # The files that have been given conflict markers.
     conflicts: list[str]
+    # For each file in a conflict that git could not mark, the version that merging the copy's would replace.
+    unmergeable: NotRequired[dict[str, str]]
     # The stash, the branches and the loose commits of its repository that hold work which its files lack.
     shelved: list[str]
     # As of the last time that work in it ended.
@@ -114,6 +116,12 @@ class CopyRecord(Tally):
 
 def is_unmerged(copy: CopyRecord | None) -> bool:
     return bool(copy and copy["state"] in ("review", "conflict"))
+
+
+def is_partly_merged(copy: CopyRecord) -> bool:
+    """Whether some of its changes have landed, in merges that can be undone, while the rest await review."""
+    has_landed = copy["base"] != copy["start"] and any(merge["start"] == copy["start"] for merge in copy["merges"])
+    return has_landed and copy["state"] == "review"
 
 
 class BackgroundCommand(TypedDict):

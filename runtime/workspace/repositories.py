@@ -1,9 +1,10 @@
 """Giving a private copy repositories of its own, so that git works there and the user's gain nothing."""
 
+import io
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,6 +63,30 @@ def _loose_commits(root: Path) -> list[str]:
         if not ask_git(root, "for-each-ref", f"--contains={commit}", "refs/heads")
         and ask_git(root, "rev-list", "--right-only", "--cherry-pick", f"HEAD...{commit}", "--")
     ]
+
+
+def in_conflict(root: Path) -> list[str]:
+    """The files that git itself holds to be unresolved."""
+    return [entry.partition("\t")[2] for entry in fields(ask_git(root, "ls-files", "-z", "--unmerged"))]
+
+
+def committed_contents(root: Path, paths: Iterable[str]) -> dict[str, bytes | None]:
+    """What each file holds at HEAD, or None if it is not there. One that lies in no repository is left out."""
+    by_checkout: dict[str, list[str]] = {}
+    for path in paths:
+        checkouts = [folder for folder in ("", *folders_above(path)) if os.path.lexists(root / folder / ".git")]
+        if checkouts and "\n" not in path:
+            by_checkout.setdefault(checkouts[-1], []).append(path)
+    contents: dict[str, bytes | None] = {}
+    for checkout, names in by_checkout.items():
+        asked = os.fsencode("".join(f"HEAD:{name.removeprefix(f'{checkout}/')}\n" for name in names))
+        if output := ask_git(root / checkout, "cat-file", "--batch=%(objecttype) %(objectsize)", given=asked):
+            answers = io.BytesIO(output)
+            for name in names:
+                kind, _, size = answers.readline().strip().rpartition(b" ")
+                content = answers.read(int(size) + 1)[:-1] if size.isdigit() else None
+                contents[name] = content if kind == b"blob" else None
+    return contents
 
 
 def added_by_force(root: Path) -> list[str]:

@@ -151,6 +151,39 @@ class Trees(GitStore):
             or (path in suspects and _markers(self.content(after)) > _markers(self.content(before)))
         ]
 
+    def with_any_markers(self, old: str, new: str, renames: Mapping[str, str]) -> list[str]:
+        """The files that have gained a whole conflict, whoever wrote it. `renames` gives a file's path in `old`."""
+        if not (suspects := self.names("diff-tree", "-r", "-z", "--name-only", "-G^(<{7}|>{7}) ", old, new)):
+            return []
+        before, after = self.versions_in(old, set(suspects)), self.versions_in(new, set(suspects))
+        with self.reading() as read:
+            return [
+                path
+                for path, version in after.items()
+                if _conflicts(read(version)) > _conflicts(read(before.get(renames.get(path, path), "")))
+            ]
+
+    def unmergeable(self, target: str, merged: Merged) -> dict[str, str]:
+        """The target's versions of the files in conflict for which git took the copy's side, and marked nothing."""
+        theirs, result = (self.versions_in(tree, set(merged.conflicts)) for tree in (target, merged.tree))
+        with self.reading() as read:
+            return {
+                path: version
+                for path, version in theirs.items()
+                if result.get(path, version) != version
+                and not re.search(_OWN_MARKER.encode(), read(result[path]), re.M)
+            }
+
+    def renames(self, old: str, new: str) -> dict[str, str]:
+        """For each file that was renamed, its path before."""
+        fields = self.names("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new)
+        return dict(zip(fields[2::3], fields[1::3], strict=True))
+
+
+def _conflicts(content: bytes) -> int:
+    lines = content.splitlines()
+    return min(sum(line.startswith(marker) for line in lines) for marker in (b"<<<<<<< ", b">>>>>>> "))
+
 
 def _markers(content: bytes) -> int:
     # Under a title of seven letters, a line of seven equals signs is its underline.

@@ -59,6 +59,10 @@ class Subject:
     working: bool = False
     # The ids of the others with unmerged attempts at the same task.
     attempts: list[str] = field(default_factory=list)
+    # Words for the copy into which it merges; empty for the user's own files.
+    into: str = ""
+    # Some of its changes have been merged, and the rest await review.
+    partly_merged: bool = False
 
 
 @frozen
@@ -96,10 +100,17 @@ class MergeOutcome:
     After a conflict or a failed check the work has gone back to its agent, unless the user had stopped that agent.
     """
 
-    result: Literal["merged", "conflict", "check failed", "check needs approval"]
+    result: Literal["merged", "conflict", "check failed", "check needs approval", "needs consent"]
     # A sentence or two for the user.
     text: str
     checked: CheckResult | None = None
+    # With "needs consent": what the merge would do that only the user may allow, such as undoing their own changes.
+    hazards: list[str] = field(default_factory=list)
+
+
+def merge_action(name: str) -> str:
+    """What an agent wants to do, in the title of its request to merge a subagent's copy."""
+    return f"merge the work of {name}"
 
 
 class ListSubjects(Command[list[Subject]]):
@@ -124,6 +135,8 @@ class Merge(Command[MergeOutcome]):
     overrule_check: bool = False
     # That of the `Review` which the user has read. The merge is refused if the copy has changed since.
     version: str = ""
+    # The outcome's `hazards`, once the user has allowed them after "needs consent".
+    accepted: list[str] = field(default_factory=list)
 
 
 class CancelMerge(Command[None]):
@@ -139,7 +152,7 @@ class Discard(Command[None]):
 
 
 class BringBack(Command[None]):
-    """Have a discarded copy await review again. For a merged one, this first undoes the merge."""
+    """Have a discarded copy await review again. For one that is merged, or partly, this first undoes the merge."""
 
     agent: str
 

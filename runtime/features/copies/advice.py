@@ -1,7 +1,9 @@
-"""What agents are told about whose files they work on."""
+"""What agents are told about whose files they work on, and when their work is sent back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from bandstand.runtime.api.state import CheckResult
+from bandstand.runtime.features.copies.plans import listed
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
 
@@ -44,6 +46,37 @@ def advice_for(agent: Agent, tools: Collection[str], *, has_overlays: bool) -> s
     if "merge_subagent" in tools and not agent.facts.writes_code:
         parts.append(_TO_PARENTS)
     return " ".join(parts)
+
+
+def on_conflict(reasons: Sequence[str], unmergeable: Sequence[str]) -> str:
+    exception = ""
+    if unmergeable:
+        exception = (
+            f", except in {listed(unmergeable)}. Git cannot combine those files, so your copy lacks the project's "
+            "changes to them, and they are merged only if the user agrees to lose those. Say so in your report"
+        )
+    lines = "".join(f"- {reason}\n" for reason in reasons[:30])
+    return (
+        "Your changes conflict with others that have been made in the project since. "
+        f"Your copy now has those too{exception}.\n{lines}"
+        "Where lines collide, a file has yours after <<<<<<<, the old ones after |||||||, and the project's after "
+        "=======. Keep what both sides meant, remove every marker and any name ending in ~your-copy or ~the-project, "
+        "test, and report."
+    )
+
+
+def on_failed_check(checked: CheckResult, before: str, dropped: Sequence[str], ignored: Sequence[str]) -> str:
+    """`before` is a sentence on how the check goes without the changes."""
+    sentences = [f"Your changes were not merged, because the check `{checked['command']}` fails with them.", before]
+    if dropped:
+        sentences.append(f"The merge left out all or some of your changes to {listed(dropped)}.")
+    if ignored:
+        sentences.append(
+            f"Git ignores these, so they are not merged and the check may lack them: {listed(ignored)}. "
+            "If they are part of your work, change .gitignore or use git add -f."
+        )
+    sentences.append("Your copy now has the project's latest files too. Mend the cause, and report.")
+    return f"{' '.join(sentences)}\n\n{checked['output']}"
 
 
 def what_differs(*, has_overlays: bool) -> str:

@@ -20,7 +20,9 @@ from bandstand.runtime.api.commands.review import (
     Revert,
     Review,
     Subject,
+    merge_action,
 )
+from bandstand.runtime.api.commands.turns import Answer
 from bandstand.runtime.api.state import Status
 from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import USER
@@ -86,6 +88,10 @@ class PrivateCopies(Feature):
         self._counting = Counting(copies)
         self._partial = PartialMerges(team.lead, requests)
         self._users_merges: dict[Agent, asyncio.Task[MergeOutcome]] = {}
+        # For each copy, the call that last asked to merge it.
+        self._merge_calls: dict[Agent, str] = {}
+        # The hazards of merges that are on their way to the gate.
+        self._cautions: dict[tuple[Agent, Intent], str] = {}
         self._has_overlays = False
 
     async def conduct(self, agent: Agent, turn: Turn) -> str:
@@ -123,6 +129,9 @@ class PrivateCopies(Feature):
     def hooks(self, agent: Agent) -> Iterable[Hook]:
         return [Working(agent, self._copies, self._equipment, self._counting)]
 
+    def caution(self, agent: Agent, tool: str, intent: Intent) -> str:
+        return self._cautions.pop((agent, intent), "") if tool == "merge_subagent" else ""
+
     def prompt_parts(self, agent: Agent, tool_names: list[str]) -> dict[str, str]:
         return {"Whose files": advice_for(agent, tool_names, has_overlays=self._has_overlays)}
 
@@ -159,6 +168,7 @@ class PrivateCopies(Feature):
         if self._copies.record_of(child)["state"] == "conflict":
             raise ToolError(f"{child.name} has not resolved its conflict. Send it a message, and wait for it.")
         plan = await merging.plan(request.into, request.base, request.kept)
+        hazards = [] if plan.conflicts else await merging.hazards(request, plan)
 
         async def allow_check(place: Workspace, intent: Intent) -> None:
             gate = Gate(parent.id, lambda: place, self._policy, self._requests)
@@ -173,6 +183,7 @@ class PrivateCopies(Feature):
                     check=self._status().check,
                     allow_check=allow_check,
                     drop_the_rest=False,
+                    accepted=hazards,
                     approved=replace(plan, files=[]) if plan.conflicts else plan,
                     shown_on=(parent, context.call_id),
                     if_failed_before="land" if partial.allowed else "raise" if partial.can_ask else "send back",
@@ -190,10 +201,15 @@ class PrivateCopies(Feature):
         workspace = parent.writes_in
         diff = await THREADS.run(workspace.changes.diff, plan.files, backwards=True)
         writes = tuple(workspace.root / each.path for each in plan.files)
-        action, subject = f"merge the work of {child.name}", count(len(writes), "file")
-        if ignored := not_merged(self._copies.record_of(child)):
-            subject += f". {ignored}"
-        return Action(Intent(Risk.WRITE, action, subject, writes=writes, diff=diff, records_itself=True), perform)
+        # The card cuts its reason short, so the subject has the hazards too.
+        caution = "; ".join(f"it {hazard}" for hazard in hazards)
+        notes = [count(len(plan.paths), "file"), *(f"It {hazard}" for hazard in hazards)]
+        subject = ". ".join(filter(None, [*notes, not_merged(self._copies.record_of(child))]))
+        intent = Intent(Risk.WRITE, merge_action(child.name), subject, writes=writes, diff=diff, records_itself=True)
+        self._merge_calls[child] = context.call_id
+        if caution:
+            self._cautions[parent, intent] = caution
+        return Action(intent, perform)
 
     @handles
     async def list_subjects(self, command: ListSubjects) -> list[Subject]:
@@ -237,9 +253,23 @@ class PrivateCopies(Feature):
 
         check = "" if command.overrule_check else self._status().check
         try:
-            return await self._merging.carry_out(request, check=check, allow_check=allow_check, drop_the_rest=True)
+            outcome = await self._merging.carry_out(
+                request, check=check, allow_check=allow_check, drop_the_rest=True, accepted=command.accepted
+            )
         except _NeedsApprovalError as error:
             return MergeOutcome("check needs approval", str(error))
+        if outcome.result == "merged":
+            self._withdraw_card(owner, "merged in /diff instead")
+        elif owner.live and outcome.result != "needs consent":
+            self._withdraw_card(owner, "sent back from /diff")
+        return outcome
+
+    def _withdraw_card(self, owner: Agent, reason: str) -> None:
+        """The user has decided on a copy, so its parent's request to merge it could only fail."""
+        call_id = self._merge_calls.pop(owner, None)
+        for request in self._requests.waiting():
+            if request.call_id == call_id and request.title.endswith(merge_action(owner.name)):
+                self._requests.answer(request.id, Answer(False, text=reason))
 
     @handles
     def cancel_merge(self, command: CancelMerge) -> None:
@@ -253,6 +283,7 @@ class PrivateCopies(Feature):
             await cancel_and_wait([merging])
             await self._copies.steps.settled()
         await self._copies.discard(owner, USER)
+        self._withdraw_card(owner, "discarded in /diff")
 
     @handles
     async def bring_back(self, command: BringBack) -> None:
@@ -308,6 +339,8 @@ def _as_result(outcome: MergeOutcome, child: Agent, diff: str) -> ToolResult:
             outcome.text, display=Display(summary=outcome.text, diff=diff), untrusted=child.facts.untrusted
         )
     text = outcome.text
+    if outcome.hazards:
+        text += " That is new since it was asked for, so nothing was merged. Merge again, and the user is asked."
     if child.live:
         text += " Wait for it, then merge again."
     if outcome.checked:

@@ -1,22 +1,22 @@
 """Bringing a private copy's work into the workspace above it: merge, check, land, or send back."""
 
 import asyncio
-import stat
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
-from bandstand.runtime.api.commands.changes import ChangedFile
 from bandstand.runtime.api.commands.review import MergeOutcome, Pick
-from bandstand.runtime.api.state import CheckResult, MergeRecord, is_unmerged
+from bandstand.runtime.api.state import CheckResult, MergeRecord, is_partly_merged, is_unmerged
 from bandstand.runtime.api.unmerged import not_merged
-from bandstand.runtime.api.updates import USER
+from bandstand.runtime.api.updates import USER, ToolProgress
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
-from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.exceptions import BandstandError
+from bandstand.runtime.features.copies.advice import on_conflict, on_failed_check
+from bandstand.runtime.features.copies.hazards import hazards_of
+from bandstand.runtime.features.copies.plans import Plan, Request, as_private_as_in, copy_name, listed, work_out
 from bandstand.runtime.hooks.results import Intent
 from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.team.agent import Agent
@@ -26,44 +26,15 @@ from bandstand.runtime.tools.check import check_intent, run_check
 from bandstand.runtime.workspace.changes import StaleError
 from bandstand.runtime.workspace.hunks import describe, picked_versions
 from bandstand.runtime.workspace.private_copy import PrivateCopy
+from bandstand.runtime.workspace.repositories import in_conflict
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from bandstand.runtime.workspace.trees import Merged, Trees
-from bandstand.runtime.workspace.versions import with_permissions, with_permissions_of
 from bandstand.runtime.workspace.workspace import Workspace
 
 T = TypeVar("T")
 # How often a merge is worked out again because a file that it would write has changed meanwhile.
 _TRIES = 3
 _MERGES_KEPT = 20
-
-
-@frozen
-class Request:
-    """A merge that someone wants. The trees fix what is merged, whatever the copy's agent does afterwards."""
-
-    owner: Agent
-    # The owner of the copy that it goes into, or None for the project.
-    into: Agent | None
-    # "you", or the name of an agent.
-    by: str
-    base: str
-    tip: str
-    # The base with only the changes that are to land.
-    kept: str
-
-
-@frozen
-class Plan:
-    """What a merge would do to the files as they are now."""
-
-    current: str
-    merged: Merged
-    # Each goes from `now` to `then`.
-    files: list[ChangedFile]
-
-    @property
-    def conflicts(self) -> bool:
-        return self.merged.has_conflicts
 
 
 class FailsEitherWayError(Exception):
@@ -100,9 +71,11 @@ class Merging:
             kept = tip
             if keep is not None:
                 kept = trees.with_versions(base, picked_versions(trees, describe(trees, base, tip), keep, keep=True))
-            if marked := trees.with_markers(base, kept, record["conflicts"]):
+            # Its agent's own git merge, rebase, cherry-pick or stash pop may have stopped at a conflict too.
+            unresolved = in_conflict(owner.writes_in.root) if owner.copy and owner.copy.on_disk else []
+            if marked := trees.with_markers(base, kept, [*record["conflicts"], *unresolved]):
                 raise BandstandError(
-                    f"Conflict markers remain in {_listed(marked)}, so nothing was merged. "
+                    f"Conflict markers remain in {listed(marked)}, so nothing was merged. "
                     f"Ask {owner.name} to resolve them."
                 )
             return kept
@@ -122,23 +95,16 @@ class Merging:
     ) -> Plan:
         if into:
             await self._copies.prepare(into, to_write=True)
-        workspace, listed = self.workspace_of(into), await self._copies.files_of(into)
+        workspace, tree = self.workspace_of(into), await self._copies.files_of(into)
 
-        def work_out(trees: Trees) -> Plan:
-            # An ignored or very large file is in no checkpoint, and must not be written over for that.
-            on_disk = workspace.store.keep_all(path for step in steps for path in trees.tree_changes(*step))
-            unlisted = on_disk.keys() - trees.versions_in(listed, on_disk).keys()
-            current = trees.with_versions(listed, {path: on_disk[path] for path in unlisted if on_disk[path]})
-            merged = merge(trees, current)
-            changes = trees.tree_changes(current, merged.tree)
-            on_disk |= workspace.store.keep_all(changes.keys() - on_disk.keys())
-            files = [
-                ChangedFile(path, _like(on_disk[path], old), _like(on_disk[path], new), edited_since=False, authors=[])
-                for path, (old, new) in changes.items()
-            ]
-            return Plan(current, merged, files)
+        return await self._with_trees(lambda trees: work_out(trees, workspace, tree, steps, merge))
 
-        return await self._with_trees(work_out)
+    async def hazards(self, request: Request, plan: Plan) -> list[str]:
+        """What only the user may allow. In a copy none of their files is at stake, until that is merged in its turn."""
+        if request.into or not plan.files:
+            return []
+        root, unmergeable = self._copies.project.root, self._copies.record_of(request.owner).get("unmergeable", {})
+        return await self._with_trees(lambda trees: hazards_of(trees, plan, root, unmergeable))
 
     async def carry_out(
         self,
@@ -147,11 +113,15 @@ class Merging:
         check: str,
         allow_check: Callable[[Workspace, Intent], Awaitable[None]],
         drop_the_rest: bool,
+        accepted: Sequence[str],
         approved: Plan | None = None,
         shown_on: tuple[Agent, str] | None = None,
         if_failed_before: Literal["send back", "land", "raise"] = "send back",
     ) -> MergeOutcome:
-        """`allow_check` raises unless the check may run. `shown_on` is the agent and the call that show its output."""
+        """`allow_check` raises unless the check may run. `shown_on` is the agent and the call that show its output.
+
+        `accepted` holds the hazards that the user has allowed.
+        """
         scratch = PrivateCopy(self._copies.project, "check")
         # The question comes before the queue, so that no other merge waits for the answer.
         may_check = (
@@ -169,6 +139,8 @@ class Merging:
                     return await self._copies.steps.whole(self._send_back_conflict(request))
                 if approved and not {each.path for each in plan.files} <= {each.path for each in approved.files}:
                     raise BandstandError("Files have moved since this merge was approved. Merge again.")
+                if not set(hazards := await self.hazards(request, plan)) <= set(accepted):
+                    return MergeOutcome("needs consent", f"This merge {'; it '.join(hazards)}.", hazards=hazards)
                 if check and plan.files and plan.files != checked_files:
                     if not may_check:
                         await allow_check(scratch.workspace, check_intent(scratch.workspace, check))
@@ -207,18 +179,18 @@ class Merging:
         async with self._one_at_a_time:
             copies.record_of(owner)
             record = await copies.refresh(owner)
-            if record["state"] not in ("merged", "discarded"):
+            if record["state"] not in ("merged", "discarded") and not is_partly_merged(record):
                 raise BandstandError(f"The copy of {owner.name} was neither merged nor discarded.")
             if copies.is_in_use(owner):
                 raise BandstandError(f"{owner.name} is at work. Pause or stop it first.")
-            is_merged = record["state"] == "merged"
+            is_merged = record["state"] != "discarded"
             undone = [merge for merge in record["merges"] if is_merged and merge["start"] == record["start"]]
             reopened = await copies.awaiting_review(owner, undone)
             into, steps = copies.holder_above(owner), [(merge["after"], merge["before"]) for merge in undone]
             plan = await self._plan(into, steps, lambda trees, now: trees.without(now, undone)) if undone else None
             if plan and plan.conflicts:
                 raise BandstandError(
-                    f"Later work has changed the same lines of {_listed(plan.merged.conflicts)}, so this merge cannot "
+                    f"Later work has changed the same lines of {listed(plan.merged.conflicts)}, so this merge cannot "
                     "be undone alone. /undo goes back to before both."
                 )
 
@@ -240,14 +212,14 @@ class Merging:
         copies.amend(owner, merges=[*earlier, merge])
         try:
             if plan.files:
-                files = [_as_private_as_in(owner.writes_in, each) for each in plan.files]
+                files = [as_private_as_in(owner.writes_in, each) for each in plan.files]
                 await self.workspace_of(request.into).recorder.land(owner.id, files)
         except BandstandError:
             copies.amend(owner, merges=earlier)
             raise
         copies.amend(owner, checked=checked, merges=[*earlier, merge | {"done": True}])
         tip = record["tip"]
-        words = count(len(plan.files), "file")
+        words = count(len(plan.paths), "file")
         # What a command has written in the copy since the request was never offered, and so is not dropped.
         if record["shelved"] and owner.parent:
             await copies.advance(owner, request.kept)
@@ -263,20 +235,23 @@ class Merging:
             rest += f" {ignored}"
         if request.into:
             await copies.refresh(request.into)
-        paths = _listed([each.path for each in plan.files])
+        paths = listed(plan.paths)
         self._team.directed(owner, request.by, "merged", f"{words}: {paths}.{rest}" if paths else "nothing new")
         if not plan.files:
             return MergeOutcome("merged", f"The workspace had the changes of {owner.name} already.{rest}")
         passed = " The check passed." if checked else ""
         if checked and not checked["passed"]:
             passed = " The check still fails, as it did before, which the user allows for this goal."
-        return MergeOutcome("merged", f"Merged {words} from {owner.name}.{passed}{rest}", checked)
+        where = f" into {copy_name(request.into)}, not yet your files" if request.into and request.by == USER else ""
+        return MergeOutcome("merged", f"Merged {words} from {owner.name}{where}.{passed}{rest}", checked)
 
     async def _check(
         self, owner: Agent, scratch: PrivateCopy, plan: Plan, command: str, shown_on: tuple[Agent, str] | None
     ) -> CheckResult:
         """The check runs in a copy of its own, so the user's files never hold a result that fails."""
         agent, call_id = shown_on or (self._team.lead, "")
+        if shown_on:
+            agent.bench.publish(ToolProgress(agent.id, call_id, f"Running the check: {one_line(command)}\n"))
         bench = replace(agent.bench, workspace=scratch.workspace, folder=scratch.workspace.root)
         async with self._copies.folders.on_trial(scratch, plan.merged.tree, owner):
             result = await run_check(bench, command, call_id)
@@ -287,15 +262,9 @@ class Merging:
 
     async def _send_back_conflict(self, request: Request) -> MergeOutcome:
         merged = (await self._bring_up_to_date(request)).merged
-        conflicts, reasons = merged.conflicts, "\n".join(f"- {reason}" for reason in merged.reasons[:30])
-        message = (
-            "Your changes conflict with others that have been made in the project since. Your copy now has those too.\n"
-            f"{reasons}\n"
-            "Where lines collide, a file has yours after <<<<<<<, the old ones after |||||||, and the project's after "
-            "=======. A binary file or a link is left as yours, and would replace the project's. Keep what both sides "
-            "meant, remove every marker and any name ending in ~your-copy or ~the-project, test, and report."
-        )
-        summary = f"conflict in {_listed(conflicts)}" if conflicts else "conflict"
+        conflicts, unmergeable = merged.conflicts, self._copies.record_of(request.owner).get("unmergeable", {})
+        message = on_conflict(merged.reasons, [path for path in conflicts if path in unmergeable])
+        summary = f"conflict in {listed(conflicts)}" if conflicts else "conflict"
         what_next = self._send_back(request, message, summary)
         return MergeOutcome("conflict", f"Nothing was merged: there is a {summary}. {what_next}")
 
@@ -311,17 +280,8 @@ class Merging:
         await self._bring_up_to_date(request)
         self._copies.amend(request.owner, checked=checked)
         before = "It fails without them too." if checked["failed_before"] else "It passes without them."
-        part = f"The merge left out all or some of your changes to {_listed(left_out)}. " if left_out else ""
-        if (ignored := self._copies.record_of(request.owner).get("left_out")) and ignored["files"]:
-            part += (
-                f"Git ignores these, so they are not merged and the check may lack them: {_listed(ignored['names'])}. "
-                "If they are part of your work, change .gitignore or use git add -f. "
-            )
-        message = (
-            f"Your changes were not merged, because the check `{checked['command']}` fails with them. {before} "
-            f"{part}Your copy now has the project's latest files too. Mend the cause, and report.\n\n"
-            f"{checked['output']}"
-        )
+        ignored = self._copies.record_of(request.owner).get("left_out")
+        message = on_failed_check(checked, before, left_out, ignored["names"] if ignored else [])
         what_next = self._send_back(request, message, "the check failed")
         text = f"Nothing was merged: the check fails with the changes of {request.owner.name}. {before} {what_next}"
         return MergeOutcome("check failed", text, checked)
@@ -332,6 +292,9 @@ class Merging:
         plan = await self.plan(request.into, record["base"], record["tip"])
         if plan.current != record["base"]:
             conflicts = plan.merged.conflicts if plan.conflicts else None
+            if conflicts:
+                found = await self._with_trees(lambda trees: trees.unmergeable(plan.current, plan.merged))
+                self._copies.amend(request.owner, unmergeable=record.get("unmergeable", {}) | found)
             await self._copies.rebase(request.owner, plan.current, plan.merged.tree, conflicts)
         return plan
 
@@ -373,20 +336,3 @@ class Merging:
 
 def _lacks_program(checked: CheckResult) -> bool:
     return checked["failed_before"] and "[exit code 127]" in checked["output"]
-
-
-def _as_private_as_in(copy: Workspace, file: ChangedFile) -> ChangedFile:
-    """A new file that was made for its owner's eyes alone stays so."""
-    path = copy.root / file.path
-    if file.now or path.is_symlink() or not path.is_file() or (mode := path.stat().st_mode) & 0o077:
-        return file
-    return replace(file, then=with_permissions(file.then, stat.S_IMODE(mode)))
-
-
-def _like(on_disk: str, version: str) -> str:
-    """Trees hold no permissions, so a file keeps those that it has."""
-    return with_permissions_of(on_disk, version) if on_disk and version else version
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return one_line(", ".join(paths), 300)

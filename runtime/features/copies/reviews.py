@@ -4,11 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bandstand.runtime.api.commands.review import FileDiff, Review, Subject
-from bandstand.runtime.api.state import CopyRecord, is_unmerged
+from bandstand.runtime.api.state import CopyRecord, is_partly_merged, is_unmerged
 from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.api.updates import USER
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.features.copies.plans import copy_name
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.team import Team
@@ -89,6 +90,7 @@ class Reviews:
 
     def _of_copy(self, owner: Agent, record: CopyRecord) -> Subject:
         siblings = owner.parent.children if owner.parent else []
+        into = self._copies.holder_above(owner)
         return Subject(
             owner.id,
             owner.name,
@@ -97,6 +99,8 @@ class Reviews:
             record["state"],
             working=self._copies.is_in_use(owner),
             attempts=[other.id for other in siblings if other is not owner and _are_rivals(owner, other)],
+            into=copy_name(into) if into else "",
+            partly_merged=is_partly_merged(record),
         )
 
 

@@ -143,7 +143,7 @@ async def test_a_resolved_conflict_of_renames_can_be_merged(crew, repo, project)
     assert "1 file of its copy still awaits" in await crew.lead(merge("one", paths=["b.txt"]))
     repo("mv", "a.txt", "users.txt")
     crew.queue("one", sh("rm users.txt"))
-    assert await crew.lead(merge("one"), WAIT, merge("one")) == "Merged 2 files from one."
+    assert await crew.lead(merge("one"), WAIT, merge("one")) == "Merged 1 file from one."
     assert sorted(path.name for path in project.glob("*.txt")) == ["childs.txt"]
 
 

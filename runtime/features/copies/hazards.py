@@ -1,0 +1,73 @@
+"""What a merge would do that the user may not want, although git finds no conflict. Everything here blocks."""
+
+import difflib
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from bandstand.runtime.features.copies.plans import Plan, listed
+from bandstand.runtime.workspace.repositories import committed_contents
+from bandstand.runtime.workspace.trees import Trees
+from bandstand.runtime.workspace.versions import without_permissions
+
+_LFS_POINTER = b"version https://git-lfs."
+# A line that is this much like one of the user's is theirs, edited. Comparing lines is slow, so only so many are.
+_ALIKE = 0.75
+_LINES_COMPARED = 20
+_CHARACTERS_COMPARED = 200
+
+
+def hazards_of(trees: Trees, plan: Plan, root: Path, unmergeable: Mapping[str, str]) -> list[str]:
+    """Each completes "The merge …". `root` is the workspace that it goes into."""
+    replaced = [each.path for each in plan.files if unmergeable.get(each.path) == without_permissions(each.now)]
+    found = {
+        "replaces your version of {}, which git could not combine with this one": replaced,
+        "undoes your uncommitted changes to {}": [path for path in _undone(trees, plan, root) if path not in replaced],
+        "adds conflict markers to {}": trees.with_any_markers(plan.current, plan.merged.tree, plan.renames),
+    }
+    return [words.format(listed(paths)) for words, paths in found.items() if paths]
+
+
+def _undone(trees: Trees, plan: Plan, root: Path) -> list[str]:
+    """The files whose uncommitted changes would go, as they do after `git stash`, `checkout` or `clean` in a copy."""
+    files = {each.path: each for each in plan.files if each.path not in plan.renames.values()}
+    undone = []
+    with trees.reading() as read:
+        for path, committed in committed_contents(root, files).items():
+            file = files[path]
+            if committed is None:
+                is_undone = not file.then
+            elif committed.startswith(_LFS_POINTER) or _hash_of(committed) in file.now:
+                is_undone = False
+            elif not file.now:
+                is_undone = _hash_of(committed) in file.then
+            else:
+                is_undone = _is_undone(committed, read(file.now), read(file.then) if file.then else None)
+            if is_undone:
+                undone.append(path)
+    return undone
+
+
+def _is_undone(committed: bytes, present: bytes, merged: bytes | None) -> bool:
+    """Whether nothing is left of the change from the committed content to the present one."""
+    if present.splitlines() == committed.splitlines():  # Git converts the line endings of some files.
+        return False
+    if merged is None or merged.splitlines() == committed.splitlines():
+        return True
+    before, now, after = (_worded_lines(each) for each in (committed, present, merged))
+    added, removed, new = now - before, before - now, after - before
+    if not (added or removed) or added & new or removed - (after - now):
+        return False
+    others = [line[:_CHARACTERS_COMPARED] for line in new]
+    compared = [line[:_CHARACTERS_COMPARED] for line in list(added)[:_LINES_COMPARED]]
+    return not any(difflib.get_close_matches(line, others, 1, _ALIKE) for line in compared)
+
+
+def _worded_lines(content: bytes) -> Counter[bytes]:
+    """Blank lines and lone brackets are everywhere, and so are no sign of whose change has survived."""
+    return Counter(line.strip() for line in content.splitlines() if line.strip(b" \t(){}[],;"))
+
+
+def _hash_of(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
