@@ -41,17 +41,26 @@ class Decision:
         command = Merge(self._agent, self._kept, overrule_check=overrule, version=self._review.version)
         await self._stop_agent()
         outcome = await self._send_merge(command)
-        if outcome.result == "check needs approval":
-            if not await self._approves_check(outcome):
+        while outcome.result in ("check needs approval", "needs consent"):
+            if outcome.hazards:
+                if not await self._consents(outcome):
+                    self._say(f"Nothing was merged. {outcome.text} Drop those files, or press m again.", "warning")
+                    return
+                command = replace(command, accepted=outcome.hazards)
+            elif await self._approves_check(outcome):
+                command = replace(command, check_approved=True)
+            else:
                 self._say("Nothing was merged: the check was not run. Press m to try again.", "warning")
                 return
-            outcome = await self._send_merge(replace(command, check_approved=True))
+            outcome = await self._send_merge(command)
         await self._report(outcome)
 
     async def _confirm_merge(self, *, overrule: bool) -> bool:
         lines = [f"Keeps {describe(self._kept)}."]
         if self._dropped:
             lines.append(f"Drops {describe(self._dropped)}.")
+        if into := self._review.subject.into:
+            lines.append(f"It goes into {into}, and reaches your files only when that is merged.")
         if self._review.not_merged:
             lines.append(self._review.not_merged)
         if self._sheet.updated:
@@ -84,6 +93,10 @@ class Decision:
             text += f": waiting for the check, {one_line(self._review.check)}"
         with self._screen.waiting(self._agent, text, can_cancel=checking):
             return await self._request(command)
+
+    async def _consents(self, outcome: MergeOutcome) -> bool:
+        question = Confirm(f"Merge {self._name} all the same?", outcome.text, "merge anyway")
+        return self._screen.is_showing(self._agent) and bool(await self._screen.ask(question))
 
     async def _approves_check(self, outcome: MergeOutcome) -> bool:
         if not self._screen.is_showing(self._agent):
@@ -140,11 +153,11 @@ class Decision:
             await self._carry_out(Discard(self._agent), f"Discarding {self._name}", f"Discarded {self._name}.")
 
     async def bring_back(self) -> None:
-        if not self._sheet.is_settled:
+        if not (self._sheet.is_settled or self._review.subject.partly_merged):
             raise BandstandError("Only merged or discarded changes can be brought back.")
         self._screen.desk.require_idle(self._agent)
-        if self._review.subject.state == "merged":
-            text = "Its changes are taken out, and await review again. Later work is kept."
+        if self._review.subject.state != "discarded":
+            text = "Its merged changes are taken out, and await review again. Later work is kept."
             if not await self._screen.ask(Confirm(f"Undo the merge of {self._name}?", text, "undo")):
                 return
         doing, done = f"Bringing back {self._name}", f"The changes of {self._name} await review again."

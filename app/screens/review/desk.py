@@ -4,7 +4,7 @@ import asyncio
 from weakref import WeakKeyDictionary
 
 from bandstand.app.client_app import ClientApp
-from bandstand.runtime.api.commands.review import ListSubjects, ReadReview, Review, Subject
+from bandstand.runtime.api.commands.review import ListSubjects, ReadReview, Review, Subject, merge_action
 from bandstand.runtime.api.view import ConversationView
 from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.exceptions import BandstandError
@@ -52,8 +52,11 @@ class Desk:
         agent = review.subject.agent
         listed = {subject.agent: subject for subject in self.subjects}
         self.subjects = list((listed | {agent: review.subject}).values())
-        if agent in self.sheets:
-            self.sheets[agent].renew(review)
+        if sheet := self.sheets.get(agent):
+            was_settled = sheet.is_settled
+            sheet.renew(review)
+            if sheet.is_settled != was_settled:  # What was said of it is no longer true, as after /undo.
+                self.notices.pop(agent, None)
         return self.sheets.setdefault(agent, Sheet(review))
 
     def attempts_with(self, subject: Subject) -> list[str]:
@@ -70,6 +73,11 @@ _desks: WeakKeyDictionary[ConversationView, Desk] = WeakKeyDictionary()
 
 def desk_of(view: ConversationView) -> Desk:
     return _desks.setdefault(view, Desk())
+
+
+def is_up_for_merging(sheet: Sheet, view: ConversationView) -> bool:
+    """Whether an agent's request to merge this copy waits in the chat."""
+    return any(each.title.endswith(merge_action(sheet.review.subject.name)) for each in view.requests.values())
 
 
 def signs_of_change(view: ConversationView) -> object:

@@ -17,7 +17,7 @@ from bandstand.app.client_app import ClientApp
 from bandstand.app.screens.dialog import Dialog
 from bandstand.app.screens.picker import Picker
 from bandstand.app.screens.prompt import Prompt
-from bandstand.app.screens.review.desk import Desk, Wait, signs_of_change
+from bandstand.app.screens.review.desk import Desk, Wait, is_up_for_merging, signs_of_change
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.exceptions import BandstandError
 from bandstand.themes.palette import Palette
@@ -39,6 +39,7 @@ REREAD_SECONDS = 1.0
 REST_AFTER_READING = 4
 # A key that starts something holds back the keys after it for at most this long.
 TYPE_AHEAD_SECONDS = 1.0
+_MARKS_IGNORED = "The chat's request to merge this ignores your marks. m in /diff follows them."
 
 
 class Lines(Canvas):
@@ -195,7 +196,9 @@ class Reader(Dialog[None]):
         if self.sheet.updated:
             updated = f"Changed since you looked: {named(sorted(self.sheet.updated))}"
             lines.append(spread([span(updated, palette.accent)], [], width))
-        if waiting := len(self.owner.view.requests):
+        if is_up_for_merging(self.sheet, self.owner.view):
+            lines.append(spread([span(_MARKS_IGNORED, palette.warning)], [], width))
+        elif waiting := len(self.owner.view.requests):
             asking = f"In the chat, {count(waiting, 'request needs', 'requests need')} you. Your marks are kept."
             lines.append(spread([span(asking, palette.warning)], [], width))
         text, style = self.desk.notices.get(self.agent, ("" if self.sheet.files else "No changes are left.", "muted"))
@@ -384,7 +387,9 @@ class Reader(Dialog[None]):
     def action_leave(self) -> None:
         if self.desk.waits:
             self.owner.notify("The work goes on, and you will be told how it ends.")
+        elif any(sheet.has_drops and is_up_for_merging(sheet, self.owner.view) for sheet in self.desk.sheets.values()):
+            self.owner.notify(_MARKS_IGNORED, severity="warning")
         elif any(sheet.has_drops for sheet in self.desk.sheets.values()):
-            self.owner.notify("What you marked is not dropped until you merge or revert. /diff still has your marks.")
+            self.owner.notify("Your marks stay in /diff, and count only when you merge or revert there.")
         self.sheet.updated.clear()
         self.finish(None)

@@ -51,6 +51,8 @@ class ReviewScreen(Reader):
             return [*others, ("esc", "close")]
         verb = "keep" if sheet.is_dropped(file, hunk) else "drop"
         deciding = [("r", "revert")] if sheet.is_shared else [("m", "merge"), ("x", "discard")]
+        if sheet.review.subject.partly_merged:
+            deciding.append(("u", "undo the merge"))
         return [("space", verb), *deciding, ("c", "comment"), *moving]
 
     def action_drop(self, whole_file: bool = False) -> None:
