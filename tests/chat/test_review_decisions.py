@@ -37,7 +37,7 @@ async def test_a_merge_names_what_it_leaves_and_undoes_and_its_notice_goes_with_
         await user.app.request(Undo(conversation=False))
         await user.press("ctrl+r")
         await user.sees("awaits review")
-        assert not any("Merged 1 file from" in line for line in user.lines())
+        await until(lambda: not any("Merged 1 file from" in line for line in user.lines()))
 
 
 async def test_a_grandchilds_merge_names_the_copy_that_it_goes_into(chat, server):

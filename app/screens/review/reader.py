@@ -390,6 +390,6 @@ class Reader(Dialog[None]):
         elif any(sheet.has_drops and is_up_for_merging(sheet, self.owner.view) for sheet in self.desk.sheets.values()):
             self.owner.notify(_MARKS_IGNORED, severity="warning")
         elif any(sheet.has_drops for sheet in self.desk.sheets.values()):
-            self.owner.notify("Your marks stay in /diff, and count only when you merge or revert there.")
+            self.owner.notify("/diff still has your marks. They count only when you merge or revert there.")
         self.sheet.updated.clear()
         self.finish(None)
