@@ -1,15 +1,16 @@
 """What a merge would do that the user may not want, although git finds no conflict. Everything here blocks."""
 
 import difflib
-import hashlib
 from collections import Counter
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
+from bandstand.runtime.api.updates import USER, FilesChanged
 from bandstand.runtime.features.copies.plans import Plan, listed
+from bandstand.runtime.tools.seen import version_of
 from bandstand.runtime.workspace.repositories import committed_contents
 from bandstand.runtime.workspace.trees import Trees
 from bandstand.runtime.workspace.versions import without_permissions
+from bandstand.runtime.workspace.workspace import Workspace
 
 _LFS_POINTER = b"version https://git-lfs."
 # A line that is this much like one of the user's is theirs, edited. Comparing lines is slow, so only so many are.
@@ -18,35 +19,48 @@ _LINES_COMPARED = 20
 _CHARACTERS_COMPARED = 200
 
 
-def hazards_of(trees: Trees, plan: Plan, root: Path, unmergeable: Mapping[str, str]) -> list[str]:
-    """Each completes "The merge …". `root` is the workspace that it goes into."""
+def hazards_of(trees: Trees, plan: Plan, project: Workspace, unmergeable: Mapping[str, str]) -> list[str]:
+    """Each completes "The merge …", for a merge into the project."""
     replaced = [each.path for each in plan.files if unmergeable.get(each.path) == without_permissions(each.now)]
+    undone = [path for path in _undone(trees, plan, project) if path not in replaced]
     found = {
         "replaces your version of {}, which git could not combine with this one": replaced,
-        "undoes your uncommitted changes to {}": [path for path in _undone(trees, plan, root) if path not in replaced],
+        "undoes your uncommitted changes to {}": undone,
         "adds conflict markers to {}": trees.with_any_markers(plan.current, plan.merged.tree, plan.renames),
     }
     return [words.format(listed(paths)) for words, paths in found.items() if paths]
 
 
-def _undone(trees: Trees, plan: Plan, root: Path) -> list[str]:
+def _undone(trees: Trees, plan: Plan, project: Workspace) -> list[str]:
     """The files whose uncommitted changes would go, as they do after `git stash`, `checkout` or `clean` in a copy."""
     files = {each.path: each for each in plan.files if each.path not in plan.renames.values()}
     undone = []
     with trees.reading() as read:
-        for path, committed in committed_contents(root, files).items():
+        for path, committed in committed_contents(project.root, files).items():
             file = files[path]
+            users = _before_the_agents(path, file.now, project.changes.recorded)
             if committed is None:
-                is_undone = not file.then
-            elif committed.startswith(_LFS_POINTER) or _hash_of(committed) in file.now:
+                is_undone = bool(users) and not file.then
+            elif committed.startswith(_LFS_POINTER) or version_of(committed) in users:
                 is_undone = False
-            elif not file.now:
-                is_undone = _hash_of(committed) in file.then
+            elif not users:
+                is_undone = version_of(committed) in file.then
             else:
-                is_undone = _is_undone(committed, read(file.now), read(file.then) if file.then else None)
+                is_undone = _is_undone(committed, read(users), read(file.then) if file.then else None)
             if is_undone:
                 undone.append(path)
     return undone
+
+
+def _before_the_agents(path: str, version: str, changes: Sequence[FilesChanged]) -> str:
+    """A file's version before the agents' latest run of changes to it. A team may undo its own work."""
+    for change in reversed(changes):
+        if path in change.files:
+            before, after = change.files[path]
+            if after != version or change.author == USER or path in change.doubtful:
+                break
+            version = before
+    return version
 
 
 def _is_undone(committed: bytes, present: bytes, merged: bytes | None) -> bool:
@@ -67,7 +81,3 @@ def _is_undone(committed: bytes, present: bytes, merged: bytes | None) -> bool:
 def _worded_lines(content: bytes) -> Counter[bytes]:
     """Blank lines and lone brackets are everywhere, and so are no sign of whose change has survived."""
     return Counter(line.strip() for line in content.splitlines() if line.strip(b" \t(){}[],;"))
-
-
-def _hash_of(content: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()

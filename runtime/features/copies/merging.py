@@ -103,8 +103,8 @@ class Merging:
         """What only the user may allow. In a copy none of their files is at stake, until that is merged in its turn."""
         if request.into or not plan.files:
             return []
-        root, unmergeable = self._copies.project.root, self._copies.record_of(request.owner).get("unmergeable", {})
-        return await self._with_trees(lambda trees: hazards_of(trees, plan, root, unmergeable))
+        project, unmergeable = self._copies.project, self._copies.record_of(request.owner).get("unmergeable", {})
+        return await self._with_trees(lambda trees: hazards_of(trees, plan, project, unmergeable))
 
     async def carry_out(
         self,

@@ -86,3 +86,14 @@ async def test_a_partial_merge_can_be_undone(crew, repo):
     assert (repo("status", "--short"), list(await crew.files("one"))) == ("", ["c.txt", "d.txt"])
     with pytest.raises(BandstandError, match="neither merged nor discarded"):
         await crew.do(BringBack("one"))
+
+
+async def test_what_the_team_wrote_is_not_taken_for_the_users_work(crew, repo, project):
+    (project / "a.txt").write_text(crew.text("a.txt") + "the user's\n")
+    await crew.open(attended=False)
+    await crew.child("one", sh("echo a wrong fix >> b.txt; echo draft > new.txt; echo more >> a.txt"))
+    await crew.lead(merge("one"))
+    await crew.child("two", sh("git checkout -q b.txt; rm new.txt"))
+    assert await crew.lead(merge("two")) == "Merged 2 files from two."
+    await crew.child("three", sh("git checkout -q a.txt"))
+    assert "it undoes your uncommitted changes to a.txt" in await crew.lead(merge("three"))
