@@ -43,7 +43,7 @@ class ConfinedCommand:
         errand = Errand.of(words[-1], background=background)
         processes = self._bench.processes
         processes.run_after_a_kill(self._sandbox.after_a_kill)
-        entering = asyncio.ensure_future(THREADS.run(self._sandbox.enter, folder, errand))
+        entering = asyncio.ensure_future(THREADS.run(self._sandbox.enter, folder, errand, words[-1]))
         try:
             self._visit = await asyncio.shield(entering)
         except asyncio.CancelledError:
@@ -62,7 +62,7 @@ class ConfinedCommand:
         if job.following and job.ended.is_set():
             await asyncio.wait([job.following])
         else:
-            await THREADS.run(self._sandbox.inspect)
+            await THREADS.run(self._sandbox.inspect, self._visit)
             self._tell_user()
         return self._annotate(result)
 

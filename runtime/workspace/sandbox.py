@@ -18,6 +18,7 @@ from bandstand.runtime.workspace.confining import loopback, remains
 from bandstand.runtime.workspace.confining.bubblewrap import why_no_sandbox
 from bandstand.runtime.workspace.confining.guard import Cover, Errand, Guard
 from bandstand.runtime.workspace.confining.hindrances import Sight
+from bandstand.runtime.workspace.confining.homes import PrivateHome
 from bandstand.runtime.workspace.confining.layout import Layout, Mounts
 from bandstand.runtime.workspace.confining.mounting import CopyMounts, Placing
 from bandstand.runtime.workspace.confining.survey import MAX_FOLDERS, Findings, Survey
@@ -48,6 +49,7 @@ class Visit:
     words: list[str]
     cover: Cover
     sight: Sight
+    home: PrivateHome
     held: ExitStack
     # What was put right while it ran, for its agent to read.
     reports: list[str] = field(default_factory=list)
@@ -84,7 +86,7 @@ class Sandbox:
         """The command that puts things right if Bandstand cannot."""
         return [sys.executable, "-P", "-m", remains.__name__, str(self._all_folders)]
 
-    def enter(self, folder: Path, errand: Errand = _ORDINARY) -> Visit:
+    def enter(self, folder: Path, errand: Errand = _ORDINARY, command: str = "") -> Visit:
         """Call `leave` when the command, and all that it started, have ended."""
         asked_after = self._looks_started
         with self._lock, ExitStack() as held:
@@ -97,21 +99,24 @@ class Sandbox:
                     in_place = Placing(["--bind", *[str(self.boundary.workspace)] * 2], objects=[])
                     mounts, cover = self._prepared.get(errand) or self._prepare(in_place, errand)
                     self._prepared[errand] = mounts, cover
-                words = [*self._start, *mounts.words, "--chdir", str(self.inside(folder)), "--"]
+                home = PrivateHome.make(self.boundary.home.data / "homes", command)
+                own_folders = self._layout.own_folders(home.folder)
+                words = [*self._start, *own_folders, *mounts.words, "--chdir", str(self.inside(folder)), "--"]
                 sight = Sight(self.boundary.in_project(folder), mounts.visible, mounts.secrets, self.boundary.temp)
-                visit = Visit(words, cover, sight, held.pop_all())
+                visit = Visit(words, cover, sight, home, held.pop_all())
                 self._record([*self._visits, visit])
                 self._visits.append(visit)
                 return visit
             finally:
                 self._rest_if_idle()
 
-    def inspect(self) -> None:
-        """Put right what the commands that are still running have done so far."""
+    def inspect(self, visit: Visit) -> None:
+        """Put right what the commands that are still running have done so far, once this one's shell has exited."""
         asked_after = self._looks_started
         with self._lock:
             if self._visits:
                 self._look(asked_after)
+            self._report(visit.home.look(), [visit])
 
     def patrol(self) -> None:
         """Inspect, but only if a file that can grant something has changed. That is quick to tell."""
@@ -138,6 +143,7 @@ class Sandbox:
                 self._look(asked_after)
             finally:
                 self._visits.remove(visit)
+                self._report(visit.home.close(), [visit])
                 visit.held.close()
                 self._rest_if_idle()
             with suppress(OSError):
@@ -189,10 +195,13 @@ class Sandbox:
         if self._copy_mounts:
             self._found = self._copy_mounts.with_borrowed(self._found)
         reports = self._guard.inspect(self._found.checkouts, [visit.cover for visit in self._visits])
-        self._unreported += reports
-        for visit in self._visits:
-            visit.reports += reports
+        self._report(reports, self._visits)
         self._latest_good_look = self._looks_started
+
+    def _report(self, reports: list[str], visits: list[Visit]) -> None:
+        self._unreported += reports
+        for visit in visits:
+            visit.reports += reports
 
     def _prepare(self, placing: Placing, errand: Errand) -> tuple[Mounts, Cover]:
         if not self._found.complete:
@@ -205,7 +214,7 @@ class Sandbox:
         return self._layout.mounts(self._found, self._settings.readable, guarding, git_folders, placing), cover
 
     def _record(self, visits: list[Visit]) -> None:
-        remains.record(self._folder, self.boundary, [visit.cover for visit in visits])
+        remains.record(self._folder, self.boundary, [each.cover for each in visits], [each.home for each in visits])
 
     def _rest_if_idle(self) -> None:
         if not self._visits:

@@ -19,6 +19,7 @@ _CACHES = {".cache": "cache", ".npm": "npm"}
 _UNSET = (
     *("XDG_CACHE_HOME", "GOCACHE", "GOTMPDIR", "UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "NPM_CONFIG_CACHE"),
     *("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"),
+    "XDG_RUNTIME_DIR",
 )
 # Where commands find the files that are made for them.
 _PROVIDED = "/run/bandstand"
@@ -42,6 +43,17 @@ class Layout:
         self._hiding = Hiding()
         self._git = UserSettings(boundary.project)
 
+    def own_folders(self, private_home: str) -> list[str]:
+        """The words that come before those of `mounts`: one command's `/tmp` and its home."""
+        words = ["--bind", str(self._boundary.temp), "/tmp", "--setenv", "TMPDIR", "/tmp"]
+        home = Path.home()
+        if len(home.parts) > 1:  # A home at / cannot be hidden without hiding everything.
+            words += ["--bind", private_home, str(home)]
+        for name, stored_as in _CACHES.items():
+            (self._caches / stored_as).mkdir(exist_ok=True)
+            words += ["--bind", str(self._caches / stored_as), str(home / name)]
+        return words
+
     def mounts(
         self, found: Findings, chosen: Sequence[str], guarding: list[str], git_folders: list[Path], placing: Placing
     ) -> Mounts:
@@ -49,34 +61,30 @@ class Layout:
         project, in_project = self._boundary.project, self._boundary.in_project
         hidden = self._hiding.decide(found)
         visible = visible_paths(self._boundary, chosen, found.virtual_environments)
-        words = ["--bind", str(self._boundary.temp), "/tmp", "--setenv", "TMPDIR", "/tmp", *self._home()]
-        for path in visible:
-            words += ["--ro-bind", str(path), str(path)]
+        words = [word for path in visible for word in ("--ro-bind", str(path), str(path))]
         visible += [project, *map(in_project, git_folders)]
         words += [*self._git_settings(hidden, visible), *placing.files]
         for kind, path in zip(guarding[::3], map(Path, guarding[1::3]), strict=True):
             words += [kind, str(path), str(in_project(path))]
         roots = tuple(f"{root}/" for root in visible)
+        emptied: list[str] = []
         for path in dict.fromkeys([*map(Path, SYSTEM_SECRETS), *self._boundary.own_folders, *hidden.untracked]):
             if f"{(place := str(in_project(path)))}/".startswith(roots) and os.path.exists(path):
-                words += ["--tmpfs", place] if os.path.isdir(path) else ["--ro-bind", "/dev/null", place]
+                if os.path.isdir(path):
+                    words += ["--tmpfs", place]
+                    emptied = [*(each for each in emptied if not each.startswith(f"{place}/")), place]
+                else:
+                    words += ["--ro-bind", "/dev/null", place]
         for path, content in hidden.stand_ins.items():
             name = self._provide(content, executable=os.access(path, os.X_OK))
             words += ["--ro-bind", str(self._provided / name), str(in_project(path))]
         words += placing.objects
+        # These exist only in memory, so a file that was moved there would be destroyed.
+        for place in (*emptied, "/"):
+            words += ["--remount-ro", place]
         for variable in _UNSET:
             words += ["--unsetenv", variable]
         return Mounts(words, visible, list(map(in_project, hidden.untracked)))
-
-    def _home(self) -> list[str]:
-        home = Path.home()
-        if len(home.parts) == 1:  # A home at / cannot be hidden without hiding everything.
-            return []
-        words = ["--tmpfs", str(home)]
-        for name, stored_as in _CACHES.items():
-            (self._caches / stored_as).mkdir(exist_ok=True)
-            words += ["--bind", str(self._caches / stored_as), str(home / name)]
-        return words
 
     def _git_settings(self, hidden: Hidden, visible: list[Path]) -> list[str]:
         self._git.refresh()

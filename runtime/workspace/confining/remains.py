@@ -12,13 +12,14 @@ from bandstand.runtime.base.disk import unless_in_use
 from bandstand.runtime.base.files import write_whole
 from bandstand.runtime.workspace.boundary import Boundary
 from bandstand.runtime.workspace.confining.guard import RECORD, Cover, Guard
+from bandstand.runtime.workspace.confining.homes import PrivateHome
 from bandstand.runtime.workspace.confining.survey import Survey
 
 
-def record(folder: Path, boundary: Boundary, covers: Iterable[Cover]) -> None:
+def record(folder: Path, boundary: Boundary, covers: Iterable[Cover], homes: Iterable[PrivateHome]) -> None:
     """`folder` is the sandbox's own, which it holds `in_use` while it lives."""
     places = {"workspace": str(boundary.workspace), "project": str(boundary.project), "temp": str(boundary.temp)}
-    state = {**places, "covers": [asdict(cover) for cover in covers]}
+    state = {**places, "covers": [asdict(cover) for cover in covers], "homes": [asdict(home) for home in homes]}
     write_whole(folder / RECORD, json.dumps(state).encode())
 
 
@@ -37,6 +38,8 @@ def clear_abandoned(parent: Path) -> list[str]:
                 reports += guard.inspect(checkouts, [Cover(**cover) for cover in state["covers"]])
             finally:
                 guard.close()
+            for home in state.get("homes", ()):
+                reports += PrivateHome(**home).close()
             shutil.rmtree(state["temp"], ignore_errors=True)
             shutil.rmtree(path.parent)
     return reports

@@ -30,9 +30,9 @@ class MadeWorktrees:
                 head = read_line(folder / "HEAD").replace("ref: refs/heads/", "branch ")
                 remove(folder)
                 reports.append(
-                    f"The worktree {short_path(checkout)} was outside the workspace, where the sandbox keeps nothing. "
-                    f"Its files are gone, and its entry is removed; what was committed there is at {head[:200]}. "
-                    "Make worktrees inside the workspace, or in /tmp."
+                    f"The worktree {short_path(checkout)} was outside the workspace, where the sandbox cannot write. "
+                    f"Its files are gone from there, and its entry is removed; what was committed in it is at "
+                    f"{head[:200]}. Make worktrees inside the workspace, or in /tmp."
                 )
         # Settings may be the user's, and only a mount can tell theirs from a command's.
         self.folders = {folder for folder in self.folders if not os.path.lexists(folder / "config.worktree")}

@@ -135,6 +135,47 @@ async def test_a_link_in_the_temp_folder_does_not_lead_the_file_tools_outside(co
 
 
 @needs_sandbox
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mkdir ~/backups && mv data.db ~/backups/",
+        "cp data.db ../copy && rm data.db",
+        'mkdir -p ~/.config/app && cat data.db > "$HOME"/.config/app/db && rm data.db',
+        "cd; mkdir .old; mv shop/data.db .old",
+        "mv data.db ~; sleep 60 &",
+    ],
+)
+async def test_what_is_put_in_the_home_folder_is_kept_and_both_are_told_where(start, server, project, home, command):
+    (project / "data.db").write_text("precious")
+    os.utime(project / "data.db", (1e9, 1e9))
+    server.script(sh(command), "done")
+    chat = await start(approval_policy="workspace")
+    await chat.say("go")
+    await until(lambda: len(server.requests) > 1 and chat.notices())
+    told = [server.requests[1].last, chat.notices()]
+    await chat.__aexit__(None, None, None)
+    (kept,) = home.data.glob("homes/*")
+    assert [path.read_text() for path in kept.rglob("*") if path.is_file()] == ["precious"]
+    assert [text.count(f"kept in {kept}") for text in told] == [1, 1]
+
+
+@needs_sandbox
+async def test_programs_write_their_own_files_in_the_home_folder_unremarked(confined, project, home, write):
+    write(project / "tool", "cd; for f in .tool/a .config/tool go/pkg; do mkdir -p $f; echo 1 > $f/x; done; date > .rc")
+    assert await confined("sh -e tool") == "(no output)"
+    assert list(home.data.glob("homes/*")) == []
+
+
+@needs_sandbox
+async def test_nothing_can_be_moved_to_a_folder_that_exists_only_in_memory(confined, project, write):
+    write(project / ".aws/config", "")
+    write(project / "data.db", "precious")
+    results = await confined("mv data.db .aws/", "mv data.db /")
+    assert all("can write only the workspace" in result for result in results)
+    assert (project / "data.db").exists()
+
+
+@needs_sandbox
 async def test_caches_last_from_one_conversation_to_the_next(confined, project, home):
     await confined("echo built > ~/.cache/object")
     assert await confined("cat ~/.cache/object") == "built"
