@@ -13,6 +13,7 @@ from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.workspace.listings import Listings
 from bandstand.runtime.workspace.new_files import NewFiles, may_change_unnoticed
 from bandstand.runtime.workspace.versions import VersionStore, with_permissions, without_permissions
 
@@ -56,6 +57,9 @@ class Checkpointer:
         self._left_out: set[str] = set()
         # Git compares times to the second, so it would not notice a chmod of these.
         self._just_changed: set[str] = set()
+        self._listings = Listings(store.workspace, self._own_folders)
+        # The files, stored or not, that went between the last two checkpoints.
+        self._gone: list[str] = []
 
     def take(self) -> Checkpoint:
         self._store.create()
@@ -69,6 +73,7 @@ class Checkpointer:
                 raise
             except StoreError:  # Git gives up if a file is replaced just as it reads it.
                 self._refresh()
+        self._gone = self._listings.refresh(self._new_files.read_at)
         return Checkpoint(
             self._tree,
             file_permissions=dict(self._permissions),
@@ -118,12 +123,15 @@ class Checkpointer:
     def perhaps_not_new(self, changed: dict[str, list[str]], before: Checkpoint, after: Checkpoint) -> list[str]:
         """Those of the files that seem created which may be the only copy of something that no checkpoint holds.
 
-        An ignored file can be renamed, or stop being ignored, and one can be moved in from outside. It then keeps its
-        old time. This only ever adds a question.
+        A file that no checkpoint held may have been renamed, packed or split into them. One that stops being ignored,
+        or is moved in from outside, keeps its old time. This only ever adds a question. `after` must be the latest.
         """
         stored = {without_permissions(old) for old, _ in changed.values()}
         created = [name for name, (old, new) in changed.items() if not old and without_permissions(new) not in stored]
-        if set(before.left_out).difference(after.left_out):  # It may have been packed or split into these.
+        gone = set(self._gone).difference(changed) if created else set()
+        if set(before.left_out).difference(after.left_out) or gone.difference(
+            self._store.versions_in(before.tree, gone)
+        ):
             return created
         older = []
         for name in created:

@@ -27,7 +27,7 @@ class NewFiles:
     def __init__(self, store: VersionStore) -> None:
         self._store = store
         # Each watched folder's ctime when it was last read, or None if it must be read. A parent precedes its children.
-        self._read_at: dict[str, int | None] = {"": None}
+        self.read_at: dict[str, int | None] = {"": None}
         # Folders that are not ignored but hold no stored file. They are few, and are searched every time.
         self._unwatched: list[str] = []
         # The permissions of the watched folders, where they are unusual.
@@ -36,9 +36,9 @@ class NewFiles:
     def watch(self, names: Iterable[str]) -> None:
         """These files are stored now."""
         for name in names:
-            if name.rpartition("/")[0] not in self._read_at:
+            if name.rpartition("/")[0] not in self.read_at:
                 for folder in folders_above(name):
-                    self._read_at.setdefault(folder, None)
+                    self.read_at.setdefault(folder, None)
                 self.permissions |= self._store.unusual_folders([name])
 
     def find(self, limit: int, *, everywhere: bool) -> list[str]:
@@ -48,7 +48,7 @@ class NewFiles:
             with suppress(OSError):
                 names = os.listdir(self._store.workspace / folder)
                 inside = (os.path.join(folder, name) for name in names if name != ".git")
-                candidates += [name for name in inside if name not in self._read_at]
+                candidates += [name for name in inside if name not in self.read_at]
         if not candidates and not everywhere:
             return []
         found = self._not_stored([] if everywhere else candidates, "--directory")
@@ -68,17 +68,17 @@ class NewFiles:
     def _changed_folders(self) -> list[str]:
         """It also stops watching those that have gone, or have become a link or a file."""
         changed, root = [], f"{self._store.workspace}/"
-        for folder, read_at in list(self._read_at.items()):
+        for folder, read_at in list(self.read_at.items()):
             try:
                 status = os.lstat(root + folder)
             except OSError:
                 status = None
-            if not status or not stat.S_ISDIR(status.st_mode) or folder.rpartition("/")[0] not in self._read_at:
-                del self._read_at[folder]
+            if not status or not stat.S_ISDIR(status.st_mode) or folder.rpartition("/")[0] not in self.read_at:
+                del self.read_at[folder]
                 self.permissions.pop(folder, None)
             elif status.st_ctime_ns != read_at:
                 changed.append(folder)
-                self._read_at[folder] = None if may_change_unnoticed(status.st_ctime_ns) else status.st_ctime_ns
+                self.read_at[folder] = None if may_change_unnoticed(status.st_ctime_ns) else status.st_ctime_ns
                 self.permissions.pop(folder, None)
                 if folder and (permissions := self._store.unusual_permissions(status.st_mode)) is not None:
                     self.permissions[folder] = permissions

@@ -273,6 +273,9 @@ async def test_a_folder_that_the_user_put_in_a_files_place_is_theirs(start, serv
         ("rm data/.gitignore", "data/a.csv"),
         ("echo '!a.env' > s/.gitignore", "s/a.env"),
         ("mv s/a.env s/a.local", "s/a.local"),
+        ("mv s/a.env s/a.local; echo more >> s/a.local", "s/a.local"),
+        ("gzip -c s/a.env > a.gz; rm -r s", "a.gz"),
+        ("cat data/a.csv > a.csv; rm data/a.csv", "a.csv"),
         ("mv ../outside .", "outside"),
         ("head -c 50 big > part; rm big", "part"),
     ],
@@ -289,6 +292,17 @@ async def test_the_only_copy_of_what_no_checkpoint_held_is_not_deleted_unasked(
     await chat.ask("go")
     await chat.do(chat.undo())
     assert (project / precious).exists()
+
+
+async def test_removing_caches_and_stored_files_casts_no_doubt_on_new_ones(start, server, project, write):
+    for name in ("old/a", "__pycache__/a.pyc", "target/CACHEDIR.TAG", "target/debug/a", "kept.log"):
+        write(project / name, name)
+    write(project / ".gitignore", "__pycache__\ntarget\n*.log\n")
+    server.script(sh("rm -r old __pycache__ target; echo 1 > kept.log; echo 1 > new"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    files = (await chat.do(chat.preview_undo())).files
+    assert {each.path: each.edited_since for each in files} == {"new": False, "old/a": False}
 
 
 async def test_permissions_do_not_depend_on_the_umask_at_the_time_of_the_undo(server, project, write):
