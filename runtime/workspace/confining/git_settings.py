@@ -31,19 +31,28 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
+def user_files() -> list[Path]:
+    """Where git looks for the user's settings."""
+    chosen = os.environ.get("GIT_CONFIG_GLOBAL")
+    return [Path(chosen)] if chosen else [Path.home() / ".gitconfig", _user_folder() / "config"]
+
+
+def _user_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
+
+
 class UserSettings:
     """The user's settings as git resolves them in a workspace, wherever they are kept and whatever they include."""
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
-        self._folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
         self._sources: dict[Path, Stamp | None] = {}
         self._entries: list[str] = []
 
     def refresh(self) -> None:
         if self._sources and all(stamp(path) == known for path, known in self._sources.items()):
             return
-        sources = [Path.home() / ".gitconfig", self._folder / "config", self._workspace / ".git/config"]
+        sources = [*user_files(), self._workspace / ".git/config"]
         parts = fields(ask_git(self._workspace, "config", "-z", "--list", "--show-scope", "--show-origin"))
         self._entries = []
         for scope, origin, entry in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
@@ -66,7 +75,7 @@ class UserSettings:
 
     def _content(self, key: str, usual_name: str) -> bytes:
         named = [entry.partition("\n")[2] for entry in self._entries if entry.startswith(f"{key}\n")]
-        path = Path(os.path.expanduser(named[-1])) if named else self._folder / usual_name
+        path = Path(os.path.expanduser(named[-1])) if named else _user_folder() / usual_name
         with suppress(OSError):
             # A command could make a file in the workspace a link to anything.
             if path.is_absolute() and not path.is_relative_to(self._workspace):

@@ -15,6 +15,7 @@ from bandstand.runtime.workspace.confining.disarming import CONTROLS, SET_ASIDE,
 from bandstand.runtime.workspace.confining.git_folders import GitFolders, find_git_folders, git_folder_of
 from bandstand.runtime.workspace.confining.grants import Grants, ReadOnly
 from bandstand.runtime.workspace.confining.history import History
+from bandstand.runtime.workspace.confining.named_controls import named_controls
 from bandstand.runtime.workspace.confining.worktrees import MadeWorktrees
 
 # The file, in each sandbox's own folder, that has the covers of its running commands.
@@ -113,12 +114,19 @@ class Guard:
             inner = [folder / name for name in ("worktrees", "modules")]
             writable += [folder, *(path for path in inner if path.is_dir() and not path.is_symlink())]
             entries += [self._histories[folder].keep, folder / "gitdir", *(folder / name for name in present)]
+        named = self._named_controls(writable)
+        # A folder on the way to one could be moved aside, with the mount in it.
+        on_the_way = [above for path in named for above in path.parents if any(map(above.is_relative_to, writable))]
+        entries += [*named, *filter(Path.is_symlink, on_the_way)]
         reachable = [self._workspace, *self.folders.writable]
         for path in entries:
             if path.is_symlink():
                 cover.links[str(path)] = os.readlink(path)
             if os.path.exists(path) and any(map((real := path.resolve()).is_relative_to, reachable)):
                 read_only.append(real)
+        for above in on_the_way:
+            if above.is_dir() and above.resolve() == above and not any(map(above.is_relative_to, read_only)):
+                writable.append(above)
         modes = dict.fromkeys(writable, "--bind") | dict.fromkeys(read_only, "--ro-bind")
         return [word for path in sorted(modes) for word in (modes[path], str(path), str(path))], cover
 
@@ -138,6 +146,20 @@ class Guard:
             self._made.close()
         with suppress(OSError):
             self.grants.discard(self._own_folder.name)
+
+    def _named_controls(self, folders: list[Path]) -> list[Path]:
+        """Those within these folders of git's. A missing one is made, empty, since a mount needs something to hold."""
+        found = []
+        for checkout in self._checkouts:
+            hooks, included = named_controls(checkout)
+            for path in (*hooks, *included):
+                real = Path(os.path.realpath(path))
+                found += [each for each in (path, real) if any(map(each.is_relative_to, folders))]
+                if real in found and not os.path.lexists(real):
+                    with suppress(OSError):
+                        (real if path in hooks else real.parent).mkdir(parents=True, exist_ok=True)
+                        real.touch()
+        return found
 
     def _running_anywhere(self) -> list[ReadOnly]:
         running = []

@@ -50,6 +50,23 @@ def history(git, project, write):
 
 
 @pytest.mark.parametrize(
+    ("setting", "place"),
+    [
+        ("mkdir .git/mine; git config core.hooksPath .git/mine", ".git/mine/pre-commit"),
+        ("git config --global core.hooksPath .git/my/hooks", ".git/my/hooks/pre-commit"),
+        ("touch .git/local; git config include.path local", ".git/local"),
+        ("git config includeIf.onbranch:x.path one; git config -f .git/one include.path my/two", ".git/my/two"),
+    ],
+)
+async def test_hooks_and_settings_that_the_config_names_cannot_be_written(confined, git, project, setting, place):
+    subprocess.run(["bash", "-ec", setting], cwd=project, check=True)
+    plant = f"mv .git/my .git/aside; mkdir -p $(dirname {place}); echo '# planted' > {place}"
+    refused, committed = await confined(plant, "git commit -q --allow-empty -m one")
+    assert ("can write only" in refused, committed) == (True, "(no output)")
+    assert not (project / place).exists() or not (project / place).read_text()
+
+
+@pytest.mark.parametrize(
     "command",
     [
         "rm -rf .git && git init",
