@@ -48,16 +48,20 @@ class UserSettings:
         self._workspace = workspace
         self._sources: dict[Path, Stamp | None] = {}
         self._entries: list[str] = []
+        # The value of `core.hooksPath`.
+        self.hooks_path = ""
 
     def refresh(self) -> None:
         if self._sources and all(stamp(path) == known for path, known in self._sources.items()):
             return
         sources = [*user_files(), self._workspace / ".git/config"]
         parts = fields(ask_git(self._workspace, "config", "-z", "--list", "--show-scope", "--show-origin"))
-        self._entries = []
+        self._entries, self.hooks_path = [], ""
         for scope, origin, entry in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
             sources.append(self._workspace / origin.removeprefix("file:"))
-            key = entry.partition("\n")[0]
+            key, _, value = entry.partition("\n")
+            if key == "core.hookspath":
+                self.hooks_path = value
             # A repository's own settings may include the author from a file that commands cannot see.
             if (scope == "global" and not _WITHHELD.fullmatch(key)) or key in ("user.name", "user.email"):
                 self._entries.append(entry)

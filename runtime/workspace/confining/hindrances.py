@@ -53,7 +53,9 @@ _SIGNS = {
         "agents' settings such as .agents/, .claude/ and .mcp.json. It cannot remove a repository, or a worktree "
         "from before this conversation.",
     ),
-    r"failed to sign the data|couldn't load public key": Hindrance("no keys", "The sandbox has no keys to sign with."),
+    r"failed to sign the data|couldn't load public key|user\.signingkey (or \S+ )?needs to be": Hindrance(
+        "no keys", "The sandbox has no keys to sign with."
+    ),
     r"^(bwrap|nsenter): ": Hindrance("did not start", "The sandbox could not start the command."),
 }
 

@@ -60,7 +60,8 @@ class Layout:
         """`guarding` is in threes: a kind of mount, a real path, and that path again."""
         project, in_project = self._boundary.project, self._boundary.in_project
         hidden = self._hiding.decide(found)
-        visible = visible_paths(self._boundary, chosen, found.virtual_environments)
+        self._git.refresh()
+        visible = visible_paths(self._boundary, chosen, found.virtual_environments, self._git.hooks_path)
         words = [word for path in visible for word in ("--ro-bind", str(path), str(path))]
         visible += [project, *map(in_project, git_folders)]
         words += [*self._git_settings(hidden, visible), *placing.files]
@@ -87,7 +88,6 @@ class Layout:
         return Mounts(words, visible, list(map(in_project, hidden.untracked)))
 
     def _git_settings(self, hidden: Hidden, visible: list[Path]) -> list[str]:
-        self._git.refresh()
         ignored = self._provide(b"\n".join([self._git.ignored(), *map(os.fsencode, hidden.ignore_lines), b""]))
         attributes = self._provide(self._git.attributes())
         settings = self._provide(self._git.text(f"{_PROVIDED}/{ignored}", f"{_PROVIDED}/{attributes}"))

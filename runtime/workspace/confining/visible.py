@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bandstand.runtime.workspace.boundary import Boundary
-from bandstand.runtime.workspace.confining.careful import read_line
+from bandstand.runtime.workspace.confining.careful import names_in, read_line
 
 # Only these are visible. The rest, such as /run and /var, holds other people's files and services' sockets.
 _SYSTEM = (
@@ -30,13 +30,16 @@ _MOVED_TOOLCHAINS = {
 # A folder on PATH that has one of these beside it is part of an installation, and needs the rest.
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/node_modules", "lib/rustlib")
 _PYTHON_PARTS = ("bin", "lib", "lib64", "include")
+_HOOK_NAME = re.compile(r"(pre|post)-[a-z-]+|(prepare-commit|commit|applypatch)-msg|reference-transaction")
 
 
-def visible_paths(boundary: Boundary, chosen: Sequence[str], virtual_environments: Sequence[Path]) -> list[Path]:
+def visible_paths(
+    boundary: Boundary, chosen: Sequence[str], virtual_environments: Sequence[Path], hooks_path: str
+) -> list[Path]:
     """Those that exist, with none inside another. `chosen` are the user's `sandboxReadPaths`."""
     home, workspace = str(Path.home()), boundary.project
     installations = list(_on_path())
-    found = [*installations, *_moved_toolchains()]
+    found = [*installations, *_moved_toolchains(), *_git_hooks(hooks_path, boundary)]
     for environment in (*virtual_environments, *installations):
         found += _python_of(str(environment), boundary)
     too_wide = {str(each) for path in (Path(home), workspace) for each in (path, *path.parents)}
@@ -67,6 +70,21 @@ def _moved_toolchains() -> Iterator[str]:
     for variable, parts in _MOVED_TOOLCHAINS.items():
         for folder in filter(os.path.isabs, os.environ.get(variable, "").split(os.pathsep)):
             yield from (f"{folder}/{part}" for part in parts)
+
+
+def _git_hooks(hooks_path: str, boundary: Boundary) -> list[str]:
+    """Git passes over a hook that it cannot see, in silence.
+
+    A command may be able to write a setting that names any folder, so only one that holds hooks is given.
+    """
+    folder = os.path.normpath(boundary.project / os.path.expanduser(hooks_path))
+    if not hooks_path or _is_forgeable(Path(folder), boundary):
+        return []
+    named = (f"{folder}/{name}" for name in names_in(os.path.realpath(folder)) if _HOOK_NAME.fullmatch(name))
+    hooks = [hook for hook in named if os.path.isfile(hook) and os.access(hook, os.X_OK)]
+    # A manager of dot-files makes each hook a link.
+    targets = [os.path.normpath(os.path.join(folder, os.readlink(hook))) for hook in hooks if os.path.islink(hook)]
+    return [folder, *(each for each in targets if not _is_forgeable(Path(each), boundary))] if hooks else []
 
 
 def _python_of(environment: str, boundary: Boundary) -> Iterator[str]:

@@ -275,3 +275,25 @@ async def test_a_diff_that_would_show_a_changed_secret_asks(use, git, project, w
     results = await use(*calls, approval_policy="low-risk")
     assert [each.startswith("Declined") for each in results] == [True] * len(asking) + [False] * len(unasked)
     assert "SECRET-VALUE" not in "".join(results)
+
+
+async def test_signing_with_ssh_names_the_sandbox(confined, git):
+    for setting in ("commit.gpgsign true", "gpg.format ssh", "user.signingkey ~/.ssh/key.pub"):
+        git("config", "--global", *setting.split())
+    assert "no keys to sign with" in await confined("git commit --allow-empty -m one 2>&1 | tail -3")
+
+
+@pytest.mark.parametrize("script", ["hooks/pre-commit", "dotfiles/check"])
+async def test_hooks_that_are_kept_outside_the_workspace_run(confined, git, project, write, script):
+    write(project.parent / script, "#!/bin/sh\necho refused by the hook; exit 1").chmod(0o755)
+    if not (hook := project.parent / "hooks/pre-commit").exists():
+        hook.parent.mkdir()
+        hook.symlink_to(f"../{script}")
+    git("config", "--global", "core.hooksPath", "~/hooks")
+    assert "refused by the hook" in await confined("git commit --allow-empty -m one")
+
+
+async def test_a_folder_without_hooks_is_not_shown_for_being_named_as_theirs(confined, git, project, write):
+    write(project.parent / "private/diary", "SECRET-VALUE")
+    git("config", "core.hooksPath", "~/private")
+    assert "SECRET-VALUE" not in await confined("cat ~/private/diary")
