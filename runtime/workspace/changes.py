@@ -121,12 +121,19 @@ class ChangeLog:
                 raise StoreError(f"{stale[0]} changed after the preview, so nothing was restored. Try again.")
             store.require({each.path: each.then for each in files})
             folders_before.update(store.unusual_folders(paths))
+            # A file whose names all go back to the same version stays one file.
+            then = {each.path: each.then for each in files}
+            together = {
+                name
+                for (_, _, links), names in store.linked(paths).items()
+                if len(names) == links and len({then[name] for name in names}) == 1
+                for name in names
+            }
             # Deletions come first, because a deleted file may stand where a restored folder must go.
             for each in sorted(files, key=lambda each: bool(each.then)):
+                folders = folders_then.get(each.path, {}) | folders_before
                 try:
-                    store.restore(
-                        each.path, each.then, read(each.then), folders_then.get(each.path, {}) | folders_before
-                    )
+                    store.restore(each.path, each.then, read(each.then), folders, keep_links=each.path in together)
                 except OSError as error:
                     failures.append(f"{each.path} ({_cause(error)})")
                 else:

@@ -168,6 +168,7 @@ class Recorder:
         if call.paths is None:
             await self._look_at_everything(asked_after)
         else:
+            call.paths = await THREADS.run(self._store.with_other_names, call.paths)
             versions = await THREADS.run(self._store.keep_all, call.paths)
             if self._commands():  # One of them may have changed this very file, and that comes first in its chain.
                 changed = await self._look_at_everything(self._looks_started)

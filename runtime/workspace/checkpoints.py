@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import field
 from pathlib import Path
 
 from bandstand.runtime.base.files import decode_document, read_start, write_whole
@@ -13,6 +14,8 @@ from bandstand.runtime.base.frozen import frozen
 from bandstand.runtime.base.home import Home
 from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.workspace.confining.careful import Stamp, ask_git, fields, stamp
+from bandstand.runtime.workspace.confining.git_folders import git_folder_of
 from bandstand.runtime.workspace.listings import Listings
 from bandstand.runtime.workspace.new_files import NewFiles, may_change_unnoticed
 from bandstand.runtime.workspace.versions import VersionStore, with_permissions, without_permissions
@@ -37,6 +40,8 @@ class Checkpoint:
     left_out: list[str]
     # When it was begun, in nanoseconds by the file system's own clock.
     taken: int
+    # Ignored files that git has begun to track since the checkpoint before.
+    adopted: list[str] = field(default_factory=list)
 
 
 class TooLargeError(StoreError):
@@ -60,6 +65,8 @@ class Checkpointer:
         self._listings = Listings(store.workspace, self._own_folders)
         # The files, stored or not, that went between the last two checkpoints.
         self._gone: list[str] = []
+        # Identifies the index of the user's own repository, as it was when it was last read.
+        self._own_index: Stamp | None = None
 
     def take(self) -> Checkpoint:
         self._store.create()
@@ -68,11 +75,11 @@ class Checkpointer:
             (clock := self._store.folder / "clock").touch()
             taken = clock.stat().st_mtime_ns
             try:
-                self._refresh()
+                adopted = self._refresh()
             except TooLargeError:
                 raise
             except StoreError:  # Git gives up if a file is replaced just as it reads it.
-                self._refresh()
+                adopted = self._refresh()
         self._gone = self._listings.refresh(self._new_files.read_at)
         return Checkpoint(
             self._tree,
@@ -80,6 +87,7 @@ class Checkpointer:
             folder_permissions=dict(self._new_files.permissions),
             left_out=list(self._left_out),
             taken=taken,
+            adopted=adopted,
         )
 
     def check_out(self, tree: str, original: VersionStore) -> list[str]:
@@ -102,12 +110,12 @@ class Checkpointer:
         chmodded = {name for name, _ in before.file_permissions.items() ^ after.file_permissions.items()}
         if chmodded := chmodded - changed.keys():
             changed |= {name: [same, same] for name, same in self._store.versions_in(after.tree, chmodded).items()}
-        was_ignored = self._earlier_ignore_rules(changed)
+        was_ignored, were_there = self._earlier_ignore_rules(changed), {*before.left_out, *after.adopted}
 
         def only_listing_changed(name: str, old: str, new: str) -> bool:
             """A file that came into a checkpoint's reach was not created, and one that left it was not deleted."""
             if not old:
-                return name in before.left_out or was_ignored(name)
+                return name in were_there or was_ignored(name)
             path = self._store.workspace / name
             return not new and path.is_file() and path.resolve() == path
 
@@ -140,11 +148,14 @@ class Checkpointer:
                     older.append(name)
         return older
 
-    def _refresh(self) -> None:
+    def _refresh(self) -> list[str]:
+        """Returns the files that it has adopted."""
         store, is_known = self._store, self._index_stamp == self._stamp()
         self._index_stamp = None  # In case this fails halfway.
+        own_index = stamp(git_folder_of(store.workspace) / "index")
         if not is_known:
             self._start_afresh()
+        tracked = self._tracked_but_not_stored() if is_known and own_index != self._own_index else set()
         listed = store.names("diff-files", "-z", "--name-status")
         letters = dict(zip(listed[1::2], listed[::2], strict=True))
         rules_changed = any(os.path.basename(name) == ".gitignore" for name in letters)
@@ -153,11 +164,22 @@ class Checkpointer:
         self._forget(gone)
         new = self._new_files.find(MAX_FILES + 1, everywhere=rules_changed)
         present = {*(letters.keys() - gone), *new, *self._left_out}
+        adopted = tracked - present  # They were there before the search, which passed over them as ignored.
+        present |= adopted
         self._inspect(self._just_changed - present)
         store.loose_bytes += self._remember(present)
         if not self._tree:
             self._tree = store.git("write-tree").decode().strip()
-        self._index_stamp = self._stamp()
+        self._index_stamp, self._own_index = self._stamp(), own_index
+        return list(adopted)
+
+    def _tracked_but_not_stored(self) -> set[str]:
+        """The files that the user's repository tracks, and the store lacks. Asking git which are ignored is slower."""
+        root = self._store.workspace
+        names = set(fields(ask_git(root, "ls-files", "-z"))).difference(self._store.names("ls-files", "-z"))
+        paths = {name: f"{root}/{name}" for name in names}
+        # A command can write that index, and a folder that it names may have become a link.
+        return {name for name, path in paths.items() if os.path.isfile(path) and os.path.realpath(path) == path}
 
     def _start_afresh(self) -> None:
         """Make the index hold what the user's own git would list, which includes ignored files that it tracks."""

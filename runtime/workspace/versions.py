@@ -10,7 +10,7 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
@@ -18,6 +18,7 @@ from filelock import FileLock
 from bandstand.runtime.base.files import make_private_folder, write_whole
 from bandstand.runtime.base.home import Home, folder_key
 from bandstand.runtime.base.text import one_line
+from bandstand.runtime.base.walk import list_files
 from bandstand.runtime.exceptions import StoreError
 
 _PLAIN, _EXECUTABLE, _LINK = "100644", "100755", "120000"
@@ -217,6 +218,23 @@ class VersionStore(GitStore):
                 self.loose_bytes += plain[name].st_size
         return versions
 
+    def linked(self, names: Iterable[str]) -> dict[tuple[int, int, int], list[str]]:
+        """Those of these files that have several names, by their device, inode and number of names."""
+        found: dict[tuple[int, int, int], list[str]] = {}
+        for name in names:
+            with suppress(OSError):
+                status = os.lstat(f"{self.workspace}/{name}")
+                if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                    found.setdefault((status.st_dev, status.st_ino, status.st_nlink), []).append(name)
+        return found
+
+    def with_other_names(self, names: list[str]) -> list[str]:
+        """These paths, and their hard links among the files that are not ignored."""
+        if not (wanted := self.linked(names)):
+            return names
+        everywhere = self.linked(list_files(self.workspace))
+        return list(dict.fromkeys([*names, *(name for file in wanted for name in everywhere.get(file, ()))]))
+
     def require(self, versions: Mapping[str, str]) -> None:
         """Raise unless the store still has each path's version."""
         hashes = {name: version.split(":")[1] for name, version in versions.items() if version}
@@ -227,15 +245,16 @@ class VersionStore(GitStore):
                 "Checkpoints were deleted, or pruned at their size limit."
             )
 
-    def restore(self, name: str, version: str, data: bytes, folder_permissions: Mapping[str, int]) -> None:
+    def restore(
+        self, name: str, version: str, data: bytes, folder_permissions: Mapping[str, int], *, keep_links: bool = False
+    ) -> None:
         """Put a version in place, given its content. `folder_permissions` are for any folder that must be made."""
         path = self.workspace / name
         if path.parent.resolve() != path.parent:
             raise StoreError(f"Cannot restore {name}: a folder above it has become a link.")
         # Writing into a file that has a second name would change that one too.
-        if path.is_symlink() or (
-            path.is_file() and (not version or version.startswith(_LINK) or path.stat().st_nlink > 1)
-        ):
+        must_part = path.is_file() and path.stat().st_nlink > 1 and not (keep_links and os.access(path, os.W_OK))
+        if path.is_symlink() or must_part or (path.is_file() and (not version or version.startswith(_LINK))):
             path.unlink()
         if not version:
             self._remove_empty_folders_above(name)

@@ -340,3 +340,26 @@ async def test_an_obstacle_is_named_and_the_other_files_are_restored(start, serv
     with pytest.raises(StoreError, match=r"d/a \(something else is in its way\)"):
         await chat.do(chat.undo())
     assert [(project / name).read_text() for name in ("d", "z")] == ["mine", "z"]
+
+
+@pytest.mark.parametrize("by_user", [False, True])
+async def test_an_ignored_file_is_covered_once_git_tracks_it(start, server, project, git, write, by_user):
+    write(project / ".gitignore", "*.log")
+    write(project / "k.log", "first")
+    server.script(sh("touch a"), "ok", *([] if by_user else [sh("git add -f k.log")]), sh("echo second > k.log"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("one")
+    if by_user:
+        git("add", "-f", "k.log")
+    await chat.ask("two")
+    await chat.do(chat.undo())
+    assert (project / "k.log").read_text() == "first"
+
+
+async def test_an_edit_to_a_file_with_two_names_is_undone_under_both(start, server, project, write):
+    (project / "g").hardlink_to(write(project / "f", "old"))
+    server.script(call("edit_file", path="f", old="old", new="new"), "ok")
+    chat = await start(approval_policy="high-risk")
+    await chat.ask("go")
+    await chat.do(chat.undo())
+    assert ((project / "g").read_text(), (project / "g").samefile(project / "f")) == ("old", True)
