@@ -54,7 +54,7 @@ class PreviewUndo(Command[Changes]):
 
 
 class Undo(Command[None]):
-    """Go back to before a turn. The lead must be at rest."""
+    """Go back to before a turn. Every agent must be at rest."""
 
     turn: str = ""
     # Those of a preview that are to be restored. The default is all that nobody else has edited since.

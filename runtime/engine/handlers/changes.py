@@ -30,7 +30,7 @@ class ChangeHandlers:
     """Undoes and redoes turns: the workspace's files, and the lead's history, todos and unread results."""
 
     def __init__(self, team: Team, copies: Copies, timeline: Timeline, inspection: Inspection) -> None:
-        self._lead = team.lead
+        self._team, self._lead = team, team.lead
         self._copies = copies
         self._timeline = timeline
         self._inspection = inspection
@@ -69,6 +69,7 @@ class ChangeHandlers:
     @handles
     async def undo(self, command: Undo) -> None:
         turn = self._timeline.turn(command.turn)
+        self._resting_lead()  # One that ended during the next steps would leave changes that they had missed.
         files = _untouched(await self._changed_since(turn)) if command.files is None else command.files
         reopened = await self._copies_before(turn, files)
         lead = self._resting_lead()
@@ -155,6 +156,11 @@ class ChangeHandlers:
     def _resting_lead(self) -> Agent:
         if self._lead.live:  # A subagent's result may have given it a turn since the preview.
             raise BandstandError("The agent is working, so nothing was restored. Interrupt it, and try again.")
+        if working := [agent.name for agent in self._team.agents.values() if agent.live]:
+            raise BandstandError(
+                f"Subagents are working ({one_line(', '.join(working), 200)}), so nothing was restored. "
+                "Stop them or wait for them, and try again."
+            )
         return self._lead
 
     def _facts_before(self, turn: Turn) -> dict[Agent, Facts]:

@@ -2,7 +2,8 @@ import pytest
 
 from bandstand.runtime import Options
 from bandstand.runtime.api import updates as up
-from bandstand.runtime.exceptions import StoreError
+from bandstand.runtime.api.commands.team import StopEveryone
+from bandstand.runtime.exceptions import BandstandError, StoreError
 from bandstand.runtime.workspace import checkpoints
 from support.driving import Driven, until
 from support.server import WAIT, call, cast, held, sh, spawn
@@ -138,3 +139,16 @@ async def test_undoing_the_conversation_gives_back_earlier_answers_and_todos_and
         assert chat.view.lead.facts["todos"][0]["text"] == "first"
         await chat.ask("three")
     assert "found it" in server.requests[-1].last
+
+
+async def test_nothing_is_undone_while_a_subagent_works(start, server, project):
+    server.respond = cast([spawn("a"), "under way"], a=[sh("touch begun; sleep 60")])
+    chat = await start(approval_policy="high-risk")
+    await chat.say("go")
+    await until((project / "begun").exists)
+    await chat.lead_idle()
+    with pytest.raises(BandstandError, match=r"Subagents are working \(a\)"):
+        await chat.do(chat.undo())
+    await chat.do(chat.request(StopEveryone()))
+    await chat.do(chat.undo())
+    assert list(project.iterdir()) == []
