@@ -62,9 +62,12 @@ async def _preview(app: ChatApp, changes: Changes) -> str | None:
         parts = diff_parts(changes.diff, names=True)
         actions = {"enter": "restore both", "f": "files only", "c": "conversation only"}
     else:
-        parts = paragraph("No files would change.", "muted")
+        parts = paragraph("No files would be restored." if changes.background else "No files would change.", "muted")
         actions = {"enter": "restore the conversation"}
     notes = [_own_edits_warning(changes.files)]
+    if changes.background:
+        commands = one_line("; ".join(changes.background), 200)
+        notes.append(f"Undo does not cover what these changed while they ran in the background: {commands}")
     if changes.head_moved:
         notes.append("Git's HEAD has moved since then. Commits are kept; only files are restored.")
     title = f"Undo: {count(len(changes.files), 'file')} would change"

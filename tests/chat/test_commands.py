@@ -93,6 +93,17 @@ async def test_diff_undo_and_redo(chat, server, project):
         assert (project / "a").read_text() == "new\n"
 
 
+async def test_undo_says_that_it_does_not_cover_a_background_command(chat, server):
+    server.script(call("execute_command", command="sleep 60; touch late", background=True), "it serves")
+    async with chat(approval_policy="high-risk") as user:
+        await user.send("serve")
+        await user.sees("it serves")
+        await user.send("/undo")
+        await user.dialog("Go back")
+        await user.press("enter")
+        await user.sees("Undo does not cover", "No files would be restored")
+
+
 async def test_the_model_picker_switches_mid_conversation_and_is_remembered(chat, server, home):
     server.models = ["scripted", "bigger"]
     async with chat() as user:

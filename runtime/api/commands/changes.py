@@ -1,5 +1,7 @@
 """Seeing and reversing what the agents changed."""
 
+from dataclasses import field
+
 from bandstand.runtime.api.command import Command
 from bandstand.runtime.base.frozen import frozen
 
@@ -37,6 +39,8 @@ class Changes:
     diff: str
     # For an undo: git's HEAD has moved since the turn began.
     head_moved: bool = False
+    # For an undo: the commands that have run in the background since then. What they changed there is not covered.
+    background: list[str] = field(default_factory=list)
 
 
 class ListTurns(Command[list[TurnInfo]]):

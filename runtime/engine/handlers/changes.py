@@ -1,5 +1,8 @@
 """Going back to before one of the user's turns: the files, the conversation or both."""
 
+import time
+from collections.abc import Mapping
+
 from bandstand.runtime.api.command import handles
 from bandstand.runtime.api.commands.changes import (
     ChangedFile,
@@ -14,8 +17,11 @@ from bandstand.runtime.api.commands.changes import (
 )
 from bandstand.runtime.api.state import CopyRecord, Facts, UndoRecord
 from bandstand.runtime.api.updates import LEAD, DraftReturned, FilesChanged, HistoryReplaced, Notice
+from bandstand.runtime.approvals.shell_rules import only_reads
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
+from bandstand.runtime.base.records import Record
+from bandstand.runtime.base.secrets import redact
 from bandstand.runtime.base.text import count, one_line
 from bandstand.runtime.engine.inspection import Inspection
 from bandstand.runtime.engine.timeline import Timeline, Turn
@@ -24,6 +30,16 @@ from bandstand.runtime.llm.messages import user_message
 from bandstand.runtime.team.agent import Agent
 from bandstand.runtime.team.copies import Copies
 from bandstand.runtime.team.team import Team
+from bandstand.runtime.tools.processes import Job
+
+_BACKGROUND_COMMANDS_KEPT = 10
+
+
+class _Unrecorded(Record):
+    """What may have changed files after its call had returned. It is saved with the lead."""
+
+    # The latest background commands, each with the time at which it last began or ended.
+    ran_in_background: Mapping[str, float] = {}
 
 
 class ChangeHandlers:
@@ -36,6 +52,7 @@ class ChangeHandlers:
         self._inspection = inspection
         self._workspace = team.lead.writes_in
         self._changes = self._workspace.changes
+        self._lead.bench.processes.watchers.append(self._note_background)
 
     @handles
     async def list_turns(self, command: ListTurns) -> list[TurnInfo]:
@@ -64,7 +81,8 @@ class ChangeHandlers:
         files = await self._changed_since(turn)
         reflog = self._workspace.root / ".git" / "logs" / "HEAD"
         head_moved = reflog.is_file() and reflog.stat().st_mtime > turn.at
-        return Changes(files, await THREADS.run(self._changes.diff, files, backwards=True), head_moved)
+        diff = await THREADS.run(self._changes.diff, files, backwards=True)
+        return Changes(files, diff, head_moved, self._in_background_since(turn))
 
     @handles
     async def undo(self, command: Undo) -> None:
@@ -121,6 +139,23 @@ class ChangeHandlers:
         lead.update_state(Facts(undone=lead.facts.undone[:-1]))
         conversation = record["order"] is not None
         self._announce(f"Redid: {_restored(files, conversation)}.", files, conversation=conversation)
+
+    def _note_background(self, job: Job) -> None:
+        if command := self._may_write_here(job):
+            ran = {**self._lead.state_of(_Unrecorded).ran_in_background, command: time.time()}
+            latest = sorted(ran.items(), key=lambda pair: pair[1])[-_BACKGROUND_COMMANDS_KEPT:]
+            self._lead.update_state(_Unrecorded(ran_in_background=dict(latest)))
+
+    def _in_background_since(self, turn: Turn) -> list[str]:
+        ran = [command for command, at in self._lead.state_of(_Unrecorded).ran_in_background.items() if at >= turn.at]
+        running = [self._may_write_here(job) for job in self._lead.bench.processes.jobs.values() if job.in_background]
+        return list(dict.fromkeys(filter(None, [*ran, *running])))
+
+    def _may_write_here(self, job: Job) -> str:
+        """The job's command, as it is shown, if it may change this workspace."""
+        owner = self._team.agents.get(job.owner)
+        is_here = owner and owner.writes_in is self._workspace
+        return one_line(redact(job.command)) if is_here and not only_reads(job.command) else ""
 
     async def _copies_before(self, turn: Turn, files: list[ChangedFile]) -> dict[Agent, CopyRecord]:
         """The copies whose merges this undo reverses, each as it will be when it awaits review again."""

@@ -4,6 +4,7 @@ from bandstand.runtime import Options
 from bandstand.runtime.api import updates as up
 from bandstand.runtime.api.commands.team import StopEveryone
 from bandstand.runtime.exceptions import BandstandError, StoreError
+from bandstand.runtime.features.background.commands import SendToBackground
 from bandstand.runtime.workspace import checkpoints
 from support.driving import Driven, until
 from support.server import WAIT, call, cast, held, sh, spawn
@@ -152,3 +153,19 @@ async def test_nothing_is_undone_while_a_subagent_works(start, server, project):
     await chat.do(chat.request(StopEveryone()))
     await chat.do(chat.undo())
     assert list(project.iterdir()) == []
+
+
+async def test_the_preview_names_a_command_that_ran_in_the_background_even_after_a_restart(server, project):
+    command = "touch begun; sleep 60"
+    server.script(sh(command), "ok", "ok", "ok")
+    async with Driven(FREE, id="t", attended=True) as chat:
+        await chat.say("one")
+        await until((project / "begun").exists)
+        await chat.do(chat.request(SendToBackground()))
+        await chat.lead_idle()
+        await chat.ask("two")
+        assert (await chat.do(chat.preview_undo())).background == [command]
+    async with Driven(FREE, id="t", attended=True) as chat:
+        assert (await chat.do(chat.preview_undo())).background == [command]
+        await chat.ask("three")
+        assert (await chat.do(chat.preview_undo())).background == []
