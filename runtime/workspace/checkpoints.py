@@ -137,9 +137,8 @@ class Checkpointer:
         stored = {without_permissions(old) for old, _ in changed.values()}
         created = [name for name, (old, new) in changed.items() if not old and without_permissions(new) not in stored]
         gone = set(self._gone).difference(changed) if created else set()
-        if set(before.left_out).difference(after.left_out) or gone.difference(
-            self._store.versions_in(before.tree, gone)
-        ):
+        unstored_and_gone = gone.difference(self._store.versions_in(before.tree, gone))
+        if unstored_and_gone or set(before.left_out).difference(after.left_out):
             return created
         older = []
         for name in created:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bandstand.runtime.base.disk import LOCK_NAME, remove_tree, size_of, unless_in_use
 from bandstand.runtime.base.frozen import frozen
-from bandstand.runtime.base.home import Home
+from bandstand.runtime.base.home import Home, short_path
 from bandstand.runtime.base.text import count, describe_error
 from bandstand.runtime.exceptions import StoreError
 from bandstand.runtime.workspace.private_copy import READY
@@ -46,6 +46,9 @@ def clean_up(home: Home, *, dry_run: bool) -> list[DiskUse]:
         _free_each("Checkpoints", home.checkpoints, prune, dry_run=dry_run),
         _free_each("Sandbox caches", home.data / "caches", empty, dry_run=dry_run),
     ]
+    if size := size_of(homes := home.data / "homes"):
+        remark = f"It may hold the only copy of a file, so look through {short_path(homes)} and delete it yourself."
+        uses.append(DiskUse("Written to ~ in the sandbox", size, remark=remark))
     return [*uses, DiskUse("Everything else", max(0, size_of(home.data) - sum(use.size for use in uses)))]
 
 

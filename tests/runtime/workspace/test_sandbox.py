@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from bandstand.app.cli import bandstand
 from bandstand.runtime.base.disk import unless_in_use
 from bandstand.runtime.base.home import folder_key
+from bandstand.runtime.workspace.cleaning import clean_up
 from bandstand.runtime.workspace.confining import bubblewrap
 from bandstand.runtime.workspace.confining.survey import Survey, has_settled
 from support.driving import until
@@ -154,6 +155,7 @@ async def test_what_is_put_in_the_home_folder_is_kept_and_both_are_told_where(st
     await until(lambda: len(server.requests) > 1 and chat.notices())
     told = [server.requests[1].last, chat.notices()]
     await chat.__aexit__(None, None, None)
+    assert "homes and delete it yourself" in "".join(use.remark for use in clean_up(home, dry_run=False))
     (kept,) = home.data.glob("homes/*")
     assert [path.read_text() for path in kept.rglob("*") if path.is_file()] == ["precious"]
     assert [text.count(f"kept in {kept}") for text in told] == [1, 1]
