@@ -12,6 +12,7 @@ from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.executor import THREADS
 from bandstand.runtime.base.home import short_path
 from bandstand.runtime.config.limits import Limit, Restriction, Subject, deciding
+from bandstand.runtime.config.tool_names import EDITING
 from bandstand.runtime.config.toolbox import Toolbox
 from bandstand.runtime.features.roles.command_reach import CommandReach
 from bandstand.runtime.hooks import events as ev
@@ -37,8 +38,9 @@ class Holding(Hook):
     restrictions: Callable[[], Iterable[Restriction]]
 
     async def on_tool_call_send(self, event: ev.ToolCallSend) -> Effects:
+        can_edit = any(schema["function"]["name"] in EDITING for schema in event.run.tool_schemas)
         for each in self.restrictions():
-            objection = partial(self._objection, each, event.name, event.intent)
+            objection = partial(self._objection, each, event.name, event.intent, can_edit=can_edit)
             # Judging a command may list every file of a folder.
             if why := await THREADS.run(objection) if event.intent.command else objection():
                 text = f"Not run: {why}. Do what you can without it, and report that."
@@ -58,10 +60,13 @@ class Holding(Hook):
         lists = (limits for each in self.restrictions() for limits in (each.denials, each.asks))
         return any(deciding([each for each in limits if each.subject == "read"], forms) for limits in lists)
 
-    def _objection(self, restriction: Restriction, tool: str, intent: Intent) -> str:
+    def _objection(self, restriction: Restriction, tool: str, intent: Intent, *, can_edit: bool) -> str:
         source, limits = restriction.source, restriction.denials
         if restriction.only_reads and (intent.changes_anything or intent.writes):
             return f"{source} may only read"
+        # A role that is given only some commands, and no tool to edit with, is not meant to write with `>`.
+        if not (can_edit or restriction.is_list_of_exceptions) and any(each.subject == "command" for each in limits):
+            limits = (*limits, Limit("edit", "*", holds=True))
         if not (held := self._held(restriction, limits, tool, intent)):
             return ""
         (subject, forms), last = held
@@ -114,13 +119,15 @@ class Holding(Hook):
             words = [word.text for word in simple.words]
             words = words[programs.unwrap(words)[0] :]  # `timeout 5 git push` is `git push`.
             yield "command", [] if None in words[:2] else [" ".join(word or "" for word in words)]
+        reach, boundary = CommandReach(script, intent.folder or self.agent.bench.folder), self.agent.workspace.boundary
+        # A role's patterns list what it may edit in the project, and say nothing of /tmp or /dev/stderr.
+        written = (path for path in reach.writes if with_files or boundary.contains(boundary.in_copy(path)))
+        yield from (("edit", self._forms(path)) for path in written)
         if not with_files:
             return
         yield "command", [intent.command.strip()]  # A rule may span a pipe: `curl * | sh`.
-        reach = CommandReach(script, intent.folder or self.agent.bench.folder)
         yield from (("command", [each]) for each in reach.plain_commands)
         yield from (("read", self._forms(path)) for path in reach.reads)
-        yield from (("edit", self._forms(path)) for path in reach.writes)
         for folder, names in reach.searched() if with_searches else ():
             starts = [f"{form}/".removeprefix("./") for form in self._forms(folder)]
             yield from (("read", [start + name for start in starts]) for name in names)

@@ -217,3 +217,20 @@ async def test_a_commands_denials_outlast_an_interrupt_and_a_retry(files, start,
     await chat.do(chat.retry())
     await until(lambda: len(server.requests) == 2 or chat.view.requests)
     assert results(server)[0].startswith("Not run: the command audit")
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (".claude/agents/r.md", "name: r\ntools: Read, Bash(echo:*)"),
+        (".opencode/agents/r.md", 'permission: {edit: deny, bash: {"*": deny, "echo *": allow}}'),
+        (".opencode/agents/r.md", 'permission: {edit: {"*": deny, "docs/*": allow}}'),
+    ],
+)
+async def test_a_role_cannot_write_with_a_redirect_what_it_may_not_edit(files, start, server, project, path, fields):
+    files({path: f"---\ndescription: r\n{fields}\n---\nWork.", "kept": "mine"})
+    commands = [sh("echo x > kept"), sh("echo shown 2> /dev/null")]
+    server.respond = cast([spawn("a", persona="r"), WAIT, "done"], a=[commands, "ok"])
+    await (await start(approval_policy="high-risk")).ask("go")
+    refused, shown = [request for request in server.requests if request.is_child][-1].results
+    assert ("may not edit kept" in refused, shown, (project / "kept").read_text()) == (True, "shown", "mine")
