@@ -14,7 +14,7 @@ from bandstand.runtime.api.state import CheckResult, Facts
 from bandstand.runtime.api.updates import LEAD, Notice, OwnCommand
 from bandstand.runtime.base.display import Display
 from bandstand.runtime.base.records import Record
-from bandstand.runtime.base.text import describe_error
+from bandstand.runtime.base.text import describe_error, one_line
 from bandstand.runtime.base.waiting import cancel_and_wait
 from bandstand.runtime.exceptions import (
     BudgetExhaustedError,
@@ -58,7 +58,7 @@ class Pursuit:
         self._team, self._lead, self._equipment, self._attended = team, team.lead, equipment, attended
         self._progress = Progress(self._lead, 0)
         self._deliveries = 0
-        # The ids of the background commands that have outlasted a wait for them.
+        # The ids of the background commands that are older than the goal, or have outlasted a wait for them.
         self._servers: set[str] = set()
         # Why the lead cannot go on, if it has said so in this cycle.
         self.blocked_by = ""
@@ -80,6 +80,8 @@ class Pursuit:
         self.change(state="working", report="", conversation_cost=self._conversation_cost())
         self._progress = Progress(self._lead, self.goal["since"])
         self._deliveries, self.blocked_by = 0, ""
+        if not self.goal["cycles"]:
+            self._servers.update(job.id for job in endings.awaited(self._team))
 
     def end(self, state: GoalState, reason: str = "") -> str:
         """Stop work on the goal, and return the report for the user."""
@@ -152,6 +154,9 @@ class Pursuit:
 
         self.change(last_result=_in_one_line(check))
         team.show(lead, "waiting for a background command")
+        if not self._attended and (running := [job.command for job in jobs if job.in_background]):
+            text = f"The check fails, and the goal waits for a background command: {one_line('; '.join(running))}"
+            lead.bench.publish(Notice(LEAD, text, "warning", passing=True))
         try:
             async with asyncio.timeout(LONGEST_WAIT_FOR_COMMANDS_SECONDS):
                 await team.changed.until(has_news)

@@ -168,7 +168,7 @@ class Workflows(Feature):
             async with asyncio.timeout(seconds):
                 await self._until_quiet(going)
         except TimeoutError:
-            going.is_unfinished = self._commands_may_bring_a_turn() and not self._has_met_its_goal()
+            going.is_unfinished = self._commands_may_bring_a_turn()
             if seconds and (self._is_at_work() or going.is_unfinished):
                 going.overdue = f"Stopped after {duration(seconds)}: raise maxDurationMs, or --timeout."
                 self.overdue_in_turn = team.lead.turn
@@ -196,7 +196,7 @@ class Workflows(Feature):
         if not self._commands_may_bring_a_turn():
             return True
         heard, going.last_answer = len(lead.history.messages), lead.ending
-        going.is_unfinished = not self._has_met_its_goal()
+        going.is_unfinished = True
         try:
             async with asyncio.timeout(LONGEST_WAIT_FOR_COMMANDS_SECONDS):
                 await team.changed.until(lambda: self._is_at_work() or not endings.awaited(team))
@@ -208,13 +208,11 @@ class Workflows(Feature):
         return goes_on
 
     def _commands_may_bring_a_turn(self) -> bool:
-        """They bring none after a stop, a failure or a limit."""
+        """They bring none after a stop, a failure or a limit, and none that the run needs once its goal is met."""
+        if (goal := self.team.lead.facts.goal) and is_finished(goal):
+            return False
         has_answered = self.team.state(self.team.lead) is State.DONE
         return self.presence.children_outlive_turn and has_answered and bool(endings.awaited(self.team))
-
-    def _has_met_its_goal(self) -> bool:
-        goal = self.team.lead.facts.goal
-        return bool(goal and is_finished(goal))
 
     def _is_at_work(self) -> bool:
         return any(agent.live for agent in self.team.agents.values())

@@ -97,6 +97,15 @@ async def test_a_server_is_waited_for_only_once(free, server, monkeypatch):
     assert sum("background command" in each.activity for each in chat.of(StateChanged)) == 1
 
 
+async def test_a_server_from_before_the_goal_is_not_waited_for(free, server):
+    server.respond = cast([sh("sleep 600", background=True), "It is up."])
+    chat = await free()
+    await chat.ask("serve")
+    await order(chat, SetGoal("mend the shop", CHECK))
+    await until(lambda: "background command" in chat.view.lead.activity or goal(chat)["state"] != "working")
+    assert goal(chat)["state"] == "stalled"
+
+
 async def test_going_back_and_forth_is_no_progress(free, server):
     attempts = itertools.cycle([put("a", "one"), "Try this.", put("a", "two"), "Or this."])
     server.respond = lambda request: next(attempts)

@@ -219,6 +219,11 @@ async def test_a_run_lasts_until_the_lead_has_heard_its_background_command(build
     assert run().cost == pytest.approx(chat.view.cost)
 
 
+async def test_a_met_goal_ends_the_run_although_a_server_runs_on(building):
+    chat, run = await building(until="true")
+    assert (run().result, len(chat.view.status.background)) == ("done", 1)
+
+
 async def test_the_time_limit_stops_a_background_command(building):
     chat, run = await building(limit_ms=400)
     await until(lambda: run().result != "running")
