@@ -125,9 +125,11 @@ class ChatApp(ChatOwner, inherit_bindings=False):
 
     async def _send_prompt(self) -> None:
         prompt = self._prompt
+        first, *rest = prompt.split(maxsplit=1) or [""]
+        command = find_command(first[1:]) if prompt.startswith("/") else None
         if not await self.request(AwaitCopyChoice(prompt)):
             self.show_news([DraftReturned(LEAD, prompt)])
-        elif prompt.startswith("/") and find_command(prompt.split(maxsplit=1)[0][1:]):
+        elif command and (command.arguments or not rest):  # `/new route` is a task, since `/new` takes no words.
             self.run_typed(prompt)
         else:
             self.chat.send(prompt)

@@ -93,7 +93,8 @@ class ChatScreen(ChatLayout, inherit_bindings=False):
         try:
             self._answer_or_submit(event)
         finally:
-            self.drafts.remember(event.text)
+            if not event.answers:  # An answer may be a secret that is meant only for an MCP server.
+                self.drafts.remember(event.text)
             self._save_draft()
 
     def _answer_or_submit(self, event: Composer.Submitted) -> None:

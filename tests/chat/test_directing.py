@@ -51,6 +51,18 @@ async def test_always_shows_its_rule_first_and_approvals_revokes_it(chat, server
         assert (await user.card()).body == "mkdir c"
 
 
+async def test_an_answer_is_not_saved_among_the_messages_to_recall(chat, server, home):
+    server.script(call("ask_user_question", question="Which code?"), "thanks")
+    async with chat() as user:
+        await user.send("a message")
+        await user.card()
+        await user.send("a private answer")
+        await user.sees("thanks")
+    assert "a private answer" in server.requests[-1].last
+    (saved,) = (path.read_text() for path in home.data.rglob("history.jsonl"))
+    assert "a message" in saved and "private" not in saved
+
+
 async def test_a_reason_and_answers_to_questions_reach_the_agent(chat, server):
     question = call("ask_user_question", question="Which colour?", choices=["red", "blue"])
     server.script(sh("touch m"), question, question, "thanks")

@@ -175,7 +175,7 @@ def test_a_prompt_on_the_command_line_waits_for_the_choice_of_a_copy(first_task,
         assert (project / "made").exists() == shares_files
 
 
-@pytest.mark.parametrize(("prompt", "plans"), [("/plan port it", True), ("/tmp is full", False)])
+@pytest.mark.parametrize(("prompt", "plans"), [("/plan port it", True), ("/tmp is full", False), ("/new route", False)])
 def test_a_prompt_on_the_command_line_may_be_a_command(server, prompt, plans):
     with Terminal(prompt) as terminal:
         terminal.until(lambda: server.requests)
