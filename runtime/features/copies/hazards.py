@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from bandstand.runtime.api.updates import USER, FilesChanged
 from bandstand.runtime.features.copies.plans import Plan, listed
@@ -34,33 +34,37 @@ def hazards_of(trees: Trees, plan: Plan, project: Workspace, unmergeable: Mappin
 def _undone(trees: Trees, plan: Plan, project: Workspace) -> list[str]:
     """The files whose uncommitted changes would go, as they do after `git stash`, `checkout` or `clean` in a copy."""
     files = {each.path: each for each in plan.files if each.path not in plan.renames.values()}
-    undone = []
     with trees.reading() as read:
+
+        def loses(version: str, committed: bytes | None, merged: str) -> bool:
+            """Whether a version holds a change since the commit, of which the merged one keeps nothing."""
+            if committed is None:
+                return bool(version) and not merged
+            if committed.startswith(_LFS_POINTER) or version_of(committed) in version:
+                return False
+            if not version:
+                return version_of(committed) in merged
+            return _is_undone(committed, read(version), read(merged) if merged else None)
+
+        undone = []
         for path, committed in committed_contents(project.root, files).items():
             file = files[path]
-            users = _before_the_agents(path, file.now, project.changes.recorded)
-            if committed is None:
-                is_undone = bool(users) and not file.then
-            elif committed.startswith(_LFS_POINTER) or version_of(committed) in users:
-                is_undone = False
-            elif not users:
-                is_undone = version_of(committed) in file.then
-            else:
-                is_undone = _is_undone(committed, read(users), read(file.then) if file.then else None)
-            if is_undone:
+            # A team may undo its own work, so the change must have been there before each of the agents' changes.
+            versions = _back_through_the_agents(path, file.now, project.changes.recorded)
+            if all(loses(version, committed, file.then) for version in versions):
                 undone.append(path)
     return undone
 
 
-def _before_the_agents(path: str, version: str, changes: Sequence[FilesChanged]) -> str:
-    """A file's version before the agents' latest run of changes to it. A team may undo its own work."""
+def _back_through_the_agents(path: str, version: str, changes: Sequence[FilesChanged]) -> Iterator[str]:
+    """A file's present version, and then the one before each change in the agents' latest run of them."""
+    yield version
     for change in reversed(changes):
         if path in change.files:
             before, after = change.files[path]
-            if after != version or change.author == USER or path in change.doubtful:
-                break
-            version = before
-    return version
+            if after != version or change.author == USER:
+                return
+            yield (version := before)
 
 
 def _is_undone(committed: bytes, present: bytes, merged: bytes | None) -> bool:

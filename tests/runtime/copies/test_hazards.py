@@ -97,3 +97,15 @@ async def test_what_the_team_wrote_is_not_taken_for_the_users_work(crew, repo, p
     assert await crew.lead(merge("two")) == "Merged 2 files from two."
     await crew.child("three", sh("git checkout -q a.txt"))
     assert "it undoes your uncommitted changes to a.txt" in await crew.lead(merge("three"))
+
+
+async def test_what_has_been_committed_since_is_not_taken_for_uncommitted(crew, repo, project):
+    await crew.open(attended=False)
+    (project / "old.log").touch()
+    await crew.lead(sh("sed -i 's/^line 10$/ten/' a.txt; git commit -qam ten"), sh("rm old.log; echo made > new.txt"))
+    await crew.lead(sh("sed -i 's/^line 20$/twenty/' a.txt"))
+    await crew.child("one", sh("sed -i 's/^twenty$/line 20/; s/^line 30$/thirty/' a.txt; rm new.txt"))
+    assert await crew.lead(merge("one")) == "Merged 2 files from one."
+    repo("commit", "-qam", "thirty")
+    await crew.child("two", sh("sed -i 's/^line 1$/one/' a.txt"))
+    assert await crew.lead(merge("two")) == "Merged 1 file from two."
