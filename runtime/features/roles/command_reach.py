@@ -3,7 +3,8 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
 from bandstand.runtime.approvals import programs
@@ -12,8 +13,12 @@ from bandstand.runtime.approvals.shell_syntax import Script, Simple, Word
 from bandstand.runtime.base.walk import every_file, list_files
 
 # An argument of one of these counts as a file that is read.
-_SHOW_FILES = frozenset({"cat", "head", "tail", "sed", "awk", "grep", "rg", "less", "more", "nl", "cut", "sort", "jq"})
+_SHOW_FILES = frozenset({"cat", "head", "tail", "sed", "awk", "less", "more", "nl", "cut", "sort", "jq"})
 _GIT_OPTIONS_WITH_A_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
+_SEARCH_FLAGS_WITH_A_VALUE = frozenset(
+    {"-e", "--regexp", "-f", "--file", "-A", "-B", "-C", "--context", "-m", "--max-count", "--max-depth"}
+    | {"--include", "--exclude", "--exclude-dir", "-g", "--glob", "-t", "--type", "-T", "--type-not"}
+)
 
 
 class CommandReach:
@@ -25,8 +30,8 @@ class CommandReach:
         self.reads: list[Path] = []
         # Every folder that the shell has been in, the latest last. A subshell may have taken it back to any of them.
         self._folders = [folder]
-        # Each folder that is searched, with the program and its arguments.
-        self._searches: list[tuple[Path, str, list[str]]] = []
+        # Each folder that is searched, and how.
+        self._searches: list[tuple[Path, _Search]] = []
         for simple in script.commands:
             self._follow(simple)
         self.reads += filter(os.path.lexists, _paths(script.reads, self._folders))
@@ -34,12 +39,7 @@ class CommandReach:
 
     def searched(self) -> Iterator[tuple[Path, list[str]]]:
         """Each folder that is searched, with the files in it that the program would open."""
-        for folder, program, arguments in self._searches:
-            opens_ignored = program == "grep" or any(each.startswith(("-u", "--no-ignore")) for each in arguments)
-            names = every_file(folder) if opens_ignored else list_files(folder)
-            if programs.skips_hidden_files(program, arguments):
-                names = [name for name in names if "/." not in f"/{name}"]
-            yield folder, names
+        return ((folder, search.opens(folder)) for folder, search in self._searches)
 
     def _follow(self, simple: Simple) -> None:
         first, *rest = simple.words[programs.unwrap([word.text for word in simple.words])[0] :]
@@ -54,22 +54,58 @@ class CommandReach:
             self._folders += filter(os.path.isdir, _paths(rest[-1:], [folder]))
         elif program in _SHOW_FILES:
             self.reads += filter(os.path.lexists, _paths(rest, self._folders))
-        if program == "git" and arguments[:1] == ["grep"]:
-            searched = _named_after_pattern(rest[1:], folder) or [folder]
-        elif program in ("grep", "rg") and programs.searches_folders(program, arguments):
-            searched = _named_after_pattern(rest, folder) or ([] if simple.is_piped_into else [folder])
-        else:
-            return
-        self.reads += filter(os.path.isfile, searched)
-        self._searches += [(each, program, arguments) for each in searched if os.path.isdir(each)]
+        elif program in ("grep", "rg") or (program == "git" and arguments[:1] == ["grep"]):
+            search = _Search(program, rest[1:] if program == "git" else rest)
+            named = list(_paths(search.operands, [folder]))
+            self.reads += filter(os.path.isfile, named)
+            if program == "git" or programs.searches_folders(program, arguments):
+                roots = named if search.operands or simple.is_piped_into else [folder]
+                self._searches += [(root, search) for root in roots if os.path.isdir(root)]
 
 
-def _named_after_pattern(words: list[Word], folder: Path) -> list[Path]:
-    """The files and folders that a search is given. Its pattern may happen to be the name of one."""
-    patterns = [at + 1 for at, (flag, _) in enumerate(pairwise(words)) if flag.text in ("-e", "--regexp")]
-    operands = [at for at, word in enumerate(words) if not (word.text or "").startswith("-")]
-    named = [words[at] for at in operands if at not in (patterns or operands[:1])]
-    return list(filter(os.path.lexists, _paths(named, [folder])))
+class _Search:
+    """The arguments of `grep`, `rg` or `git grep`: the paths that follow the pattern, and the filters on files."""
+
+    def __init__(self, program: str, words: list[Word]) -> None:
+        self._program, self._arguments = program, [word.text or "" for word in words]
+        self.operands: list[Word] = []
+        self._only: list[str] = []
+        self._except: list[str] = []
+        has_pattern, remaining = False, iter(words)
+        for word in remaining:
+            flag, joined, value = (word.text or "").partition("=")
+            if flag in _SEARCH_FLAGS_WITH_A_VALUE:
+                self._filter(flag, value if joined else next(remaining, word).text or "")
+                has_pattern |= flag in ("-e", "--regexp", "-f", "--file")
+            elif flag.startswith("-"):
+                continue
+            elif not has_pattern:
+                has_pattern = True
+            elif program == "git" and "*" in flag and not word.pattern:
+                self._only.append(flag)
+            else:
+                self.operands.append(word)
+
+    def _filter(self, flag: str, value: str) -> None:
+        if flag in ("-t", "--type"):
+            self._only.append(f"*.{value}")
+        elif flag in ("--exclude", "--exclude-dir") or (flag in ("-g", "--glob") and value.startswith("!")):
+            self._except.append(value.strip("!/*") if "/" in value else value.removeprefix("!"))
+        elif flag in ("--include", "-g", "--glob"):
+            self._only.append(value.removeprefix("**/"))
+
+    def opens(self, folder: Path) -> list[str]:
+        """The files under a folder that it would open."""
+        widened = any(each.startswith(("-u", "--no-ignore")) for each in self._arguments)
+        names = every_file(folder) if self._program == "grep" or widened else list_files(folder)
+        skipped = [*self._except, *([".*"] if programs.skips_hidden_files(self._program, self._arguments) else [])]
+
+        def is_opened(name: str) -> bool:
+            parts = name.split("/")
+            is_wanted = not self._only or any(fnmatchcase(x, each) for each in self._only for x in (name, parts[-1]))
+            return is_wanted and not any(fnmatchcase(part, each) for each in skipped for part in parts)
+
+        return list(filter(is_opened, names))
 
 
 def _paths(words: Iterable[Word], folders: list[Path]) -> Iterator[Path]:

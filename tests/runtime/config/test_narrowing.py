@@ -56,8 +56,12 @@ async def test_a_denial_follows_cd_patterns_searches_and_gits_options(files, any
     refused = ["cd vault && cat a.txt", "cat vault/*", "cd src && echo x > ../lock.json", "rg needle"]
     refused += ["rg needle vault", "grep -r needle lib", "git grep needle", "git -C lib grep needle", "rg src"]
     refused += [f"git -C {project} push origin", "git --no-pager -c a.b=c push", "/usr/bin/git push"]
+    refused += ["rg -A 2 needle", "grep -r --include='*.txt' needle .", "grep -e needle vault/a.txt"]
     allowed = ["cd src && grep -rn needle", "rg -e needle src", "rg needle lib", "cat src/* | rg needle"]
-    allowed += ["git grep needle -- src", "git -C src grep needle"]
+    allowed += ["git grep needle -- src", "git -C src grep needle", "grep -rn needle missing/"]
+    allowed += ["grep -r --include=b.* needle .", "rg -g 'b.*' -A 2 needle", "git grep needle -- '*/b.txt'"]
+    allowed += ["grep -r --exclude-dir vault --exclude='.h*' --exclude=ignored needle", "rg -t py needle"]
+    allowed += ["grep -r needle $(echo src)", "cd lib && grep -c .hidden c.txt"]
     server.script([sh(each) for each in (*refused, *allowed)], "done")
     await (await anything_goes()).ask("go")
     said = dict(zip((*refused, *allowed), results(server), strict=True))
