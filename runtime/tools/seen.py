@@ -30,8 +30,8 @@ class SeenVersions:
         self._versions: dict[tuple[str, str], list[str]] = {}
         # By agent, what its latest reply has read. The model sees none of it before that reply's calls are over.
         self._undelivered: dict[str, list[Reading]] = {}
-        # By agent, file and version: how many lines it has read from the top, with no gap.
-        self._read_up_to: dict[tuple[str, str, str], int] = {}
+        # By agent, file and version: the lines that it has read, each as a bit.
+        self._lines_read: dict[tuple[str, str, str], int] = {}
 
     def add(self, agent: str, file: str, data: bytes) -> None:
         """The agent knows all of this content from now on, which outdates what it has read of the file."""
@@ -43,11 +43,10 @@ class SeenVersions:
 
     def deliver(self, agent: str) -> None:
         """The agent has now seen what it read. An older copy is replaced only once it has read all of the new one."""
-        for file, version, start, end, lines_in_file in sorted(self._undelivered.pop(agent, [])):
-            reached = self._read_up_to.get((agent, file, version), 0)
-            if start <= reached:
-                reached = self._read_up_to[agent, file, version] = max(reached, end)
-            if reached >= lines_in_file or not self.has_any(agent, file):
+        for file, version, start, end, lines_in_file in self._undelivered.pop(agent, []):
+            read = self._lines_read.get((agent, file, version), 0) | ((1 << end) - (1 << start))
+            self._lines_read[agent, file, version] = read
+            if read.bit_count() >= lines_in_file or not self.has_any(agent, file):
                 self._versions.setdefault((agent, file), []).append(version)
 
     def has_any(self, agent: str, file: str) -> bool:

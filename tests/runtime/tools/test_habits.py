@@ -54,6 +54,7 @@ async def test_a_stale_copy_stays_stale_until_the_model_has_been_shown_all_of_th
     server.script(read, "done")
     await chat.ask("look")
     cases = [([first, write], False), ([[read, write]], False), ([first, rest, write], True)]
+    cases.append(([rest, first, write], True))
     for number, (steps, lands) in enumerate(cases):
         (project / "f").write_text(f"a\nb\nmine {number}\n")
         server.script(*steps, "done")
