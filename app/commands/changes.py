@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from bandstand.app.chat_app import ChatApp
-from bandstand.app.commands.conversations import ago, may_stop_work
+from bandstand.app.commands.conversations import ago
 from bandstand.app.commands.documents import paragraph
+from bandstand.app.commands.leaving import stop_or_keep
 from bandstand.app.screens.confirm import Confirm
 from bandstand.app.screens.pager import Pager
 from bandstand.app.screens.picker import Picker
@@ -37,7 +38,7 @@ async def undo(app: ChatApp, _: str) -> None:
         return f"{count(len(paths), 'file')} changed from here on\n" + "\n".join(paths[:PATHS_SHOWN])
 
     picked = await app.dialog(Picker("Go back to before…", choices, verb="preview", preview=touched))
-    if not picked or not await may_stop_work(app, "undo"):
+    if not picked or not await stop_or_keep(app, "undo", can_keep=False, stops_commands=False):
         return
     await app.request(StopEveryone())
     changes = await app.request(PreviewUndo(picked.value))

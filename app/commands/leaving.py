@@ -31,15 +31,18 @@ async def keep_going(app: ChatApp, onward: Opening | None) -> None:
         raise
 
 
-async def stop_or_keep(app: ChatApp, action: str, *, can_keep: bool = True) -> Literal["stop", "keep"] | None:
+async def stop_or_keep(
+    app: ChatApp, action: str, *, can_keep: bool = True, stops_commands: bool = True
+) -> Literal["stop", "keep"] | None:
     """Say what an action would stop or put at risk, and let the user keep the work going, or back out with None."""
     can_keep = can_keep and not app.target.is_tour
-    if _what_stops(app.view, with_lead=can_keep):
+    what_stops = _what_stops if stops_commands else _agents_that_stop
+    if what_stops(app.view, with_lead=can_keep):
         # The view can be a moment old, and the work may just have ended. Any reply brings it up to date.
         with suppress(TimeoutError):
             await asyncio.wait_for(app.request(GetOptions()), CATCH_UP_SECONDS)
     warnings = []
-    if stops := _what_stops(app.view, with_lead=can_keep):
+    if stops := what_stops(app.view, with_lead=can_keep):
         warnings.append(stops)
     if problem := app.view.status.unsaved:
         warnings.append(
