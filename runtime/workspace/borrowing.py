@@ -12,6 +12,7 @@ from pathlib import Path
 from bandstand.runtime.base.decoding import is_binary
 from bandstand.runtime.base.disk import remove_tree
 from bandstand.runtime.base.files import write_whole
+from bandstand.runtime.base.walk import every_file
 from bandstand.runtime.workspace.boundary import PACKAGE_FOLDERS, Boundary, looks_secret
 from bandstand.runtime.workspace.versions import VersionStore
 
@@ -20,6 +21,9 @@ MAX_BORROWED = 300
 # Ignored files are copied while they are small and few, so that the agent's commands can rewrite them.
 MAX_COPIED_BYTES = 1_000_000
 MAX_COPIED_FILES = 2000
+# A build often removes its output first, which a mount does not allow. So output is copied too, up to this in all.
+MAX_OUTPUT_BYTES = 50_000_000
+_OUTPUT_FOLDERS = frozenset({"dist", "build", "out", "bin", "lib", "coverage"})
 INCLUDE_FILE = ".worktreeinclude"
 # Tools remake these as they need them, and the project's would describe other files.
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".DS_Store"})
@@ -39,7 +43,7 @@ def placeholder(name: str) -> bytes:
 
 def lend(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> set[str]:
     """Copy the small things, and return their paths. For the others, add to `copy.borrowed` and make a place."""
-    borrowed, copied = copy.borrowed, set[str]()
+    borrowed, copied, room = copy.borrowed, set[str](), MAX_OUTPUT_BYTES
     # The nearer a thing is to the top, the likelier it is to be a project's dependencies.
     for name in sorted(_unstored(project, copy, too_large), key=lambda name: name.count("/")):
         source, place = project.workspace / name, copy.workspace / name
@@ -50,6 +54,9 @@ def lend(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> s
             elif source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES and len(copied) < MAX_COPIED_FILES:
                 shutil.copy2(source, place)
                 copied.add(name)
+            elif (size := _size_as_output(source)) is not None and size <= room and _copied(source, place):
+                room -= size
+                copied.add(name)
             elif (source.is_dir() or source.is_file()) and len(borrowed) < MAX_BORROWED and not looks_secret(name):
                 if source.is_dir():
                     place.mkdir()
@@ -57,6 +64,21 @@ def lend(project: VersionStore, copy: Boundary, too_large: Collection[str]) -> s
                     place.write_bytes(placeholder(name))
                 borrowed.add(name)
     return copied
+
+
+def _size_as_output(path: Path) -> int | None:
+    """The bytes of a built program, or of a build's folder. None for anything else, or for very many files."""
+    if path.is_file():
+        return path.stat().st_size if os.access(path, os.X_OK) else None
+    if path.name not in _OUTPUT_FOLDERS or len(names := every_file(path, MAX_COPIED_FILES + 1)) > MAX_COPIED_FILES:
+        return None
+    return sum((path / name).lstat().st_size for name in names)
+
+
+def _copied(source: Path, place: Path) -> bool:
+    if failed := subprocess.run([*_COPY, str(source), str(place)], capture_output=True, check=False).returncode:
+        remove_tree(place)
+    return not failed
 
 
 def inherit(source: VersionStore, lent: Boundary, copy: Boundary, withheld: Collection[str]) -> set[str]:

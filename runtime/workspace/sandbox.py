@@ -102,7 +102,8 @@ class Sandbox:
                 home = PrivateHome.make(self.boundary.home.data / "homes", command)
                 own_folders = self._layout.own_folders(home.folder)
                 words = [*self._start, *own_folders, *mounts.words, "--chdir", str(self.inside(folder)), "--"]
-                sight = Sight(self.boundary.in_project(folder), mounts.visible, mounts.secrets, self.boundary.temp)
+                start, has_mounts = self.boundary.in_project(folder), bool(self.boundary.borrowed)
+                sight = Sight(start, mounts.visible, mounts.secrets, self.boundary.temp, has_mounts)
                 visit = Visit(words, cover, sight, home, held.pop_all())
                 self._record([*self._visits, visit])
                 self._visits.append(visit)

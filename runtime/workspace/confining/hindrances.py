@@ -39,6 +39,12 @@ _BRANCH_IS_CHANGED = Hindrance(
     "read-only here; Bandstand updates the branch's settings once no command runs. After a rename git exits with "
     "128, so run again whatever followed &&.",
 )
+_UNWRITABLE = r"read-only file system|\bEROFS\b|device or resource busy|\bEBUSY\b"
+_MOUNTED = Hindrance(
+    "mounted",
+    "In a private copy, the project's ignored folders and large ignored files are mounted. They cannot be removed, and "
+    "may be read-only. Empty such a folder, or build elsewhere, as with CARGO_TARGET_DIR=~/.cache/target.",
+)
 _SIGNS = {
     r"network is unreachable|ENETUNREACH|EAI_AGAIN|failure in name resolution|could(n't| not) resolve (host|proxy)"
     r"|name or service not known|getaddrinfo ENOTFOUND|dial (tcp|udp).* lookup |dns error|UnknownHostException": (
@@ -47,7 +53,7 @@ _SIGNS = {
     r"connection refused|ECONNREFUSED|(couldn't|could not|failed to) connect to": Hindrance(
         "own loopback", "The sandbox reaches only servers that were started in it, and none on the user's machine."
     ),
-    r"read-only file system|\bEROFS\b|device or resource busy|\bEBUSY\b|could not (write|lock) config file": Hindrance(
+    rf"{_UNWRITABLE}|could not (write|lock) config file": Hindrance(
         "read-only",
         "The sandbox can write only the workspace and /tmp, and not likely secrets, git's hooks and config, or "
         "agents' settings such as .agents/, .claude/ and .mcp.json. It cannot remove a repository, or a worktree "
@@ -68,6 +74,8 @@ class Sight:
     visible: list[Path]
     secrets: list[Path]
     temp: Path
+    # It ran in a private copy that borrows ignored things from the project.
+    has_mounts: bool
 
     def hindrances(self, output: str, *, only_reads: bool) -> list[Hindrance]:
         """A command that only reads may well print an error's words from a file, so it is held to surer signs."""
@@ -76,6 +84,7 @@ class Sight:
         output, branches_changed = _BRANCH_SETTINGS.subn("", output)
         found = [_BRANCH_IS_CHANGED] if branches_changed else []
         if not only_reads:
+            found += [_MOUNTED] if self.has_mounts and re.search(_UNWRITABLE, output, re.IGNORECASE) else []
             found += [each for sign, each in _SIGNS.items() if re.search(sign, output, re.IGNORECASE | re.MULTILINE)]
         lines = output.split("\n")
         if secret := next((path for path in self._named(lines, _DENIED) if path in self.secrets), None):

@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 from bandstand.runtime.api.commands.review import Merge, ReadReview
+from bandstand.runtime.api.unmerged import not_merged
 from bandstand.runtime.workspace import left_out
 from bandstand.runtime.workspace.confining.bubblewrap import has_overlays
 from bandstand.runtime.workspace.sandbox import why_no_sandbox
 from support.copies import merge, put
+from support.sandboxing import needs_sandbox
 from support.script import sh
 
 
@@ -61,3 +63,28 @@ async def test_caches_go_unnamed_and_a_large_build_is_named_but_not_kept(crew, r
     await crew.child("one", sh(f"{caches}; mkdir deps; touch deps/1 deps/2 deps/3 c.txt"))
     assert await crew.lead(merge("one")) == "Merged 1 file from one. What it installed or built in deps is not merged."
     assert not list(home.conversations.glob("*/ignored"))
+
+
+@needs_sandbox
+async def test_a_build_may_replace_its_output_and_is_told_why_it_cannot_remove_a_mount(crew, repo, project, write):
+    (project / ".gitignore").write_text("deps/\ndist/\n/program\n")
+    write(project / "deps/old", "old")
+    write(project / "dist/old.js", "old")
+    write(project / "program", "x" * 2_000_000).chmod(0o755)
+    build = "rm -r dist program && mkdir dist && touch dist/new.js program"
+    await crew.open(check=build, approval_policy="workspace")
+    had, built, refused = await crew.child("one", sh("cat dist/old.js"), sh(f"{build} c.txt"), sh("rm -r deps"))
+    assert (had, built) == ("old", "(no output)")
+    assert "ignored folders and large ignored files are mounted" in refused
+    assert (await crew.lead(merge("one"))).startswith("Merged 1 file from one. The check passed.")
+    assert [path.name for path in (project / "dist").iterdir()] == ["old.js"]
+
+
+async def test_what_was_stored_of_ignored_files_and_background_commands_opens(crew, project, home, write):
+    """Never regenerate the fixture."""
+    for log in (Path(__file__).parents[2] / "fixtures" / "left-out").iterdir():
+        write(home.conversations / "stored" / log.name, log.read_text().replace("PROJECT", str(project)))
+    chat = await crew.open(id="stored")
+    assert not_merged(crew.record("one")).startswith("Ignored by git, so not merged: results.log (kept in ")
+    assert list(crew.record("one")["unmergeable"]) == ["logo.png"]
+    assert (await chat.do(chat.preview_undo())).background == ["make watch; sleep 60"]

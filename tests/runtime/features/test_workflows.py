@@ -268,7 +268,8 @@ def test_what_this_release_stored_still_opens(home, project, write, catalogue):
         ("skipped", True, False),
         ("cut short", True, False),
     ]
-    assert (Schedules(home, project).get("nightly").cap, catalogue().sources[0].notes) == (2, ())
+    schedule = Schedules(home, project).get("nightly")
+    assert (schedule.cap, schedule.cap_in_files, catalogue().sources[0].notes) == (2, 2, ())
     write(stored.path, stored.path.read_bytes().replace(b'"version":1', b'"version":2'))
     with pytest.raises(StoreError, match="newer Bandstand"):
         stored.runs()
