@@ -164,7 +164,7 @@ def _execute_command(arguments: Arguments) -> None:
 
 
 def _is_one_command(words: list[str]) -> bool:
-    """A list could also be a pipeline, or several commands. No command starts with a dash, so a flag rules that out."""
+    """Whether a list is one program's words. With spaces in it, only a flag shows that it is no list of commands."""
     quoted = [word for word in words if shlex.quote(word) != word]
     has_operator = any(re.fullmatch(r"\d?[|&;<>]+\S*", word) for word in quoted)
     has_flag = any(word.startswith("-") for word in words)

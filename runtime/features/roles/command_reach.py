@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -19,6 +20,7 @@ _SEARCH_FLAGS_WITH_A_VALUE = frozenset(
     {"-e", "--regexp", "-f", "--file", "-A", "-B", "-C", "--context", "-m", "--max-count", "--max-depth"}
     | {"--include", "--exclude", "--exclude-dir", "-g", "--glob", "-t", "--type", "-T", "--type-not"}
 )
+_JOINED_PATTERN = re.compile(r"-[a-zA-Z]*[ef]")
 
 
 class CommandReach:
@@ -57,7 +59,7 @@ class CommandReach:
         elif program in ("grep", "rg") or (program == "git" and arguments[:1] == ["grep"]):
             search = _Search(program, rest[1:] if program == "git" else rest)
             named = list(_paths(search.operands, [folder]))
-            self.reads += filter(os.path.isfile, named)
+            self.reads += filter(os.path.isfile, _paths(search.may_be_files, [*self._folders, folder]))
             if program == "git" or programs.searches_folders(program, arguments):
                 roots = named if search.operands or simple.is_piped_into else [folder]
                 self._searches += [(root, search) for root in roots if os.path.isdir(root)]
@@ -69,22 +71,28 @@ class _Search:
     def __init__(self, program: str, words: list[Word]) -> None:
         self._program, self._arguments = program, [word.text or "" for word in words]
         self.operands: list[Word] = []
+        # The operands and the files of patterns, and the pattern too where a flag such as `-eWORD` may have given it.
+        self.may_be_files: list[Word] = []
         self._only: list[str] = []
         self._except: list[str] = []
         has_pattern, remaining = False, iter(words)
         for word in remaining:
             flag, joined, value = (word.text or "").partition("=")
             if flag in _SEARCH_FLAGS_WITH_A_VALUE:
-                self._filter(flag, value if joined else next(remaining, word).text or "")
+                given = Word(value) if joined else next(remaining, word)
+                self._filter(flag, given.text or "")
+                self.may_be_files += [given] if flag in ("-f", "--file") else []
                 has_pattern |= flag in ("-e", "--regexp", "-f", "--file")
             elif flag.startswith("-"):
                 continue
             elif not has_pattern:
                 has_pattern = True
+                self.may_be_files += [word] if any(map(_JOINED_PATTERN.match, self._arguments)) else []
             elif program == "git" and "*" in flag and not word.pattern:
                 self._only.append(flag)
             else:
                 self.operands.append(word)
+                self.may_be_files.append(word)
 
     def _filter(self, flag: str, value: str) -> None:
         if flag in ("-t", "--type"):

@@ -57,6 +57,7 @@ async def test_a_denial_follows_cd_patterns_searches_and_gits_options(files, any
     refused += ["rg needle vault", "grep -r needle lib", "git grep needle", "git -C lib grep needle", "rg src"]
     refused += [f"git -C {project} push origin", "git --no-pager -c a.b=c push", "/usr/bin/git push"]
     refused += ["rg -A 2 needle", "grep -r --include='*.txt' needle .", "grep -e needle vault/a.txt"]
+    refused += ["grep -f vault/a.txt src/b.txt", "grep -eneedle vault/a.txt", "(cd src); grep needle vault/a.txt"]
     allowed = ["cd src && grep -rn needle", "rg -e needle src", "rg needle lib", "cat src/* | rg needle"]
     allowed += ["git grep needle -- src", "git -C src grep needle", "grep -rn needle missing/"]
     allowed += ["grep -r --include=b.* needle .", "rg -g 'b.*' -A 2 needle", "git grep needle -- '*/b.txt'"]
